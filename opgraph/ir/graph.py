@@ -1,0 +1,185 @@
+"""A graph: nodes in order, with what goes in, what comes out and what is written."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from opgraph.ir.dims import substitute
+from opgraph.ir.node import Input, Node, Value, adopt, reachable, watermark
+from opgraph.ir.spec import TensorSpec
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+
+class Write(NamedTuple):
+    """When the graph has run, the caller's tensor `target`, an input, holds `value`."""
+
+    target: Value
+    value: Value
+
+
+class Argument(NamedTuple):
+    """A tensor that the caller passes, and the input that it arrives in.
+
+    Arguments that overlap a written one share an input. Unless they are the same tensor, that
+    input is their flat storage, and `view` places each of them in it.
+    """
+
+    name: str
+    input: int
+    view: TensorSpec | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """Immutable. Every node reads the inputs as they were before any write."""
+
+    inputs: tuple[Value, ...]
+    nodes: tuple[Node, ...]  # in running order, without the inputs
+    results: tuple[Value, ...]
+    writes: tuple[Write, ...] = ()
+    arguments: tuple[Argument, ...] = ()
+    # What the function returns: tuples, lists and dicts of result numbers and argument names.
+    returns: Any = None
+    # Inputs that the graph supplies itself, by position: a model's weights, captured arrays.
+    weights: Mapping[int, Array] = field(default_factory=dict)
+    # The same program as whole aclnn calls and views, over the same inputs. Passes leave it alone.
+    program: Graph | None = None
+    # Fused groups. The nodes of each stand together in `nodes`.
+    kernels: tuple[tuple[Node, ...], ...] = ()
+    account: Any = None  # what `optimize` did to get here
+
+    @classmethod
+    def of(
+        cls, inputs: Sequence[Value], results: Sequence[Value], writes: Sequence[Write] = ()
+    ) -> Graph:
+        """The graph of all that `results` and `writes` depend on, with an argument per input."""
+        outputs = [*results, *(write.value for write in writes)]
+        return cls(
+            inputs=tuple(inputs),
+            nodes=tuple(reachable(outputs, stop=lambda node: node.op is Input)),
+            results=tuple(results),
+            writes=tuple(writes),
+            arguments=tuple(Argument(v.node.attrs["name"], i) for i, v in enumerate(inputs)),
+            returns=0 if len(results) == 1 else tuple(range(len(results))) or None,
+        )
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        """The results, then the values written."""
+        return (*self.results, *(write.value for write in self.writes))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The named dimensions."""
+        return frozenset(name for value in self.inputs for name in value.spec.names)
+
+    @cached_property
+    def users(self) -> Mapping[Value, Sequence[Node]]:
+        """The nodes that read each value, once for each time they read it."""
+        users: dict[Value, list[Node]] = {value: [] for value in self.inputs}
+        for node in self.nodes:
+            for operand in node.operands:
+                users[operand].append(node)
+            for value in node.results:
+                users[value] = []
+        return users
+
+    def replace(self, **changes: Any) -> Graph:
+        return dataclasses.replace(self, **changes)
+
+    def rebuilt(self, nodes: Iterable[Node], new: Mapping[Value, Value]) -> Graph:
+        """This graph with other nodes, unfused, and its inputs and outputs looked up in `new`."""
+        return self.replace(
+            inputs=tuple([new.get(value, value) for value in self.inputs]),
+            nodes=tuple(nodes),
+            results=tuple([new.get(value, value) for value in self.results]),
+            writes=tuple([Write(new.get(t, t), new.get(v, v)) for t, v in self.writes]),
+            kernels=(),
+        )
+
+    def map(
+        self,
+        build: Callable[[Node, list[Value]], Sequence[Value] | None],
+        inputs: Sequence[Value] | None = None,
+    ) -> Graph:
+        """Replace each node by `build(node, new operands)`, or keep it where that gives None.
+
+        New nodes inherit the origin and the fused group of the node that they replace.
+        """
+        new = dict(zip(self.inputs, inputs or self.inputs, strict=True))
+        made: dict[Node, list[Node]] = {}
+        for node in self.nodes:
+            operands = [new[operand] for operand in node.operands]
+            mark = watermark()
+            results = build(node, operands)
+            if results is None:
+                kept = node.with_operands(operands)
+                made[node], results = [kept], kept.results
+            else:
+                made[node] = adopt(results, mark, node.origin)
+            new.update(zip(node.results, results, strict=True))
+        groups = (tuple(part for node in group for part in made[node]) for group in self.kernels)
+        graph = self.rebuilt((part for parts in made.values() for part in parts), new)
+        return graph.replace(kernels=tuple(filter(None, groups))) if self.kernels else graph
+
+    def pruned(self) -> Graph:
+        """Without the nodes that no output depends on."""
+        live = set(reachable(self.outputs))
+        groups = (tuple(node for node in group if node in live) for group in self.kernels)
+        nodes = tuple(node for node in self.nodes if node in live)
+        return self.replace(nodes=nodes, kernels=tuple(filter(None, groups)))
+
+    def at(self, sizes: Mapping[str, int]) -> Graph:
+        """This graph with its named dimensions given sizes. Type rules check every node anew."""
+
+        def resolve(attr: Any) -> Any:
+            if isinstance(attr, tuple):
+                return tuple(map(resolve, attr))
+            return attr.at(sizes) if isinstance(attr, TensorSpec) else substitute(attr, sizes)
+
+        def build(node: Node, operands: list[Value]) -> Sequence[Value]:
+            attrs = {name: resolve(attr) for name, attr in node.attrs.items()}
+            return Node(node.op, operands, attrs).results
+
+        inputs = [build(value.node, [])[0] for value in self.inputs]
+        program = self.program and self.program.map(build, inputs)
+        return self.map(build, inputs).replace(program=program)
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self.inputs)} inputs and {len(self.nodes)} nodes>"
+
+    def __str__(self) -> str:
+        from opgraph.ir.printer import print_graph
+
+        return print_graph(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # As text, since pickling a long chain of nodes would exhaust the stack.
+        from opgraph.lowering.program import parse
+
+        return parse, (str(self), dict(self.weights))
+
+    def to_networkx(self) -> nx.MultiDiGraph[str]:
+        from opgraph.views.network import to_networkx
+
+        return to_networkx(self)
+
+    def to_mermaid(self) -> str:
+        from opgraph.views.diagrams import to_mermaid
+
+        return to_mermaid(self)
+
+    def to_dot(self) -> str:
+        from opgraph.views.diagrams import to_dot
+
+        return to_dot(self)

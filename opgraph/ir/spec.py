@@ -1,0 +1,159 @@
+"""A tensor without its data: shape, dtype and layout."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from opgraph.ir import dims
+from opgraph.ir.dims import Dim, Shape, as_dim, format_shape
+from opgraph.ir.dtypes import DType, as_dtype
+from opgraph.ir.errors import GraphError
+from opgraph.ir.limits import MAX_ELEMENTS, MAX_RANK, MAX_SPEC_LENGTH
+
+
+def row_major(shape: Shape) -> Shape:
+    strides: list[Dim] = []
+    step: Dim = 1
+    for size in reversed(shape):
+        strides.append(step)
+        step = step * (size or 1)
+    return tuple(reversed(strides))
+
+
+@dataclass(init=False, unsafe_hash=True, slots=True)
+class TensorSpec:
+    """Strides, offset and storage count elements. Never change one: nodes share them.
+
+    Without `storage`, the storage ends with the view's last element.
+    """
+
+    shape: Shape
+    dtype: DType
+    strides: Shape
+    offset: Dim
+    storage: Dim
+
+    def __init__(
+        self,
+        shape: Iterable[Dim | str],
+        dtype: object,
+        strides: Iterable[Dim | str] | None = None,
+        offset: Dim | str = 0,
+        storage: Dim | str | None = None,
+    ) -> None:
+        self.shape = tuple(map(as_dim, shape))
+        self.dtype = as_dtype(dtype)
+        self.offset = as_dim(offset)
+        if len(self.shape) > MAX_RANK:
+            raise GraphError(f"rank {len(self.shape)} is above the limit of {MAX_RANK}")
+        elements = 1
+        for size in self.shape:
+            if isinstance(size, int):
+                elements *= size or 1
+        if elements > MAX_ELEMENTS or any(type(n) is int and n < 0 for n in self.shape):
+            raise GraphError(f"shape {format_shape(self.shape)} has a negative or impossible size")
+        self.strides = row_major(self.shape) if strides is None else tuple(map(as_dim, strides))
+        if len(self.strides) != len(self.shape):
+            raise GraphError(
+                f"shape {format_shape(self.shape)} and strides {format_shape(self.strides)}"
+                " differ in length"
+            )
+        if storage is not None:
+            self.storage = as_dim(storage)
+        else:
+            self.storage = self.offset + self.size if strides is None else self.bounds[1]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return dims.product(self.shape)
+
+    @property
+    def nbytes(self) -> Dim:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape
+
+    @property
+    def is_contiguous(self) -> bool:
+        """CANN's meaning: row-major once size-1 dimensions are ignored, at any offset."""
+        dense = row_major(self.shape)
+        if self.strides == dense or self.is_empty:
+            return True
+        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense, strict=True))
+
+    @property
+    def bounds(self) -> tuple[Dim, Dim]:
+        """The lowest storage index that the view touches, and one past the highest."""
+        low = high = self.offset
+        if self.is_empty:
+            return low, high
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if isinstance(stride, int) and stride < 0:
+                low += (size - 1) * stride
+            else:
+                high += (size - 1) * stride
+        return low, high + 1
+
+    @property
+    def names(self) -> set[str]:
+        return dims.names_in(self.shape)
+
+    def dense(self, dtype: DType | None = None) -> TensorSpec:
+        """The same shape in a buffer of its own."""
+        return TensorSpec(self.shape, dtype or self.dtype)
+
+    def at(self, sizes: Mapping[str, int]) -> TensorSpec:
+        """This spec with its named dimensions given sizes."""
+        fields = (self.shape, self.dtype, self.strides, self.offset, self.storage)
+        return TensorSpec(*dims.substitute(fields, sizes))
+
+    def __str__(self) -> str:
+        layout = []
+        if self.strides != row_major(self.shape):
+            layout.append(f"strides={format_shape(self.strides)}")
+        if self.offset != 0:
+            layout.append(f"offset={self.offset}")
+        if self.storage != self.bounds[1]:
+            layout.append(f"storage={self.storage}")
+        suffix = f"{{{','.join(layout)}}}" if layout else ""
+        return f"{self.dtype}{format_shape(self.shape)}{suffix}"
+
+    def __repr__(self) -> str:
+        return f"spec({str(self)!r})"
+
+
+_SPEC = re.compile(r"\s*([\w.]+)\s*(\[[^\]]*\])\s*(?:\{(.*)\}\s*)?", re.DOTALL)
+_FORM = "expected a form such as float16[2,3] or float32[4,3]{strides=[6,2],offset=1,storage=24}"
+
+
+def parse_spec(text: str) -> TensorSpec:
+    """Read what `str(spec)` writes."""
+    if len(text) > MAX_SPEC_LENGTH:
+        raise GraphError(f"a spec is longer than the limit of {MAX_SPEC_LENGTH} characters")
+    found = _SPEC.fullmatch(text)
+    try:
+        tree = ast.parse(f"f({found[2]}, {found[3] or ''})", mode="eval").body if found else None
+        if found and isinstance(tree, ast.Call) and len(tree.args) == 1:
+            layout = {str(item.arg).lower(): _read_dims(item.value) for item in tree.keywords}
+            return TensorSpec(_read_dims(tree.args[0]), found[1], **layout)
+    except GraphError as error:
+        raise GraphError(f"bad spec {text!r}: {error}") from None
+    except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
+        pass
+    raise GraphError(f"bad spec {text!r}: {_FORM}")
+
+
+def _read_dims(tree: ast.expr) -> Any:
+    if isinstance(tree, ast.List | ast.Tuple):
+        return [dims.read_dim(member) for member in tree.elts]
+    return dims.read_dim(tree)

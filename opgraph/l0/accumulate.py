@@ -1,0 +1,90 @@
+"""The core ops Reduce and Scan. `combine` is "sum", "prod", "max" or "min"."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from opgraph.ir import Dim, DType, GraphError, Kind, Number, Primitive, TensorSpec, Value, dims
+from opgraph.ir import dtypes as dt
+from opgraph.ir.graph import Array
+from opgraph.l0 import views
+from opgraph.l0.declare import check_axes, common_dtype
+from opgraph.l0.sources import Iota, size_of
+
+Axes = tuple[int, ...]
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+def identity(combine: str, dtype: DType) -> Number:
+    """What reducing no elements gives."""
+    lowest, highest = (-math.inf, math.inf) if dtype.is_float else (dtype.min, dtype.max)
+    return dtype.convert({"sum": 0, "prod": 1, "max": lowest, "min": highest}[combine])
+
+
+def _check(x: TensorSpec, combine: str, axes: Axes) -> None:
+    if combine not in _UFUNCS:
+        raise GraphError(f"combine is {combine!r}; expected one of {', '.join(_UFUNCS)}")
+    common_dtype([x], dt.REAL if combine in ("max", "min") else dt.NUMERIC)
+    check_axes(axes, x.ndim)
+
+
+def _reduce_rule(x: TensorSpec, *, combine: str, axes: Axes) -> TensorSpec:
+    _check(x, combine, axes)
+    return TensorSpec([1 if axis in axes else n for axis, n in enumerate(x.shape)], x.dtype)
+
+
+def _scan_rule(x: TensorSpec, *, combine: str, axes: Axes) -> TensorSpec:
+    _check(x, combine, axes)
+    if len(axes) != 1:
+        raise GraphError(f"axes are {axes}; expected exactly one")
+    return x.dense()
+
+
+def _accumulator(x: Array) -> Array:
+    """A dense copy, so that the order does not depend on strides, in float64 for floats."""
+    return np.array(x, np.result_type(x, np.float64) if x.dtype.kind in "fc" else x.dtype, order="C")
+
+
+def _reduce(x: Array, *, combine: str, axes: Axes) -> Array:
+    wide, start = _accumulator(x), identity(combine, dt.as_dtype(x.dtype))
+    total = _UFUNCS[combine].reduce(wide, axes, wide.dtype, keepdims=True, initial=start)
+    return np.asarray(total).astype(x.dtype)
+
+
+def _scan(x: Array, *, combine: str, axes: Axes) -> Array:
+    wide = _accumulator(x)
+    return _UFUNCS[combine].accumulate(wide, axes[0], wide.dtype).astype(x.dtype)
+
+
+# Reduced axes stay, with size 1. For "max" and "min", NaN wins.
+Reduce = Primitive("Reduce", Kind.REDUCE, _reduce_rule, _reduce, widens=True)
+# Inclusive and forward.
+Scan = Primitive("Scan", Kind.SCAN, _scan_rule, _scan, widens=True)
+
+
+def reduce(x: Value, combine: str, axes: Axes | None = None, keepdims: bool = True) -> Value:
+    axes = tuple(range(x.ndim)) if axes is None else axes
+    total = Reduce(x, combine=combine, axes=axes)
+    return total if keepdims else views.squeeze(total, axes)
+
+
+def count(x: Value, axes: Axes | None = None) -> Dim:
+    return dims.product(x.shape if axes is None else [x.shape[axis] for axis in axes])
+
+
+def mean(x: Value, axes: Axes | None = None, keepdims: bool = True) -> Value:
+    return reduce(x, "sum", axes, keepdims) / size_of(count(x, axes), x.dtype)
+
+
+def positions(x: Value, axis: int) -> Value:
+    """Each element's index along `axis`, in a shape that broadcasts with `x`."""
+    others = [other for other in range(x.ndim) if other != axis]
+    return views.unsqueeze(Iota(size=x.shape[axis]), others)

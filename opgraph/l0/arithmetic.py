@@ -1,0 +1,83 @@
+"""Exactly specified pointwise core ops. Integers wrap, and nothing traps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from opgraph.ir import Kind, Primitive, TensorSpec
+from opgraph.ir import dtypes as dt
+from opgraph.ir.graph import Array
+from opgraph.l0.casts import Complex
+from opgraph.l0.declare import common_dtype, common_shape, core
+
+_ORDERED = dt.INTEGERS | dt.FLOATS
+_BITS = dt.INTEGERS | dt.BOOL
+
+
+def _multiply(x: Array, y: Array) -> Array:
+    """NumPy's complex product contracts to an FMA for some layouts only, so spell it out."""
+    if x.dtype.kind != "c":
+        return np.asarray(x * y)
+    assert Complex.evaluate
+    real, imag = x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real
+    return np.asarray(Complex.evaluate(np.asarray(real), np.asarray(imag)))
+
+
+def _divide_integers(x: Array, y: Array) -> Array:
+    """Toward zero. x / 0 is 0, and the minimum / -1 wraps to the minimum."""
+    return np.asarray((x - np.fmod(x, y)) // y)
+
+
+def _extreme(pick: np.ufunc, merge_bits: np.ufunc) -> Callable[[Array, Array], Array]:
+    """NaN wins, and -0 is below +0, whichever operand comes first."""
+
+    def evaluate(x: Array, y: Array) -> Array:
+        if x.dtype.kind != "f":
+            return np.asarray(pick(x, y))
+        bits = f"u{x.itemsize}"
+        tie = np.asarray(merge_bits(x.view(bits), y.view(bits))).view(x.dtype)
+        return np.where(x == y, tie, pick(x, y))
+
+    return evaluate
+
+
+def _select_rule(condition: TensorSpec, x: TensorSpec, y: TensorSpec) -> TensorSpec:
+    common_dtype([condition], dt.BOOL)
+    return TensorSpec(common_shape([condition, x, y]), common_dtype([x, y], dt.ALL))
+
+
+Add = core("Add", 2, dt.NUMERIC, np.add)
+Sub = core("Sub", 2, dt.NUMERIC, np.subtract)
+Mul = core("Mul", 2, dt.NUMERIC, _multiply)
+RealDiv = core("RealDiv", 2, dt.INEXACT, np.divide, costly=True)  # not exact for complex types
+IntDiv = core("IntDiv", 2, dt.INTEGERS, _divide_integers, costly=True)
+# The sign of the dividend, as C's fmod and %. For integers, x % 0 is 0.
+Mod = core("Mod", 2, _ORDERED, np.fmod, costly=True)
+Neg = core("Neg", 1, dt.NUMERIC, np.negative)
+Abs = core("Abs", 1, dt.REAL, np.abs)
+Maximum = core("Maximum", 2, dt.REAL, _extreme(np.maximum, np.bitwise_and))
+Minimum = core("Minimum", 2, dt.REAL, _extreme(np.minimum, np.bitwise_or))
+Sqrt = core("Sqrt", 1, dt.INEXACT, np.sqrt, costly=True)  # not exact for complex types
+Floor = core("Floor", 1, dt.FLOATS, np.floor)
+Ceil = core("Ceil", 1, dt.FLOATS, np.ceil)
+Trunc = core("Trunc", 1, dt.FLOATS, np.trunc)
+Rint = core("Rint", 1, dt.FLOATS, np.rint)
+
+Equal = core("Equal", 2, dt.ALL, np.equal, dt.bool_)
+NotEqual = core("NotEqual", 2, dt.ALL, np.not_equal, dt.bool_)
+Less = core("Less", 2, dt.REAL, np.less, dt.bool_)
+LessEqual = core("LessEqual", 2, dt.REAL, np.less_equal, dt.bool_)
+Greater = core("Greater", 2, dt.REAL, np.greater, dt.bool_)
+GreaterEqual = core("GreaterEqual", 2, dt.REAL, np.greater_equal, dt.bool_)
+SelectV2 = Primitive("SelectV2", Kind.POINTWISE, _select_rule, np.where, exact=True)
+
+BitwiseAnd = core("BitwiseAnd", 2, _BITS, np.bitwise_and)
+BitwiseOr = core("BitwiseOr", 2, _BITS, np.bitwise_or)
+BitwiseXor = core("BitwiseXor", 2, _BITS, np.bitwise_xor)
+Invert = core("Invert", 1, _BITS, np.invert)
+# A count that is negative or not below the width shifts every bit out. Signed types keep their sign
+# when shifted right.
+LeftShift = core("LeftShift", 2, dt.INTEGERS, np.left_shift)
+RightShift = core("RightShift", 2, dt.INTEGERS, np.right_shift)

@@ -1,0 +1,72 @@
+"""CANN's layout primitives. They decide what an NPU copies, and change no value."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opgraph.ir import GraphError, Kind, Primitive, Shape, TensorSpec, Value
+from opgraph.l0 import views
+from opgraph.l0.declare import check_axes, compound
+from opgraph.l0.views import Reshape
+
+
+def _view_copy_rule(x: TensorSpec, *, out: TensorSpec) -> TensorSpec:
+    if x.dtype is not out.dtype or (x.shape != out.shape and not x.size == out.size == 1):
+        raise GraphError(f"cannot copy {x} into {out}")
+    return out
+
+
+def _view_copy(x: Value, *, out: TensorSpec) -> Value:
+    return x if x.shape == out.shape else Reshape(x, shape=out.shape)
+
+
+def _unsqueezed(x: Any, axes: tuple[int, ...]) -> Shape:
+    check_axes(axes, x.ndim + len(axes))
+    sizes = iter(x.shape)
+    return tuple([1 if axis in axes else next(sizes) for axis in range(x.ndim + len(axes))])
+
+
+def _squeezed(x: Any, axes: tuple[int, ...]) -> Shape:
+    check_axes(axes, x.ndim)
+    return tuple([size for axis, size in enumerate(x.shape) if axis not in axes])
+
+
+Contiguous = Primitive(
+    "Contiguous",
+    Kind.POINTWISE,
+    lambda x: x if x.is_contiguous else x.dense(),
+    define=lambda x: x,
+    exact=True,
+)
+# The operand as it lies in the caller's tensor, whose spec is `out`.
+ViewCopy = Primitive("ViewCopy", Kind.POINTWISE, _view_copy_rule, define=_view_copy, exact=True)
+UnsqueezeNd = Primitive(
+    "UnsqueezeNd",
+    Kind.VIEW,
+    lambda x, *, axes: Reshape.infer(x, shape=_unsqueezed(x, axes)),
+    define=lambda x, *, axes: views.unsqueeze(x, axes),
+    exact=True,
+)
+SqueezeNd = Primitive(
+    "SqueezeNd",
+    Kind.VIEW,
+    lambda x, *, axes: Reshape.infer(x, shape=_squeezed(x, axes)),
+    define=lambda x, *, axes: views.squeeze(x, axes),
+    exact=True,
+)
+
+
+@compound(Kind.VIEW, widens=False, exact=True)
+def BroadcastTo(x: Value, *, shape: Shape) -> Value:
+    return views.broadcast_to(x, shape)
+
+
+@compound(Kind.VIEW, widens=False, exact=True)
+def Fill(value: Value, *, shape: Shape) -> Value:
+    return views.broadcast_to(value, shape)
+
+
+@compound(Kind.VIEW, widens=False, exact=True)
+def Transpose(x: Value, *, order: tuple[int, ...]) -> Value:
+    check_axes(sorted(order), x.ndim)
+    return views.permute(x, order)

@@ -1,0 +1,81 @@
+"""Core ops that need whole operands: Concat, Take, Argsort and MatMul."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opgraph.ir import GraphError, Kind, OpgraphError, Primitive, TensorSpec
+from opgraph.ir import dtypes as dt
+from opgraph.ir.dims import broadcast_shapes, format_shape
+from opgraph.ir.graph import Array
+from opgraph.l0.declare import check_axes, common_dtype
+from opgraph.l0.views import replaced
+
+
+class IndexOutOfRange(OpgraphError, IndexError):
+    """An index tensor points outside the tensor that it picks from."""
+
+
+def _concat_rule(first: TensorSpec, *others: TensorSpec, axis: int) -> TensorSpec:
+    check_axes([axis], first.ndim)
+    length = first.shape[axis]
+    for other in others:
+        if other.ndim != first.ndim or replaced(other.shape, axis, 0) != replaced(
+            first.shape, axis, 0
+        ):
+            shapes = f"{format_shape(first.shape)} and {format_shape(other.shape)}"
+            raise GraphError(f"{shapes} differ outside axis {axis}")
+        length += other.shape[axis]
+    return TensorSpec(replaced(first.shape, axis, length), common_dtype([first, *others], dt.ALL))
+
+
+def _take_rule(x: TensorSpec, index: TensorSpec, *, axis: int) -> TensorSpec:
+    common_dtype([index], dt.INDICES)
+    check_axes([axis], x.ndim)
+    if index.ndim != x.ndim:
+        raise GraphError(f"the index has rank {index.ndim}; expected {x.ndim}")
+    return TensorSpec(broadcast_shapes(replaced(x.shape, axis, 1), index.shape), x.dtype)
+
+
+def _take(x: Array, index: Array, *, axis: int) -> Array:
+    outside = index[(index < 0) | (index >= x.shape[axis])]
+    if outside.size:
+        raise IndexOutOfRange(f"index {outside[0]} is outside an axis of size {x.shape[axis]}")
+    return np.take_along_axis(x, index, axis)
+
+
+def _argsort_rule(x: TensorSpec, *, axis: int) -> TensorSpec:
+    check_axes([axis], x.ndim)
+    common_dtype([x], dt.REAL)
+    return x.dense(dt.int64)
+
+
+def _matmul_rule(x: TensorSpec, y: TensorSpec) -> TensorSpec:
+    dtype = common_dtype([x, y], dt.FLOATS)
+    if x.ndim < 2 or y.ndim < 2 or x.shape[-1] != y.shape[-2]:
+        raise GraphError(f"cannot multiply {format_shape(x.shape)} by {format_shape(y.shape)}")
+    batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    return TensorSpec((*batch, x.shape[-2], y.shape[-1]), dtype)
+
+
+Concat = Primitive(
+    "Concat", Kind.OPAQUE, _concat_rule, lambda *xs, axis: np.concatenate(xs, axis), exact=True
+)
+# NumPy's take_along_axis: the other axes broadcast. An index outside [0, size) is an error.
+Take = Primitive("Take", Kind.OPAQUE, _take_rule, _take, exact=True)
+# Rising and stable, with NaN last.
+Argsort = Primitive(
+    "Argsort",
+    Kind.OPAQUE,
+    _argsort_rule,
+    lambda x, *, axis: np.argsort(x, axis, stable=True),
+    widens=True,
+)
+# Batch axes broadcast. Dense copies keep BLAS's order of summation independent of layout.
+MatMul = Primitive(
+    "MatMul",
+    Kind.OPAQUE,
+    _matmul_rule,
+    lambda x, y: np.ascontiguousarray(x) @ np.ascontiguousarray(y),
+    widens=True,
+)

@@ -1,0 +1,191 @@
+"""Core ops that pick or place elements without computing: View, Reshape and Update.
+
+One View covers transposes, slices, flips, broadcasts, new and dropped axes and sliding windows,
+and two Views in a row are again one. Result axis `k` walks operand axis `axes[k]` by `steps[k]`
+(or stays put where `axes[k]` is None), and the walk begins at the operand's element `starts`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from opgraph.ir import Dim, GraphError, Kind, Primitive, Shape, TensorSpec, Value, dims
+from opgraph.ir.dims import format_shape
+from opgraph.ir.graph import Array
+from opgraph.ir.spec import row_major
+
+
+class Window(NamedTuple):
+    """The attributes of a View or an Update."""
+
+    shape: Shape
+    axes: tuple[int | None, ...]
+    starts: Shape
+    steps: Shape
+
+    @classmethod
+    def of(cls, shape: Sequence[Dim], axes: Sequence[int | None], operand_rank: int) -> Window:
+        """A window that begins at the first element and takes unit steps."""
+        steps = tuple([0 if axis is None else 1 for axis in axes])
+        return cls(tuple(shape), tuple(axes), (0,) * operand_rank, steps)
+
+    @classmethod
+    def whole(cls, shape: Shape) -> Window:
+        return cls.of(shape, range(len(shape)), len(shape))
+
+    @classmethod
+    def broadcasting(cls, source: Shape, shape: Shape) -> Window:
+        if dims.broadcast_shapes(source, shape) != shape:
+            raise GraphError(f"{format_shape(source)} does not broadcast to {format_shape(shape)}")
+        added = len(shape) - len(source)
+        kept = [axis if size == shape[added + axis] else None for axis, size in enumerate(source)]
+        return cls.of(shape, [None] * added + kept, len(source))
+
+    def then(self, outer: Window) -> Window:
+        """The one window that gives what `outer` picks from this window's result."""
+        starts = list(self.starts)
+        for axis, step, start in zip(self.axes, self.steps, outer.starts, strict=True):
+            if axis is not None:
+                starts[axis] += step * start
+        axes = tuple([None if via is None else self.axes[via] for via in outer.axes])
+        steps = [
+            0 if via is None or axis is None else step * self.steps[via]
+            for via, axis, step in zip(outer.axes, axes, outer.steps, strict=True)
+        ]
+        return Window(outer.shape, axes, tuple(starts), tuple(steps))
+
+    def layout(self, strides: Sequence[Any]) -> tuple[tuple[Any, ...], Any]:
+        """The result's strides and added offset, for an operand with these strides."""
+        walks = zip(self.axes, self.steps, strict=True)
+        offset = sum(start * stride for start, stride in zip(self.starts, strides, strict=True))
+        return tuple([0 if axis is None else step * strides[axis] for axis, step in walks]), offset
+
+    def check(self, source: Shape) -> None:
+        """Refuse a window that leaves its operand. Named sizes are checked once they are known."""
+        ranks_fit = len(self.shape) == len(self.axes) == len(self.steps)
+        axes_fit = {*self.axes} <= {None, *range(len(source))}
+        if not (ranks_fit and axes_fit and len(self.starts) == len(source)):
+            raise GraphError(f"{self} does not fit an operand of {format_shape(source)}")
+        if 0 in self.shape:
+            return
+        for axis, size in enumerate(source):
+            walks = [k for k, walked in enumerate(self.axes) if walked == axis]
+            lengths, steps = [self.shape[k] for k in walks], [self.steps[k] for k in walks]
+            low, high = TensorSpec(lengths, "int8", steps, self.starts[axis]).bounds
+            if any(isinstance(room, int) and room < 0 for room in (low, size - high)):
+                raise GraphError(f"indices {low} to {high - 1} leave axis {axis}, of size {size}")
+
+    def __call__(self, x: Value) -> Value:
+        return View(x, **self._asdict())
+
+
+def _view_rule(x: TensorSpec, **attrs: Any) -> TensorSpec:
+    window = Window(**attrs)
+    window.check(x.shape)
+    strides, offset = window.layout(x.strides)
+    return TensorSpec(window.shape, x.dtype, strides, x.offset + offset, x.storage)
+
+
+def view_array(x: Array, **attrs: Any) -> Array:
+    window = Window(**attrs)
+    shape: Any = window.shape
+    if 0 in shape:
+        return np.empty(shape, x.dtype)
+    first = x[(*[slice(start, None) for start in window.starts], ...)]
+    raw = first.view(f"V{x.itemsize}")  # as_strided does not know bfloat16
+    return as_strided(raw, shape, window.layout(x.strides)[0]).view(x.dtype)
+
+
+def reshaped_strides(source: Shape, strides: Sequence[Any], shape: Shape) -> tuple[Any, ...] | None:
+    """Strides that show the same elements in another shape, if a copy is not needed."""
+    if 0 in source:
+        return row_major(shape)
+    runs: list[tuple[Dim, Any]] = []  # evenly spaced elements, innermost first
+    for size, stride in zip(reversed(source), reversed(strides), strict=True):
+        if size != 1 and runs and stride == runs[-1][0] * runs[-1][1]:
+            runs[-1] = (runs[-1][0] * size, runs[-1][1])
+        elif size != 1:
+            runs.append((size, stride))
+    made = []
+    left: Dim | None = 1
+    step = 1
+    for size in reversed(shape):
+        if left == 1 and runs:
+            left, step = runs.pop(0)
+        made.append(step)
+        step = step * size
+        left = dims.divide_exactly(left or 0, size)
+        if left is None:
+            return None
+    return tuple(reversed(made))
+
+
+def _reshape_rule(x: TensorSpec, *, shape: Shape) -> TensorSpec:
+    made = TensorSpec(shape, x.dtype)
+    if made.size != x.size:
+        raise GraphError(f"{format_shape(x.shape)} and {format_shape(shape)} differ in size")
+    strides = reshaped_strides(x.shape, x.strides, made.shape)
+    return made if strides is None else TensorSpec(shape, x.dtype, strides, x.offset, x.storage)
+
+
+def _update_rule(x: TensorSpec, part: TensorSpec, **attrs: Any) -> TensorSpec:
+    place = _view_rule(x, **attrs)
+    if (part.shape, part.dtype) != (place.shape, place.dtype):
+        raise GraphError(f"cannot put {part} in the place of {place}")
+    return x
+
+
+def _update_array(x: Array, part: Array, **attrs: Any) -> Array:
+    updated = x.copy()
+    view_array(updated, **attrs)[...] = part
+    return updated
+
+
+View = Primitive("View", Kind.VIEW, _view_rule, view_array, exact=True)
+Reshape = Primitive(
+    "Reshape", Kind.VIEW, _reshape_rule, lambda x, *, shape: x.reshape(shape), exact=True
+)
+# The first operand with the second in the place of a window that does not overlap itself.
+Update = Primitive("Update", Kind.OPAQUE, _update_rule, _update_array, exact=True)
+
+
+def permute(x: Value, order: Sequence[int]) -> Value:
+    return Window.of([x.shape[axis] for axis in order], order, x.ndim)(x)
+
+
+def broadcast_to(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else Window.broadcasting(x.shape, shape)(x)
+
+
+def narrow(x: Value, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Value:
+    whole = Window.whole(x.shape)
+    return Window(
+        replaced(whole.shape, axis, length),
+        whole.axes,
+        replaced(whole.starts, axis, start),
+        replaced(whole.steps, axis, step),
+    )(x)
+
+
+def flip(x: Value, axis: int) -> Value:
+    return narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+
+
+def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
+    """New axes of size 1 at these positions of the result."""
+    old = iter(range(x.ndim))
+    walked = [None if axis in axes else next(old) for axis in range(x.ndim + len(axes))]
+    return Window.of([1 if axis is None else x.shape[axis] for axis in walked], walked, x.ndim)(x)
+
+
+def squeeze(x: Value, axes: Sequence[int]) -> Value:
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    return Window.of([x.shape[axis] for axis in kept], kept, x.ndim)(x)
+
+
+def replaced(shape: Shape, axis: int, size: Dim) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
