@@ -1,6 +1,61 @@
 """A graph compiler for CANN's aclnn operator APIs."""
 
+from __future__ import annotations
+
+import importlib
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 if not Path(__file__).with_name("passes").is_dir():  # a checkout without symlinks
     __path__.append(str(Path(__file__).parents[1]))
+
+if TYPE_CHECKING:
+    from opgraph import aclnn as aclnn
+    from opgraph import l0 as l0
+    from opgraph.driver.compiled import compile as compile
+    from opgraph.driver.eager import call as call
+    from opgraph.driver.inspection import apis as apis
+    from opgraph.driver.inspection import check as check
+    from opgraph.driver.inspection import lower as lower
+    from opgraph.driver.jit import jit as jit
+    from opgraph.ir import Graph as Graph
+    from opgraph.ir import OpgraphError as OpgraphError
+    from opgraph.ir import TensorSpec as TensorSpec
+    from opgraph.lowering.arrays import spec as spec
+    from opgraph.lowering.errors import AclnnError as AclnnError
+    from opgraph.lowering.program import parse as parse
+    from opgraph.lowering.tracing import trace as trace
+    from opgraph.passes.pipeline import optimize as optimize
+
+# Each public name and its module, which is imported on first use.
+_HOMES = {
+    "AclnnError": "lowering.errors",
+    "Graph": "ir",
+    "OpgraphError": "ir",
+    "TensorSpec": "ir",
+    "aclnn": "aclnn",
+    "apis": "driver.inspection",
+    "call": "driver.eager",
+    "check": "driver.inspection",
+    "compile": "driver.compiled",
+    "jit": "driver.jit",
+    "l0": "l0",
+    "lower": "driver.inspection",
+    "optimize": "passes.pipeline",
+    "parse": "lowering.program",
+    "spec": "lowering.arrays",
+    "trace": "lowering.tracing",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'opgraph' has no attribute {name!r}")
+    module = importlib.import_module(f"opgraph.{_HOMES[name]}")
+    globals()[name] = found = module if _HOMES[name] == name else getattr(module, name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__

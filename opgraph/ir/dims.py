@@ -118,7 +118,7 @@ def divide_exactly(dividend: Dim, divisor: Dim) -> Dim | None:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[arg-type]
+    return math.prod(dims)
 
 
 def substitute(item: Any, sizes: Mapping[str, int]) -> Any:

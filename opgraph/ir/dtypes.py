@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,9 +34,7 @@ class DType:
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is bfloat16:
-            import ml_dtypes
-
-            return np.dtype(ml_dtypes.bfloat16)
+            importlib.import_module("ml_dtypes")  # teaches NumPy the name
         return np.dtype(self.name)
 
     @cached_property

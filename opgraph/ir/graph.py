@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from opgraph.ir.calls import Scalar
 from opgraph.ir.dims import substitute
 from opgraph.ir.node import Input, Node, Value, adopt, reachable, watermark
 from opgraph.ir.spec import TensorSpec
+from opgraph.ir.structure import leaves, map_leaves
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -139,13 +141,27 @@ class Graph:
         nodes = tuple(node for node in self.nodes if node in live)
         return self.replace(nodes=nodes, kernels=tuple(filter(None, groups)))
 
+    def without_written_results(self) -> Graph:
+        """Where the function returns a written argument itself, it need not be a result too."""
+        kept = sorted({leaf for leaf in leaves(self.returns) if isinstance(leaf, int)})
+        if len(kept) == len(self.results):
+            return self
+        returns = map_leaves(lambda x: kept.index(x) if isinstance(x, int) else x, self.returns)
+
+        def trim(level: Graph) -> Graph:
+            return level.replace(results=tuple(level.results[i] for i in kept), returns=returns)
+
+        return trim(self).replace(program=self.program and trim(self.program))
+
     def at(self, sizes: Mapping[str, int]) -> Graph:
         """This graph with its named dimensions given sizes. Type rules check every node anew."""
 
         def resolve(attr: Any) -> Any:
             if isinstance(attr, tuple):
                 return tuple(map(resolve, attr))
-            return attr.at(sizes) if isinstance(attr, TensorSpec) else substitute(attr, sizes)
+            if isinstance(attr, TensorSpec | Scalar):
+                return attr.at(sizes)
+            return substitute(attr, sizes)
 
         def build(node: Node, operands: list[Value]) -> Sequence[Value]:
             attrs = {name: resolve(attr) for name, attr in node.attrs.items()}

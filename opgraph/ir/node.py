@@ -129,7 +129,9 @@ class Node:
     def with_operands(self, operands: Iterable[Value]) -> Node:
         """The same node on other operands; itself if they are the ones it has."""
         operands = tuple(operands)
-        return self if operands == self.operands else Node(self.op, operands, self.attrs, self.origin)
+        return (
+            self if operands == self.operands else Node(self.op, operands, self.attrs, self.origin)
+        )
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {', '.join(str(value.spec) for value in self.results)}>"

@@ -89,7 +89,9 @@ class TensorSpec:
         dense = row_major(self.shape)
         if self.strides == dense or self.is_empty:
             return True
-        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense, strict=True))
+        return all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense, strict=True)
+        )
 
     @property
     def bounds(self) -> tuple[Dim, Dim]:

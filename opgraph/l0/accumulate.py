@@ -50,7 +50,9 @@ def _scan_rule(x: TensorSpec, *, combine: str, axes: Axes) -> TensorSpec:
 
 def _accumulator(x: Array) -> Array:
     """A dense copy, so that the order does not depend on strides, in float64 for floats."""
-    return np.array(x, np.result_type(x, np.float64) if x.dtype.kind in "fc" else x.dtype, order="C")
+    return np.array(
+        x, np.result_type(x, np.float64) if x.dtype.kind in "fc" else x.dtype, order="C"
+    )
 
 
 def _reduce(x: Array, *, combine: str, axes: Axes) -> Array:

@@ -60,7 +60,11 @@ def core(
     costly: bool = False,
 ) -> Primitive:
     """A pointwise core op. Back ends never meet it on a half type."""
-    infer = pointwise_rule(arity, dtypes, result)
+    rule = pointwise_rule(arity, dtypes, result)
+
+    def infer(*operands: TensorSpec) -> TensorSpec:  # no attributes
+        return rule(*operands)
+
     return Primitive(
         name, Kind.POINTWISE, infer, evaluate, widens=True, exact=exact, costly=costly or not exact
     )

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from opgraph.ir import GraphError, Kind, Primitive, Shape, TensorSpec, Value
+from opgraph.ir import DType, GraphError, Kind, Primitive, Shape, TensorSpec, Value
 from opgraph.l0 import views
 from opgraph.l0.declare import check_axes, compound
+from opgraph.l0.sources import constant
 from opgraph.l0.views import Reshape
 
 
@@ -70,3 +71,9 @@ def Fill(value: Value, *, shape: Shape) -> Value:
 def Transpose(x: Value, *, order: tuple[int, ...]) -> Value:
     check_axes(sorted(order), x.ndim)
     return views.permute(x, order)
+
+
+@compound(Kind.SOURCE, widens=False)
+def Empty(*, shape: Shape, dtype: DType) -> Value:
+    """A tensor that the program allocates. Nothing may rely on its contents."""
+    return views.broadcast_to(constant(0, dtype), shape)

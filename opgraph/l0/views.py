@@ -7,6 +7,7 @@ and two Views in a row are again one. Result axis `k` walks operand axis `axes[k
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -95,8 +96,8 @@ def view_array(x: Array, **attrs: Any) -> Array:
     shape: Any = window.shape
     if 0 in shape:
         return np.empty(shape, x.dtype)
-    first = x[(*[slice(start, None) for start in window.starts], ...)]
-    raw = first.view(f"V{x.itemsize}")  # as_strided does not know bfloat16
+    first: Any = (*[slice(start, None) for start in window.starts], ...)
+    raw = x[first].view(f"V{x.itemsize}")  # as_strided does not know bfloat16
     return as_strided(raw, shape, window.layout(x.strides)[0]).view(x.dtype)
 
 
@@ -112,7 +113,7 @@ def reshaped_strides(source: Shape, strides: Sequence[Any], shape: Shape) -> tup
             runs.append((size, stride))
     made = []
     left: Dim | None = 1
-    step = 1
+    step: Any = 1
     for size in reversed(shape):
         if left == 1 and runs:
             left, step = runs.pop(0)
@@ -189,3 +190,26 @@ def squeeze(x: Value, axes: Sequence[int]) -> Value:
 
 def replaced(shape: Shape, axis: int, size: Dim) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def overlaps_itself(spec: TensorSpec) -> bool:
+    """Whether two elements share a place. Layouts too large to enumerate count as doing so."""
+    if spec.is_contiguous:
+        return False
+    walks: list[Any] = [(s, n) for s, n in zip(spec.strides, spec.shape, strict=True) if n != 1]
+    if any(stride == 0 for stride, _ in walks):
+        return True
+    if dims.names_in((*spec.strides, *spec.shape)):
+        sample = dict.fromkeys(dims.names_in((*spec.strides, *spec.shape)), 64)
+        walks = list(dims.substitute(tuple(walks), sample))
+    span = 1
+    for stride, size in sorted((abs(stride), size) for stride, size in walks):
+        if stride < span:
+            break
+        span += stride * (size - 1)
+    else:
+        return False
+    if math.prod(size for _, size in walks) > 2**24:
+        return True
+    places = np.asarray(sum(np.ix_(*[stride * np.arange(size) for stride, size in walks])))
+    return np.unique(places).size < places.size

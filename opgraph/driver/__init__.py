@@ -1,0 +1,1 @@
+"""The entry points that users call: single calls, compiled graphs and jit."""

@@ -1,0 +1,132 @@
+"""A graph as a Python function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from opgraph import backends
+from opgraph.driver.cache import Cache
+from opgraph.driver.sizes import COMPILED, solve_sizes
+from opgraph.ir import Graph, GraphError, TensorSpec
+from opgraph.ir.graph import Array
+from opgraph.ir.structure import leaves, map_leaves
+from opgraph.l0.views import overlaps_itself
+from opgraph.lowering import arrays
+from opgraph.lowering.api import WrongArguments
+from opgraph.lowering.errors import AclnnError, Meaningless
+from opgraph.lowering.overlap import overlap, place_arguments
+from opgraph.passes import pipeline
+
+
+class Compiled:
+    """Takes the graph's tensor arguments in any layout, and refuses other shapes and dtypes."""
+
+    def __init__(self, graph: Graph, backend: str = "cpu", optimize: bool = True) -> None:
+        self.backend = backend
+        self.graph = pipeline.optimize(graph) if optimize else graph
+        self._source = graph
+        self._running = self.graph.without_written_results()
+        self.executable = backends.load(backend).prepare(self._running)
+        self._plans: Cache[backends.Plan] = Cache(256)
+        targets = {write.target for write in graph.writes}
+        self._written_inputs = {i for i, value in enumerate(graph.inputs) if value in targets}
+        self.written = [i for i, x in enumerate(graph.arguments) if x.input in self._written_inputs]
+        self._names = [argument.name for argument in graph.arguments]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.graph, self.backend, False)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        given = self._in_order(leaves(args), keywords)
+        try:
+            tensors = list(map(arrays.as_array, given, self._names))
+        except AclnnError as error:
+            error.api = COMPILED
+            raise
+        return self.package(self.run(self.inputs(tensors)), given)
+
+    def _in_order(self, given: list[Any], keywords: dict[str, Any]) -> list[Any]:
+        rest = self._names[len(given) :]
+        if len(given) > len(self._names) or keywords.keys() != set(rest):
+            raise WrongArguments(
+                f"the graph takes the tensors ({', '.join(self._names)});"
+                f" got {len(given)} by position and {sorted(keywords)} by name"
+            )
+        return given + [keywords[name] for name in rest]
+
+    def inputs(self, tensors: Sequence[Array]) -> list[Array]:
+        """The graph's inputs for its arguments, which must overlap just as when it was traced."""
+        graph = self.graph
+        made = dict(graph.weights)
+        leaders: dict[int, int] = {}
+        places = place_arguments(tensors, self.written)
+        for index, (name, position, view) in enumerate(graph.arguments):
+            if places[index] != (leaders.setdefault(position, index), view):
+                reason = "does not overlap the other arguments as it did when the graph was traced"
+                raise AclnnError(name, f"{reason}; trace it again, or use og.jit", api=COMPILED)
+            if view is None:
+                made[position] = tensors[index]
+            elif position not in made or not made[position].flags.writeable:
+                made[position] = _storage(tensors[index], view)
+        for index in self.written:
+            if any(overlap(tensors[index], weight) for weight in graph.weights.values()):
+                reason = "is written, and overlaps an array that the traced function captured"
+                raise AclnnError(self._names[index], reason, api=COMPILED)
+        return [made[position] for position in range(len(graph.inputs))]
+
+    def plan(self, inputs: Sequence[Array]) -> backends.Plan:
+        def make() -> backends.Plan:
+            sizes = solve_sizes(self.graph, inputs)
+            try:
+                self._source.at(sizes) if sizes else None
+            except GraphError as error:
+                raise AclnnError(f"sizes {sizes}", f"do not fit: {error}", api=COMPILED) from None
+            for position in self._written_inputs:
+                if overlaps_itself(arrays.spec(inputs[position])):
+                    raise Meaningless(self._input_name(position), "overlaps itself", api=COMPILED)
+            return self.executable.plan(inputs, sizes)
+
+        return self._plans.get(tuple([(x.dtype, x.shape, x.strides) for x in inputs]), make)
+
+    def run(self, inputs: Sequence[Array], workspace: Array | None = None) -> list[Array]:
+        for position in self._written_inputs:
+            if not inputs[position].flags.writeable:
+                reason = "is read-only; expected a writeable tensor"
+                raise Meaningless(self._input_name(position), reason, api=COMPILED)
+        plain = [x if arrays.is_plain(x) else x.astype(x.dtype.newbyteorder("=")) for x in inputs]
+        results = self.plan(plain).run(plain, workspace)
+        for position in self._written_inputs:
+            if plain[position] is not inputs[position]:
+                inputs[position][...] = plain[position]
+        return results
+
+    def package(self, results: Sequence[Array], given: Sequence[Any]) -> Any:
+        def pick(leaf: int | str | None) -> Any:
+            if isinstance(leaf, str):
+                return given[self._names.index(leaf)]
+            return None if leaf is None else results[leaf]
+
+        return map_leaves(pick, self._running.returns)
+
+    def _input_name(self, position: int) -> str:
+        return str(self.graph.inputs[position].node.attrs["name"])
+
+
+def _storage(member: Array, view: TensorSpec) -> Array:
+    """The flat storage in which `member` is `view`. Other arguments cover both its ends."""
+    offset: Any = view.offset
+    size = member.itemsize
+    raw = member.view(f"V{size}")  # as_strided does not know bfloat16
+    first = as_strided(raw, (offset + 1,), (-size,))[offset:]
+    return np.asarray(as_strided(first, (int(view.storage),), (size,)).view(member.dtype))
+
+
+def compile(graph: Graph, backend: str = "cpu", *, optimize: bool = True) -> Compiled:
+    """A function with the traced one's tensor arguments and results."""
+    if not isinstance(graph, Graph):
+        raise WrongArguments(f"compile takes a graph, not a {type(graph).__name__}; see og.jit")
+    return Compiled(graph, backend, optimize)

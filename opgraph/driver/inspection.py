@@ -1,0 +1,73 @@
+"""Questions about one call that need no data: its graph, and whether CANN accepts it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opgraph.ir import Graph, Input, TensorSpec, Value
+from opgraph.lowering import arrays
+from opgraph.lowering.api import Api
+from opgraph.lowering.errors import SUCCESS, AclnnError, Meaningless
+from opgraph.lowering.registry import all_apis, find_api
+from opgraph.lowering.tracing import Tracer
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What phase 1 would return. It comes from CANN's documented rules, not from a device."""
+
+    status: int
+    reason: str
+    argument: str = ""
+    assumptions: str = "Ascend 910B, CANN 9.1, ND format"
+
+    def __bool__(self) -> bool:
+        return self.status == SUCCESS
+
+    def __str__(self) -> str:
+        return f"status {self.status}: {self.reason} (assuming {self.assumptions})"
+
+
+def apis() -> list[str]:
+    """The C names of the APIs that work."""
+    return list(all_apis())
+
+
+def _spec(name: str, given: Any) -> TensorSpec:
+    if not isinstance(given, TensorSpec | str):
+        arrays.as_array(given, name)
+    return arrays.spec(given)
+
+
+def lower(name: str, /, *inputs: Any, out: Any = None, **keywords: Any) -> Graph:
+    """The documented l0 graph of one call, from arrays or specs."""
+    api = find_api(name)
+    return lower_arguments(api, api.arrange(inputs, keywords, out))
+
+
+def lower_arguments(api: Api, args: Sequence[Any]) -> Graph:
+    """`args` are in C order. Each tensor is an input; the outputs that are given are written."""
+    tracer = Tracer()
+    traced = api.convert(args, lambda name, given: tracer.argument(name, _spec(name, given)))
+    graph = tracer.run(lambda: tracer.call(api, traced))
+    return graph.without_written_results()
+
+
+def check(name: str, /, *args: Any) -> Verdict:
+    """Would a 910B accept the call? `args` is phase 1's whole list, outputs in place."""
+    api = find_api(name)
+
+    def tensor(name: str, given: Any) -> Value:
+        return Input(spec=_spec(name, given), name=name)
+
+    try:
+        refusal = api.lower(api.convert(args, tensor)).library_refusal
+    except Meaningless as error:
+        return Verdict(SUCCESS, f"accepted, but opgraph will not run it: {error.cause}")
+    except AclnnError as error:
+        refusal = error
+    if refusal:
+        return Verdict(refusal.status, f"{api.name}: {refusal.cause}", refusal.argument)
+    return Verdict(SUCCESS, "accepted" if api.on_910b else "valid, but documented for other chips")

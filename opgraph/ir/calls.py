@@ -1,0 +1,54 @@
+"""What the `args` attribute of a Call node holds, beside plain numbers, text, dtypes and None."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Final
+
+from opgraph.ir.dims import substitute
+from opgraph.ir.dtypes import DType
+
+ALLOCATE: Final = ...  # an output that the call allocates
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A tensor argument: the node's operand at `index`."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """An aclScalar: a host value, rounded to its dtype. An int64 one may be a named dimension."""
+
+    value: Any
+    dtype: DType
+
+    def at(self, sizes: Mapping[str, int]) -> Scalar:
+        return Scalar(substitute(self.value, sizes), self.dtype)
+
+
+def fill_slots(args: tuple[Any, ...], operands: Any) -> tuple[Any, ...]:
+    """`args` with each slot, also in a tensor list, replaced by its operand."""
+
+    def fill(arg: Any) -> Any:
+        if isinstance(arg, Slot):
+            return operands[arg.index]
+        return fill_slots(arg, operands) if isinstance(arg, tuple) else arg
+
+    return tuple(map(fill, args))
+
+
+def make_slots(args: tuple[Any, ...], tensor_type: Any) -> tuple[tuple[Any, ...], list[Any]]:
+    """The reverse of `fill_slots`: arguments with slots, and the tensors that they stand for."""
+    tensors: list[Any] = []
+
+    def hollow(arg: Any) -> Any:
+        if isinstance(arg, tensor_type):
+            tensors.append(arg)
+            return Slot(len(tensors) - 1)
+        return tuple(map(hollow, arg)) if isinstance(arg, tuple) else arg
+
+    return tuple(map(hollow, args)), tensors

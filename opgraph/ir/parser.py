@@ -1,0 +1,218 @@
+"""Reads the text form. Lines are parsed with `ast` and never evaluated."""
+
+from __future__ import annotations
+
+import ast
+import io
+from collections.abc import Callable
+from typing import Any
+
+from opgraph.ir import dtypes, limits
+from opgraph.ir.calls import Scalar
+from opgraph.ir.dims import Expr, as_dim
+from opgraph.ir.errors import GraphError, OpgraphError
+from opgraph.ir.graph import Argument, Graph, Write
+from opgraph.ir.node import PRIMITIVES, Input, Node, Origin, Value
+from opgraph.ir.printer import FORMAT_VERSION
+from opgraph.ir.spec import TensorSpec, parse_spec
+from opgraph.ir.structure import leaves
+from opgraph.ir.verifier import verify_graph
+
+_DTYPES = {dtype.name: dtype for dtype in dtypes.ORDERED}
+_MAKERS: dict[str, Callable[..., Any]] = {
+    "dim": as_dim,
+    "spec": parse_spec,
+    "float": float,
+    "complex": complex,
+}
+# What type rules and `ast` raise when a line gives them things of the wrong sort.
+_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, AssertionError)
+
+
+class Parser:
+    """`build_call` makes the node of an aclnn call; `check` may refuse any other node."""
+
+    def __init__(
+        self, build_call: Callable[[str, tuple[Any, ...]], Node], check: Callable[[Node], object]
+    ) -> None:
+        self.build_call = build_call
+        self.check = check
+        self.versioned = False
+        self.values: dict[str, Value] = {}
+        self.inputs: list[Value] = []
+        self.arguments: list[Argument] = []
+        self.nodes: list[Node] = []
+        self.positions: dict[Node, int] = {}
+        self.kernels: list[tuple[Node, ...]] = []
+        self.program: Graph | None = None
+        self.graph: Graph | None = None
+
+    def parse(self, text: str) -> Graph:
+        if len(text) > limits.MAX_TEXT_BYTES:
+            raise GraphError(f"the graph is longer than the limit of {limits.MAX_TEXT_BYTES} bytes")
+        lines = io.StringIO(text.removeprefix("\ufeff"), newline=None).readlines()
+        if len(lines) > limits.MAX_NODES:
+            raise GraphError(f"the graph has more lines than the limit of {limits.MAX_NODES}")
+        for number, line in enumerate(lines, 1):
+            try:
+                self._line(line.strip())
+            except (RecursionError, MemoryError):
+                raise GraphError(f"line {number}: nested too deeply") from None
+            except (OpgraphError, SyntaxError, *_MALFORMED) as error:
+                cause = error.msg if isinstance(error, SyntaxError) else error
+                raise GraphError(f"line {number}: {cause}\n  {line.strip()[:200]}") from None
+        if self.graph is None:
+            raise GraphError(f"line {len(lines) + 1}: the graph ends without an Output line")
+        return self.graph
+
+    def _line(self, line: str) -> None:
+        if len(line) > limits.MAX_LINE_LENGTH:
+            raise GraphError(f"longer than the limit of {limits.MAX_LINE_LENGTH} characters")
+        for statement in ast.parse(line).body:
+            if self.graph:
+                raise GraphError("nothing may follow the Output line")
+            match statement:
+                case ast.Assign([ast.Name("version")], ast.Constant(version)):
+                    if version != FORMAT_VERSION:
+                        raise GraphError(f"this opgraph reads format version {FORMAT_VERSION} only")
+                    self.versioned = True
+                case _ if not self.versioned:
+                    raise GraphError(f"a graph begins with `version = {FORMAT_VERSION}`")
+                case ast.Assign([target], ast.BinOp(call, ast.MatMult(), origin)):
+                    self._define(target, self._node(call, origin))
+                case ast.Assign([target], call):
+                    self._define(target, self._node(call, None))
+                case ast.Expr(call):
+                    self._directive(call)
+                case _:
+                    raise GraphError("expected a line such as `v1 = Abs(v0)`")
+
+    def _define(self, target: ast.expr, node: Node) -> None:
+        names = target.elts if isinstance(target, ast.Tuple) else [target]
+        if len(names) != len(node.results):
+            raise GraphError(f"{node.op.name} has {len(node.results)} results, not {len(names)}")
+        for name, value in zip(names, node.results, strict=True):
+            if not isinstance(name, ast.Name) or name.id in self.values or name.id in _DTYPES:
+                raise GraphError(f"{ast.unparse(name)} is not a new name")
+            if node.op is Input and node.attrs["name"] is None:
+                node.attrs = {**node.attrs, "name": name.id}
+            self.values[name.id] = value
+        if node.op is Input:
+            self.inputs.append(node.result)
+        else:
+            self.positions[node] = len(self.nodes)
+            self.nodes.append(node)
+
+    def _node(self, call: ast.expr, origin: ast.expr | None) -> Node:
+        op, args, attrs = self._call(call)
+        if op == "Input":
+            return _input(*args, **attrs)
+        if op in PRIMITIVES and op != "Call":
+            node = Node(PRIMITIVES[op], _all_values(args), attrs)
+            self.check(node)
+        elif op.startswith("aclnn") and not attrs and self.program is None:
+            node = self.build_call(op, args)
+        else:
+            raise GraphError(f"{op} is neither an l0 primitive nor a call before the Calls line")
+        if isinstance(origin, ast.Name):
+            node.origin = _all_values([self._read(origin)])[0].node.origin
+        elif origin or node.op.name == "Call":
+            marker, args, attrs = self._call(origin) if origin else ("Source", (), {})
+            node.origin = made = Origin(node.attrs.get("api"), *args, **attrs)
+            notes = (made.file, made.line, made.module, made.decomposed)
+            if marker != "Source" or tuple(map(type, notes)) != (str, int, str, str):
+                raise GraphError("expected `@ c0` or `@ Source('file.py', 12)`")
+        return node
+
+    def _directive(self, call: ast.expr) -> None:
+        match self._call(call):
+            case "Argument", (str(name), Value() as value, *view), {} if value in self.inputs:
+                if view and (len(view) > 1 or not isinstance(view[0], TensorSpec)):
+                    raise GraphError("an argument's view is a spec")
+                self.arguments.append(Argument(name, self.inputs.index(value), *view))
+            case "Kernel", (Value() as first, Value() as last), {}:
+                start, stop = self.positions.get(first.node), self.positions.get(last.node)
+                if start is None or stop is None:
+                    raise GraphError("a kernel runs from one l0 node to another")
+                self.kernels.append(tuple(self.nodes[start : stop + 1]))
+            case "Calls", results, options if self.program is None:
+                self.program = self._close(results, **options)
+            case "Output", results, options:
+                self.graph = self._finish(self._close(results, **options))
+            case other, _, _:
+                raise GraphError(f"{other}(...) is not a valid Argument, Kernel, Calls or Output")
+
+    def _close(self, results: tuple[Any, ...], writes: Any = None, returns: Any = ...) -> Graph:
+        pairs = [Write(*_all_values(pair)) for pair in dict(writes or {}).items()]
+        graph = Graph.of(self.inputs, _all_values(results), pairs)
+        graph = graph.replace(
+            nodes=tuple(self.nodes),
+            kernels=tuple(self.kernels),
+            arguments=tuple(self.arguments) or graph.arguments,
+            returns=graph.returns if returns is ... else returns,
+        )
+        verify_graph(graph)
+        self.nodes, self.kernels, self.positions = [], [], {}
+        return graph
+
+    def _finish(self, graph: Graph) -> Graph:
+        known = {None, *range(len(graph.results)), *(item.name for item in graph.arguments)}
+        if not all(type(leaf) is not float and leaf in known for leaf in leaves(graph.returns)):
+            raise GraphError("`returns` holds something other than results and arguments")
+        if {argument.input for argument in graph.arguments} != set(range(len(graph.inputs))):
+            raise GraphError("an input has no Argument line")
+        if any(node.op.name == "Call" for node in graph.nodes):
+            raise GraphError("aclnn calls need a Calls line after them")
+        if self.program is None:
+            return graph
+        if _interface(self.program) != _interface(graph):
+            raise GraphError("the calls and the l0 nodes differ in inputs, results or writes")
+        program = self.program.replace(arguments=graph.arguments, returns=graph.returns)
+        return graph.replace(program=program)
+
+    def _call(self, tree: ast.expr) -> tuple[str, tuple[Any, ...], dict[str, Any]]:
+        if not (isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name)):
+            raise GraphError("expected a call such as `Abs(v0)`")
+        attrs = {str(item.arg): self._read(item.value) for item in tree.keywords}
+        return tree.func.id, tuple(map(self._read, tree.args)), attrs
+
+    def _read(self, tree: ast.expr | None) -> Any:
+        match tree:
+            case ast.Constant(constant):
+                return constant
+            case ast.UnaryOp(ast.USub(), ast.Constant(int(number) | float(number))):
+                return -number
+            case ast.Name(name) if name in self.values or name in _DTYPES:
+                return self.values[name] if name in self.values else _DTYPES[name]
+            case ast.Name(name):
+                raise GraphError(f"{name} is not defined")
+            case ast.Tuple(members):
+                return tuple(map(self._read, members))
+            case ast.List(members):
+                return list(map(self._read, members))
+            case ast.Dict(keys, members):
+                return dict(zip(map(self._read, keys), map(self._read, members), strict=True))
+            case ast.Call(ast.Name(name), [given], []) if name in _DTYPES:
+                value, dtype = self._read(given), _DTYPES[name]
+                return Scalar(value if isinstance(value, Expr) else dtype.convert(value), dtype)
+            case ast.Call(ast.Name(name), args, []) if name in _MAKERS:
+                return _MAKERS[name](*map(self._read, args))
+        raise GraphError(f"cannot read {ast.unparse(tree) if tree else '**'}")
+
+
+def _input(spec: str, name: str | None = None) -> Node:
+    if not (isinstance(spec, str) and isinstance(name, str | None)):
+        raise GraphError("expected `x = Input('float16[2,3]')`")
+    return Input(spec=parse_spec(spec), name=name).node
+
+
+def _all_values(items: Any) -> list[Value]:
+    for item in items:
+        if not isinstance(item, Value):
+            raise GraphError(f"expected the name of a value, not {item!r}")
+    return list(items)
+
+
+def _interface(graph: Graph) -> object:
+    types = [(value.shape, value.dtype) for value in graph.results]
+    return graph.inputs, types, [write.target for write in graph.writes]

@@ -1,0 +1,131 @@
+"""The text form, which is also the file format: one statement a line, in Python's syntax."""
+
+from __future__ import annotations
+
+import keyword
+import math
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+from opgraph.ir import dtypes
+from opgraph.ir.calls import Scalar, fill_slots
+from opgraph.ir.dims import Expr
+from opgraph.ir.graph import Argument, Graph
+from opgraph.ir.node import Node, Origin, Value
+from opgraph.ir.spec import TensorSpec
+
+FORMAT_VERSION = 1
+
+_RESERVED = re.compile("|".join([r"[cv]\d+", "version", *(t.name for t in dtypes.ORDERED)]))
+
+
+def value_names(graph: Graph) -> dict[Value, str]:
+    """What the text form calls each value: inputs by their names, then c0, c1... and v0, v1..."""
+    names: dict[Value, str] = {}
+    taken: set[str] = set()
+    for value in graph.inputs:
+        name = re.sub(r"\W", "_", unicodedata.normalize("NFKC", value.node.attrs["name"]))
+        if not name.isidentifier():
+            name = "input"
+        while name in taken or keyword.iskeyword(name) or _RESERVED.fullmatch(name):
+            name += f"_{len(names)}"
+        names[value] = name
+        taken.add(name)
+    for prefix, nodes in ("c", graph.program.nodes if graph.program else ()), ("v", graph.nodes):
+        values = (value for node in nodes for value in node.results)
+        names.update((value, f"{prefix}{index}") for index, value in enumerate(values))
+    return names
+
+
+def format_attribute(item: Any, names: dict[Value, str] | None = None) -> str:
+    match item:
+        case Value():
+            return (names or {})[item]
+        case tuple():
+            members = [format_attribute(member, names) for member in item]
+            return f"({', '.join(members)}{',' * (len(members) == 1)})"
+        case list():
+            return f"[{', '.join(format_attribute(member, names) for member in item)}]"
+        case dict():
+            pairs = (map(format_attribute, pair, (names, names)) for pair in item.items())
+            return f"{{{', '.join(': '.join(pair) for pair in pairs)}}}"
+        case Scalar(value, dtype):
+            return f"{dtype}({format_attribute(value)})"
+        case Expr():
+            return f"dim({str(item)!r})"
+        case complex():
+            return f"complex({format_attribute(item.real)}, {format_attribute(item.imag)})"
+        case float() if not math.isfinite(item):
+            return f"float('{'-' * (math.copysign(1, item) < 0)}{abs(item)}')"
+    return "..." if item is ... else repr(item)
+
+
+def print_graph(graph: Graph) -> str:
+    return "".join(f"{line}\n" for line in _lines(graph))
+
+
+def _lines(graph: Graph) -> Iterator[str]:
+    names = value_names(graph)
+    yield f"version = {FORMAT_VERSION}"
+    for value in graph.inputs:
+        name = value.node.attrs["name"]
+        renamed = "" if name == names[value] else f", name={name!r}"
+        yield f"{names[value]} = Input({str(value.spec)!r}{renamed})"
+    yield from _argument_lines(graph, names)
+    steps: dict[Origin | None, str] = {}
+    if graph.program:
+        yield ""
+        for node in graph.program.nodes:
+            yield _node_line(node, names, _source(node.origin))
+            steps.setdefault(node.origin, names[node.result])
+        yield f"Calls({_outputs(graph.program, names)})"
+    steps.pop(None, None)
+    yield ""
+    group_ending_in = {group[-1]: group for group in graph.kernels}
+    for node in graph.nodes:
+        yield _node_line(node, names, steps.get(node.origin, ""))
+        if node in group_ending_in:
+            yield f"Kernel({names[group_ending_in[node][0].result]}, {names[node.result]})"
+    returns = f"returns={format_attribute(graph.returns)}"
+    yield f"Output({', '.join(filter(None, [_outputs(graph, names), returns]))})"
+
+
+def _argument_lines(graph: Graph, names: dict[Value, str]) -> Iterator[str]:
+    """Nothing where each input is one argument. Weights are not text, so they become arguments."""
+    plain = [Argument(value.node.attrs["name"], index) for index, value in enumerate(graph.inputs)]
+    passed = {argument.input for argument in graph.arguments}
+    arguments = [*graph.arguments, *(item for item in plain if item.input not in passed)]
+    if arguments != plain:
+        for name, index, view in arguments:
+            place = f", {view!r}" if view else ""
+            yield f"Argument({name!r}, {names[graph.inputs[index]]}{place})"
+
+
+def _node_line(node: Node, names: dict[Value, str], origin: str) -> str:
+    if node.op.name == "Call":
+        op = node.attrs["api"]
+        parts = [format_attribute(a, names) for a in fill_slots(node.attrs["args"], node.operands)]
+    else:
+        op = node.op.name
+        parts = [names[operand] for operand in node.operands]
+        parts += [f"{name}={format_attribute(attr)}" for name, attr in node.attrs.items()]
+    targets = ", ".join(names[value] for value in node.results)
+    types = ", ".join(str(TensorSpec.dense(value.spec)) for value in node.results)
+    return f"{targets} = {op}({', '.join(parts)}){origin and ' @ ' + origin}  # {types}"
+
+
+def _source(origin: Origin | None) -> str:
+    if origin is None:
+        return ""
+    notes = {"module": origin.module, "decomposed": origin.decomposed}
+    extra = "".join(f", {name}={note!r}" for name, note in notes.items() if note)
+    return f"Source({origin.file!r}, {origin.line}{extra})"
+
+
+def _outputs(graph: Graph, names: dict[Value, str]) -> str:
+    parts = [names[value] for value in graph.results]
+    if graph.writes:
+        parts.append(f"writes={format_attribute(dict(graph.writes), names)}")
+    return ", ".join(parts)

@@ -1,0 +1,1 @@
+"""From aclnn calls to l0 graphs: API declarations, their checks, and tracing."""

@@ -1,0 +1,1 @@
+"""API declarations, a file per family."""

@@ -1,0 +1,94 @@
+"""The caller's tensors as NumPy arrays and as specs."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from opgraph.ir import GraphError, TensorSpec
+from opgraph.ir import dtypes as dt
+from opgraph.ir.graph import Array
+from opgraph.ir.spec import parse_spec
+from opgraph.lowering.errors import AclnnError
+
+
+def is_tensor(given: object) -> bool:
+    return hasattr(given, "__dlpack__")
+
+
+def _is_torch(given: object) -> bool:
+    return "torch" in sys.modules and isinstance(given, sys.modules["torch"].Tensor)
+
+
+def as_array(given: Any, name: str = "the tensor") -> Array:
+    """A NumPy view of any CPU array with DLPack. A NumPy scalar counts as 0-d and read-only."""
+    array: Array
+    if isinstance(given, np.ma.MaskedArray if "numpy.ma" in sys.modules else ()):
+        raise AclnnError(name, "is a masked array; expected a plain one, as masks would be lost")
+    if isinstance(given, np.ndarray):
+        array = np.asarray(given)
+    elif isinstance(given, np.generic):
+        array = _read_only(np.asarray(given))
+    elif is_tensor(given):
+        try:
+            array = _from_torch(given) if _is_torch(given) else np.from_dlpack(given)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise AclnnError(name, f"cannot be read as a CPU array: {error}") from None
+    else:
+        raise AclnnError(name, f"is a {type(given).__name__}; expected a NumPy or DLPack array")
+    try:
+        dt.as_dtype(array.dtype)
+    except GraphError:
+        raise AclnnError(name, f"is {array.dtype}; expected {dt.describe(dt.ALL)}") from None
+    return array
+
+
+def _from_torch(tensor: Any) -> Array:
+    if tensor.is_conj() or tensor.is_neg():  # lazy flags that its memory does not show
+        return _read_only(_from_torch(tensor.resolve_conj().resolve_neg()))
+    torch = sys.modules["torch"]
+    tensor = tensor.detach() if tensor.requires_grad else tensor
+    if tensor.dtype is torch.bfloat16:
+        return np.asarray(tensor.view(torch.int16).numpy().view(dt.bfloat16.numpy))
+    return np.asarray(tensor.numpy())
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+def is_plain(array: Array) -> bool:
+    """Whether a back end can work on the array in place."""
+    if not (array.dtype.isnative and array.flags.aligned):
+        return False
+    return array.flags.c_contiguous or not any(step % array.itemsize for step in array.strides)
+
+
+def address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def spec(given: Any) -> TensorSpec:
+    """A spec from text such as `float16[N,3]`, or from an array, whose storage is its root base."""
+    if isinstance(given, TensorSpec):
+        return given
+    if isinstance(given, str):
+        return parse_spec(given)
+    if _is_torch(given):
+        storage = given.untyped_storage().nbytes() // given.element_size()
+        return TensorSpec(given.shape, given.dtype, given.stride(), given.storage_offset(), storage)
+    array = as_array(given)
+    if not is_plain(array) or array.size == 0 or (array.base is None and array.flags.c_contiguous):
+        return TensorSpec(array.shape, array.dtype)
+    root = owner = array
+    while (owner := getattr(owner, "base", None)) is not None:  # type: ignore[assignment]
+        root = owner if isinstance(owner, np.ndarray) else root
+    starts, ends = zip(byte_bounds(root), byte_bounds(array), strict=True)
+    size = array.itemsize
+    strides = [step // size for step in array.strides]
+    offset = (address(array) - min(starts)) // size
+    return TensorSpec(array.shape, array.dtype, strides, offset, (max(ends) - min(starts)) // size)

@@ -1,0 +1,83 @@
+"""Argument rules that many APIs share. Each refusal names the argument and the rule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opgraph.ir import DType, GraphError, Shape
+from opgraph.ir import dtypes as dt
+from opgraph.ir.dims import broadcast_shapes, format_shape
+from opgraph.lowering.errors import AclnnError
+from opgraph.lowering.operands import Scalar, Tensor
+from opgraph.lowering.promotion import promote_types, promote_with_scalar
+
+REDUCTIONS = ("none", "mean", "sum")
+
+
+def promote(*operands: Tensor | Scalar, accepted: dt.DTypes = dt.ALL) -> DType:
+    """The type to compute in. Scalars follow the documented rule for scalars."""
+    first, *others = sorted(operands, key=lambda operand: isinstance(operand, Scalar))
+    dtype = first.dtype
+    for other in others:
+        rule = promote_with_scalar if isinstance(other, Scalar) else promote_types
+        promoted = rule(dtype, other.dtype)
+        if promoted is None:
+            other.refuse(f"is {other.dtype}, which does not promote with {first.name}'s {dtype}")
+        dtype = promoted
+    if dtype not in accepted:
+        names = " and ".join(operand.name for operand in operands)
+        raise AclnnError(names, f"promote to {dtype}; expected {dt.describe(accepted)}")
+    return dtype
+
+
+def broadcast(first: Tensor | Scalar, *others: Tensor | Scalar) -> Shape:
+    shape = first.shape
+    for other in others:
+        try:
+            shape = broadcast_shapes(shape, other.shape)
+        except GraphError:
+            found, wanted = format_shape(other.shape), format_shape(shape)
+            other.refuse(f"has shape {found}, which does not broadcast with {wanted}")
+    return shape
+
+
+def require_shape(tensor: Tensor, shape: Shape, whose: str = "") -> None:
+    if tensor.shape != shape:
+        wanted = f"{whose}'s {format_shape(shape)}" if whose else format_shape(shape)
+        tensor.refuse(f"has shape {format_shape(tensor.shape)}; expected {wanted}")
+
+
+def same_shape(first: Tensor, *others: Tensor) -> Shape:
+    for other in others:
+        require_shape(other, first.shape, first.name)
+    return first.shape
+
+
+def same_dtype(first: Tensor, *others: Tensor) -> DType:
+    for other in others:
+        if other.dtype is not first.dtype:
+            other.refuse(f"is {other.dtype}; expected {first.name}'s {first.dtype}")
+    return first.dtype
+
+
+def require_rank(tensor: Tensor, low: int, high: int | None = None) -> None:
+    high = low if high is None else high
+    if not low <= tensor.ndim <= high:
+        wanted = low if low == high else f"{low} to {high}"
+        tensor.refuse(f"has rank {tensor.ndim}; expected {wanted}")
+
+
+def wrap_axis(name: str, dim: int, ndim: int) -> int:
+    """`dim` counted from the front. A 0-d tensor takes 0 and -1."""
+    rank = max(ndim, 1)
+    if not -rank <= dim < rank:
+        raise AclnnError(name, f"is {dim}; expected {-rank} to {rank - 1} for rank {ndim}")
+    return dim % rank
+
+
+def wrap_axes(name: str, dims: Sequence[int] | None, ndim: int) -> tuple[int, ...]:
+    """Rising axes to reduce over. None given means all, and a 0-d tensor has none."""
+    axes = [wrap_axis(name, dim, ndim) for dim in dims or ()]
+    if len(set(axes)) < len(axes):
+        raise AclnnError(name, f"is {list(dims or ())}; expected each axis at most once")
+    return tuple(sorted(axes) if axes and ndim else range(ndim))

@@ -1,0 +1,48 @@
+"""Refusals of a call, with CANN's status codes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opgraph.ir import OpgraphError
+from opgraph.ir.errors import Unsupported
+
+SUCCESS = 0
+NULL_POINTER = 161001
+INVALID_PARAMETER = 161002
+LOWERING_FAILED = 561103  # what phase 1 returns when any l0 step fails
+
+
+class AclnnError(OpgraphError):
+    """A refused call. `reason` says what `argument` is and what is accepted."""
+
+    def __init__(
+        self, argument: str, reason: str, status: int = INVALID_PARAMETER, api: str = ""
+    ) -> None:
+        super().__init__(argument, reason)
+        self.argument = argument
+        self.reason = reason
+        self.status = status
+        self.api = api
+
+    def __str__(self) -> str:
+        return f"{self.api}: {self.cause} (status {self.status})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.argument, self.reason, self.status, self.api)
+
+    @property
+    def cause(self) -> str:
+        return f"{self.argument} {self.reason}".strip()
+
+
+class Meaningless(AclnnError):
+    """CANN's checks let the call through, but it has no defined result."""
+
+
+class NotModelled(Unsupported):
+    """opgraph does not implement this API, which says nothing about CANN."""
+
+
+class TraceError(OpgraphError, TypeError):
+    """A function did something that a graph cannot hold."""

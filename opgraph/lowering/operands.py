@@ -1,0 +1,174 @@
+"""A call's arguments as its lowering sees them: named, so that refusals can say which is wrong."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from typing import Any, NoReturn, TypeAlias
+
+from opgraph.ir import DType, Expr, Shape, TensorSpec, Value
+from opgraph.ir import dtypes as dt
+from opgraph.ir.dims import format_shape
+from opgraph.l0.casts import Cast
+from opgraph.l0.layout import Contiguous, ViewCopy
+from opgraph.l0.sources import constant, size_of
+from opgraph.l0.views import overlaps_itself
+from opgraph.lowering.errors import INVALID_PARAMETER, LOWERING_FAILED, AclnnError, Meaningless
+from opgraph.lowering.promotion import can_cast
+
+# Annotations that choose a C type. Plain int is int64_t, and float is double.
+Int8: TypeAlias = int
+Int32: TypeAlias = int
+UInt64: TypeAlias = int
+Float32: TypeAlias = float
+Ints: TypeAlias = tuple[int, ...]
+
+
+class Named:
+    def __init__(self, name: str, library_refusals: list[AclnnError]) -> None:
+        self.name = name
+        self.library_refusals = library_refusals
+
+    def refuse(self, reason: str, status: int = INVALID_PARAMETER) -> NoReturn:
+        """`reason` follows the name: "is int32; expected a float type"."""
+        raise AclnnError(self.name, reason, status)
+
+    def library_refuses(self, reason: str, status: int = INVALID_PARAMETER) -> None:
+        """Go on lowering, though `og.check` and the NPU refuse the call."""
+        self.library_refusals.append(AclnnError(self.name, reason, status))
+
+    def meaningless(self, reason: str) -> NoReturn:
+        """Refuse to run a call that `og.check` accepts."""
+        raise Meaningless(self.name, reason)
+
+
+class Typed(Named):
+    dtype: DType
+
+    def require(self, dtypes: dt.DTypes) -> None:
+        if self.dtype not in dtypes:
+            self.refuse(f"is {self.dtype}; expected {dt.describe(dtypes)}")
+
+
+class Scalar(Typed):
+    """An aclScalar."""
+
+    shape: Shape = ()
+
+    def __init__(self, name: str, refusals: list[AclnnError], value: Any, dtype: DType) -> None:
+        super().__init__(name, refusals)
+        self.value = value
+        self.dtype = dtype
+
+    def load(self, dtype: DType | None = None) -> Value:
+        """A 0-d constant. The host converts it, so no Cast appears."""
+        make = size_of if isinstance(self.value, Expr) else constant
+        return make(self.value, dtype or self.dtype)
+
+
+class Tensor(Typed):
+    """An aclTensor that the call reads."""
+
+    def __init__(self, name: str, refusals: list[AclnnError], value: Value) -> None:
+        Named.__init__(self, name, refusals)
+        self.value = value
+        self.spec = value.spec
+        self.shape = value.shape
+        self.ndim = value.ndim
+        self.dtype = value.dtype
+        self.is_empty = value.spec.is_empty
+
+    def load(self, dtype: DType | None = None) -> Value:
+        """Contiguous, then a Cast if `dtype` is given, even where they do nothing."""
+        if not self.spec.is_contiguous:
+            low, high = self.spec.bounds
+            if any(isinstance(room, int) and room < 0 for room in (low, self.spec.storage - high)):
+                reason = f"reaches elements {low} to {high - 1} of a storage of {self.spec.storage}"
+                self.refuse(reason, LOWERING_FAILED)
+        dense = Contiguous(self.value)
+        return dense if dtype is None else Cast(dense, dtype=dtype)
+
+
+class Casts(enum.Enum):
+    """Which dtypes an output may have, given the result's."""
+
+    SAFE = "CanCast holds"
+    ANY = "any"
+    SAME = "the same, after a Cast that does nothing"
+    NONE = "the same, with no Cast"
+
+
+class Out(Named):
+    """An aclTensor that the call writes. `given` is None if the call is to allocate it."""
+
+    def __init__(self, name: str, refusals: list[AclnnError], given: TensorSpec | None) -> None:
+        super().__init__(name, refusals)
+        self.given = given
+        self.stored: Value | None = None
+
+    def dtype_or(self, allocated: DType) -> DType:
+        return self.given.dtype if self.given else allocated
+
+    def require_dtype(self, dtype: DType, why: str = "") -> None:
+        if self.given and self.given.dtype is not dtype:
+            self.refuse(f"is {self.given.dtype}; expected {dtype}{why and ', ' + why}")
+
+    def require_shape(self, shape: Shape, status: int = INVALID_PARAMETER) -> None:
+        if self.given and self.given.shape != shape:
+            found = format_shape(self.given.shape)
+            self.refuse(f"has shape {found}; expected {format_shape(shape)}", status)
+
+    def store(
+        self,
+        result: Value,
+        casts: Casts = Casts.SAFE,
+        *,
+        allocate: DType | None = None,
+        shape: Shape | None = None,
+    ) -> None:
+        """Check the output against `result`, then Cast and ViewCopy.
+
+        `allocate` is an allocated output's dtype, if not the result's. `shape` is the output's,
+        if not the result's: ViewCopy lets one element change its rank.
+        """
+        shape = result.shape if shape is None else shape
+        spec = self.given or TensorSpec(shape, allocate or result.dtype)
+        if casts in (Casts.SAME, Casts.NONE):
+            self.require_dtype(result.dtype)
+        elif casts is Casts.SAFE and self.given and not can_cast(result.dtype, spec.dtype):
+            self.refuse(f"is {spec.dtype}, which the {result.dtype} result cannot be cast to")
+        self.require_shape(shape)
+        if overlaps_itself(spec):
+            self.meaningless(f"overlaps itself: strides {format_shape(spec.strides)}")
+        if casts is not Casts.NONE:
+            result = Cast(result, dtype=spec.dtype)
+        self.stored = ViewCopy(result, out=spec)
+
+
+class InOut(Tensor, Out):
+    """An aclTensor that the call reads and writes."""
+
+    def __init__(self, name: str, refusals: list[AclnnError], value: Value) -> None:
+        Tensor.__init__(self, name, refusals, value)
+        Out.__init__(self, name, refusals, value.spec)
+
+
+Tensors: TypeAlias = Sequence[Tensor]
+
+
+class Outs(Named):
+    """An aclTensorList that the call writes."""
+
+    def __init__(self, name: str, refusals: list[AclnnError], given: list[Out] | None) -> None:
+        super().__init__(name, refusals)
+        self.given = given
+        self.members: list[Out] = []
+
+    def take(self, count: int) -> list[Out]:
+        """The outputs, of which there must be `count`."""
+        if self.given is None:
+            self.given = [Out(self.name, self.library_refusals, None) for _ in range(count)]
+        if len(self.given) != count:
+            self.refuse(f"holds {len(self.given)} tensors; expected {count}")
+        self.members = self.given
+        return self.members

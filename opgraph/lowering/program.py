@@ -1,0 +1,77 @@
+"""Programs: graphs of whole aclnn calls and views, and their expansion into l0 graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from opgraph.ir import Graph, Input, Kind, Node, Primitive, TensorSpec, Value
+from opgraph.ir.calls import fill_slots, make_slots
+from opgraph.ir.graph import Array
+from opgraph.ir.parser import Parser
+from opgraph.l0.decompose import expand
+from opgraph.lowering.api import Api, Lowered
+from opgraph.lowering.errors import AclnnError
+from opgraph.lowering.parameters import Parameter
+from opgraph.lowering.registry import find_api
+
+# For each tensor that a call stores: its parameter, its slot unless it is allocated, and its spec.
+Effects = tuple[tuple[Parameter, int | None, TensorSpec], ...]
+
+
+@lru_cache(maxsize=1024)
+def effects(api: str, args: tuple[Any, ...], operands: tuple[TensorSpec, ...]) -> Effects:
+    """Check a call, and say what it stores."""
+    values = [Input(spec=spec, name="") for spec in operands]
+    return tuple(
+        (parameter, None if destination is None else values.index(destination), value.spec)
+        for parameter, destination, value in find_api(api).lower(fill_slots(args, values)).stored
+    )
+
+
+def _call_rule(*operands: TensorSpec, api: str, args: tuple[Any, ...]) -> list[TensorSpec]:
+    return [spec for _, _, spec in effects(api, args, operands)]
+
+
+# One aclnn call. Its operands are all its tensors, outputs too; its results are what it stores.
+Call = Primitive("Call", Kind.OPAQUE, _call_rule)
+
+
+def call_node(api: Api, args: Sequence[Any]) -> Node:
+    """`args` are in C order, with values for tensors."""
+
+    def tensor(name: str, given: Any) -> Value:
+        if not isinstance(given, Value):
+            raise AclnnError(name, f"is {given!r}; expected a tensor")
+        return given
+
+    slots, operands = make_slots(api.convert(args, tensor), Value)
+    return Node(Call, operands, {"api": api.name, "args": slots})
+
+
+def lower_call(node: Node, operands: Sequence[Value] | None = None) -> Lowered:
+    """The l0 nodes of a Call, on its own operands or on others."""
+    args = fill_slots(node.attrs["args"], node.operands if operands is None else operands)
+    return find_api(node.attrs["api"]).lower(args)
+
+
+def lower_program(program: Graph) -> Graph:
+    """The l0 graph as documented, which keeps `program`."""
+
+    def build(node: Node, operands: list[Value]) -> Sequence[Value]:
+        if node.op is Call:
+            return [stored.value for stored in lower_call(node, operands).stored]
+        return Node(node.op, operands, node.attrs).results
+
+    return program.map(build).replace(program=program)
+
+
+def parse(text: str, weights: Mapping[int, Array] | None = None) -> Graph:
+    """Read the text form. `weights` supplies inputs by position; the rest are arguments."""
+    graph = Parser(lambda name, args: call_node(find_api(name), args), expand).parse(text)
+    if not weights:
+        return graph
+    arguments = tuple(item for item in graph.arguments if item.input not in weights)
+    program = graph.program and graph.program.replace(weights=weights, arguments=arguments)
+    return graph.replace(weights=weights, arguments=arguments, program=program)

@@ -1,0 +1,163 @@
+"""Declares APIs from annotated functions, and finds them by name."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from opgraph.ir import dtypes as dt
+from opgraph.lowering.api import Api
+from opgraph.lowering.errors import NotModelled
+from opgraph.lowering.parameters import REQUIRED, Parameter, Role
+
+_DECLARED: dict[str, Api] = {}
+
+_ANNOTATIONS = {
+    "Tensor": ("aclTensor", Role.IN),
+    "InOut": ("aclTensor", Role.INOUT),
+    "Out": ("aclTensor", Role.OUT),
+    "Tensors": ("aclTensorList", Role.IN),
+    "Outs": ("aclTensorList", Role.OUT),
+    "Scalar": ("aclScalar", Role.IN),
+    "Ints": ("aclIntArray", Role.IN),
+    "DType": ("aclDataType", Role.IN),
+    "int": ("int64_t", Role.IN),
+    "Int32": ("int32_t", Role.IN),
+    "Int8": ("int8_t", Role.IN),
+    "UInt64": ("uint64_t", Role.IN),
+    "float": ("double", Role.IN),
+    "Float32": ("float", Role.IN),
+    "bool": ("bool", Role.IN),
+    "str": ("char*", Role.IN),
+}
+
+# One set for every tensor, or sets by parameter: {"self other": REAL, "out": ALL}.
+DTypeRules = dt.DTypes | Mapping[str, dt.DTypes]
+
+
+@dataclass(frozen=True)
+class Twin:
+    """The in-place form of an API: its first parameter is also its output."""
+
+    target: str = "selfRef"
+    dtypes: DTypeRules = field(default_factory=dict)  # where they differ from the API's
+    name: str = ""  # if not aclnnInplace...
+
+
+def api(
+    name: str,
+    torch: str,
+    dtypes: DTypeRules | None = None,
+    *,
+    defaults: Mapping[str, Any] | None = None,
+    choices: Mapping[str, tuple[str, ...]] | None = None,
+    rename: Mapping[str, str] | None = None,
+    inplace: Twin | None = None,
+    family: str = "",
+    summary: str = "",
+    **traits: Any,
+) -> Callable[[Callable[..., None]], Api]:
+    """Declare an API by its lowering, whose annotated parameters are the C signature.
+
+    Nulls, `dtypes` and ranks are checked before the lowering runs. An optional pointer defaults
+    to None. `rename` gives C names to a lowering that several APIs share. The family defaults to
+    the module's name and the summary to the docstring. `traits` are further fields of `Api`.
+    """
+
+    def declare(body: Callable[..., None]) -> Api:
+        parameters = []
+        for declared, annotation in body.__annotations__.items():
+            if declared == "return":
+                continue
+            c_name = (rename or {}).get(declared, declared)
+            ctype, role = _ANNOTATIONS[annotation.removesuffix(" | None")]
+            optional = annotation.endswith(" | None")
+            default = (defaults or {}).get(c_name, None if optional else REQUIRED)
+            accepted = _accepted(dtypes or {}, c_name, ctype)
+            names = (choices or {}).get(c_name, ())
+            parameters.append(Parameter(c_name, ctype, role, optional, default, accepted, names))
+        group = family or body.__module__.rpartition(".")[2]
+        about = summary or (body.__doc__ or "").partition("\n")[0]
+        made = _register(Api(name, tuple(parameters), body, group, torch, about, **traits))
+        if inplace:
+            _register(_twin(made, inplace))
+        return made
+
+    return declare
+
+
+def _accepted(rules: DTypeRules, name: str, ctype: str) -> dt.DTypes | None:
+    if isinstance(rules, frozenset):
+        return rules if ctype.startswith("aclTensor") else None
+    return next((dtypes for names, dtypes in rules.items() if name in names.split()), None)
+
+
+def _twin(api: Api, twin: Twin) -> Api:
+    first, *others = api.inputs
+    (out,) = api.outputs
+    fits_both = (first.dtypes or dt.ALL) & (out.dtypes or dt.ALL)
+    target = dataclasses.replace(first, name=twin.target, role=Role.INOUT, dtypes=fits_both)
+    parameters = tuple(
+        dataclasses.replace(item, dtypes=accepted)
+        if (accepted := _accepted(twin.dtypes, item.name, item.ctype))
+        else item
+        for item in (target, *others)
+    )
+    position = api.parameters.index(out)
+
+    def body(*operands: Any) -> None:
+        api.body(*operands[:position], operands[0], *operands[position:])
+
+    return dataclasses.replace(
+        api,
+        name=twin.name or api.name.replace("aclnn", "aclnnInplace"),
+        parameters=parameters,
+        body=body,
+        torch=f"{api.torch}_",
+        summary=f"{api.name} in place.",
+        twin_of=api,
+    )
+
+
+def _register(api: Api) -> Api:
+    assert api.name not in _DECLARED, f"{api.name} is declared twice"
+    _DECLARED[api.name] = api
+    return api
+
+
+@cache
+def all_apis() -> dict[str, Api]:
+    """Every API by its C name. The families load on first use, to keep `import opgraph` quick."""
+    package = importlib.import_module("opgraph.lowering.apis")
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+    return dict(sorted(_DECLARED.items()))
+
+
+def _plain(name: str) -> str:
+    return (
+        name.strip().lower().replace("_", "").removeprefix("aclnn").removesuffix("getworkspacesize")
+    )
+
+
+@cache
+def _by_plain_name() -> dict[str, Api]:
+    return {_plain(name): api for name, api in all_apis().items()}
+
+
+def find_api(name: str) -> Api:
+    """By C or Python name in any case, with or without `aclnn` and `GetWorkspaceSize`."""
+    found = all_apis().get(name) or _by_plain_name().get(_plain(str(name)))
+    if found:
+        return found
+    wanted = _plain(str(name))[:100]
+    near = [api.name for api in all_apis().values() if _plain(api.torch) == wanted]
+    near += [_by_plain_name()[x].name for x in difflib.get_close_matches(wanted, _by_plain_name())]
+    hint = f"; did you mean {' or '.join(list(dict.fromkeys(near))[:3])}?" if near else ""
+    raise NotModelled(f"{name} is not modelled by opgraph{hint}")

@@ -1,0 +1,228 @@
+"""Runs a function on stand-ins, and makes one graph of the calls and views that it used."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from opgraph.ir import Argument, DType, Graph, Input, Origin, Shape, TensorSpec, Value, Write
+from opgraph.ir.calls import make_slots
+from opgraph.ir.graph import Array
+from opgraph.ir.limits import MAX_NODES
+from opgraph.ir.structure import leaves, map_leaves, named_leaves
+from opgraph.l0.views import View, Window, overlaps_itself
+from opgraph.lowering import arrays
+from opgraph.lowering.api import Api
+from opgraph.lowering.errors import Meaningless, TraceError
+from opgraph.lowering.overlap import place_arguments
+from opgraph.lowering.parameters import as_scalar
+from opgraph.lowering.program import effects, lower_program
+from opgraph.lowering.promotion import promote_with_scalar
+from opgraph.lowering.registry import find_api
+from opgraph.lowering.tape import Handle, Replay, Step
+from opgraph.lowering.traced import Traced
+
+# Calls without a traced argument, such as aclnn.eye(3, 3), must be recorded too.
+ACTIVE: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+
+_OWN_CODE = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__))
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.arguments: list[tuple[str, Handle, Array | None]] = []
+        self.weights: dict[int, tuple[str, Traced, Array, Any]] = {}
+        self.location: Origin | None = None  # a front end's own account of where it is
+
+    def origin(self, api: str | None = None) -> Origin:
+        if self.location:
+            return dataclasses.replace(self.location, api=api)
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_code.co_filename.startswith(_OWN_CODE):
+            frame = frame.f_back
+        return Origin(api, frame.f_code.co_filename, frame.f_lineno)
+
+    def argument(self, name: str, example: Any) -> Traced:
+        """`example` is an array or a spec."""
+        array = None if isinstance(example, TensorSpec | str) else arrays.as_array(example, name)
+        while any(name == taken for taken, _, _ in self.arguments):
+            name += "_"
+        handle = Handle(arrays.spec(example))
+        self.arguments.append((name, handle, array))
+        return Traced(self, handle, writeable=array is None or array.flags.writeable)
+
+    def weight(self, given: Any, name: str = "") -> Traced:
+        """An array that is no argument. The graph shares it, and never writes it."""
+        if id(given) not in self.weights:
+            array = arrays.as_array(given, name or "a captured array")
+            traced = Traced(self, Handle(arrays.spec(given)), writeable=False)
+            self.weights[id(given)] = name or f"captured{len(self.weights)}", traced, array, given
+        return self.weights[id(given)][1]
+
+    def empty(self, shape: Shape, dtype: DType) -> Traced:
+        return Traced(self, Handle(TensorSpec(shape, dtype), self.origin()))
+
+    def scalar_tensor(self, number: Any, beside: Traced) -> Traced:
+        dtype = beside.spec.dtype
+        made = self.empty((), promote_with_scalar(dtype, as_scalar(number).dtype) or dtype)
+        made[...] = number
+        return made
+
+    def call_named(self, name: str, *inputs: Any) -> Any:
+        api = find_api(name)
+        return self.call(api, api.arrange(inputs, {}))
+
+    def call(self, api: Api, args: Sequence[Any]) -> Any:
+        """Record a call whose arguments are in C order, and return its outputs."""
+        if len(self.steps) >= MAX_NODES:
+            raise TraceError(f"the function makes more calls than the limit of {MAX_NODES}")
+        slots, operands = make_slots(api.convert(args, self._tensor), Traced)
+        stores = effects(api.name, slots, tuple([operand.spec for operand in operands]))
+        stored = []
+        for parameter, slot, spec in stores:
+            stored.append(Traced(self, Handle(spec)) if slot is None else operands[slot])
+            if not stored[-1].writeable:
+                self._refuse_write(api, parameter.name, stored[-1])
+        handles = [[tensor.handle for tensor in group] for group in (operands, stored)]
+        self.steps.append(Step(self.origin(api.name), slots, *handles))
+        return api.package([parameter for parameter, _, _ in stores], stored)
+
+    def _tensor(self, name: str, given: Any) -> Traced:
+        if not isinstance(given, Traced):
+            arrays.as_array(given, name)
+            return self.weight(given)
+        if given.tracer is not self:
+            raise TraceError(f"{name} is a traced tensor that was kept from another trace")
+        return given
+
+    def _refuse_write(self, api: Api, name: str, target: Traced) -> None:
+        if any(traced.handle is target.handle.root for _, traced, _, _ in self.weights.values()):
+            raise TraceError(
+                f"{api.name}: {name} is an array that the traced function did not get as an"
+                " argument, so the graph cannot write it; pass it in, or allocate it with"
+                " np.empty_like or np.zeros_like of a traced tensor"
+            )
+        raise Meaningless(name, "is read-only; expected a writeable tensor", api=api.name)
+
+    def run(self, function: Callable[[], Any]) -> Graph:
+        """Call `function`, which uses this tracer's tensors, and build its graph."""
+        token = ACTIVE.set(self)
+        try:
+            returned = function()
+        finally:
+            ACTIVE.reset(token)
+        return lower_program(self._program(map_leaves(self._result, returned)))
+
+    def _result(self, given: Any) -> Handle | None:
+        if not (given is None or isinstance(given, Traced) or arrays.is_tensor(given)):
+            raise TraceError(f"the function returned a {type(given).__name__}; expected tensors")
+        return None if given is None else self._tensor("a result", given).handle
+
+    def _program(self, returned: Any) -> Graph:
+        changed = {handle.root for step in self.steps for handle in step.stored}
+        buffers, aliases, arguments = self._place_arguments(changed)
+        weights = {}
+        for name, traced, array, _ in self.weights.values():
+            weights[len(buffers)] = array
+            buffers[traced.handle] = Input(spec=traced.spec, name=name)
+        replay = Replay(dict(buffers), aliases)
+        for step in self.steps:
+            replay.run(step)
+        handles = [handle for handle in leaves(returned) if handle]
+        results = tuple([replay.read(handle) for handle in handles])
+        numbers = iter(range(len(handles)))
+        targets = {handle: name for name, handle, _ in self.arguments if handle in changed}
+        final = [Write(value, replay.current[root]) for root, value in buffers.items()]
+        return Graph(
+            inputs=tuple(buffers.values()),
+            nodes=tuple(replay.nodes),
+            results=results,
+            writes=tuple(write for write in final if write.value is not write.target),
+            arguments=tuple(arguments),
+            returns=map_leaves(lambda leaf: leaf and targets.get(leaf, next(numbers)), returned),
+            weights=weights,
+        )
+
+    def _place_arguments(
+        self, changed: set[Handle]
+    ) -> tuple[dict[Handle, Value], dict[Handle, Handle], list[Argument]]:
+        written = [i for i, (_, handle, _) in enumerate(self.arguments) if handle in changed]
+        places = place_arguments([array for _, _, array in self.arguments], written)
+        buffers: dict[Handle, Value] = {}
+        aliases: dict[Handle, Handle] = {}
+        roots: dict[int, tuple[int, Handle]] = {}
+        arguments = []
+        for (name, handle, _), (leader, view) in zip(self.arguments, places, strict=True):
+            if handle in changed and overlaps_itself(handle.spec):
+                raise TraceError(f"{name} overlaps itself, so a graph cannot write to it")
+            if leader not in roots:
+                root = Handle(_storage_spec(handle.spec, view)) if view else handle
+                roots[leader] = len(buffers), root
+                buffers[root] = Input(spec=root.spec, name=f"{name}_storage" if view else name)
+            position, root = roots[leader]
+            if view:
+                window = Window(view.shape, (0,) * view.ndim, (view.offset,), view.strides)
+                aliases[handle] = root.view(View, window._asdict(), Origin())
+            elif root is not handle:
+                aliases[handle] = root
+            arguments.append(Argument(name, position, view))
+        return buffers, aliases, arguments
+
+
+def _storage_spec(member: TensorSpec, view: TensorSpec) -> TensorSpec:
+    """The stretch of `member`'s storage that its group covers, in which it is `view`."""
+    start: Any = member.offset - view.offset
+    if start < 0 or start + view.storage > member.storage:  # DLPack hides the real storage
+        return TensorSpec([view.storage], view.dtype)
+    return TensorSpec([view.storage], view.dtype, None, start, member.storage)
+
+
+def is_example(given: object) -> bool:
+    return isinstance(given, TensorSpec) or arrays.is_tensor(given)
+
+
+def trace(function: Callable[..., Any], *examples: Any, **keywords: Any) -> Graph:
+    """One graph for a function of aclnn calls and views.
+
+    Arrays and specs among the examples, also inside tuples, lists and dicts, become the graph's
+    arguments. Everything else is passed as it is, and is fixed in the graph.
+    """
+    tracer = Tracer()
+
+    def stand_in(name: str, example: Any) -> Any:
+        if not any(map(is_example, leaves(example))):
+            return example
+        paths = (path for path, _ in named_leaves(name, example))
+
+        def replace(leaf: Any) -> Any:
+            path = next(paths)
+            return tracer.argument(path, leaf) if is_example(leaf) else leaf
+
+        return map_leaves(replace, example)
+
+    args = list(map(stand_in, _parameter_names(function, examples, keywords), examples))
+    kwargs = {name: stand_in(name, example) for name, example in keywords.items()}
+    return tracer.run(lambda: function(*args, **kwargs))
+
+
+def _parameter_names(
+    function: Callable[..., Any], examples: Sequence[Any], keywords: Mapping[str, Any]
+) -> list[str]:
+    signature = inspect.signature(function)
+    try:
+        bound = signature.bind(*examples, **keywords).arguments
+    except TypeError as error:
+        raise TraceError(f"the examples do not fit the function{signature}: {error}") from None
+    names = []
+    for name, given in bound.items():
+        variadic = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
+        names += [f"{name}_{index}" for index in range(len(given))] if variadic else [name]
+    return names

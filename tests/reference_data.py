@@ -1,0 +1,64 @@
+"""CANN's interface facts, from a `shared` folder beside the checkout. Tests skip without it."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import opgraph as og
+from opgraph.ir.calls import Scalar
+from opgraph.ir.dtypes import as_dtype
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="the CANN reference material is not beside the checkout"
+)
+
+
+def _rows(name):
+    return [json.loads(line) for line in (SHARED / "aclnn" / name).read_text("utf-8").splitlines()]
+
+
+@cache
+def catalog():
+    return {row["name"]: row for row in _rows("catalog.jsonl")}
+
+
+@cache
+def cases():
+    return _rows("cases.jsonl")
+
+
+def case_arguments(case):
+    return [_argument(arg) for arg in case["args"]]
+
+
+def _spec(tensor):
+    storage = None
+    if "storage" in tensor:
+        storage = og.TensorSpec(tensor["storage"], "int8").size
+    layout = tensor.get("strides"), tensor.get("offset", 0), storage
+    return og.TensorSpec(tensor["shape"], tensor["dtype"], *layout)
+
+
+def _number(value):
+    if isinstance(value, list):
+        return complex(*value)
+    return float(value) if value in ("inf", "-inf", "nan") else value
+
+
+def _argument(arg):
+    match arg:
+        case {"tensor": tensor}:
+            return _spec(tensor)
+        case {"tensors": tensors}:
+            return [tensor and _spec(tensor) for tensor in tensors]
+        case {"scalar": value, "dtype": name}:
+            return Scalar(as_dtype(name).convert(_number(value)), as_dtype(name))
+        case {"ints": values} | {"floats": values} | {"bools": values}:
+            return values
+        case {"dtype": name}:
+            return name
+    return _number(arg)
