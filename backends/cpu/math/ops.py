@@ -1,0 +1,37 @@
+"""Primitives that only the cpu back end knows. Its emitter implements them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opgraph.ir import Kind, Primitive, TensorSpec
+from opgraph.ir import dtypes as dt
+from opgraph.ir.graph import Array
+from opgraph.l0.declare import core, pointwise_rule
+
+
+def _multiply_add(x: Array, y: Array, z: Array) -> Array:
+    return np.asarray(x * y + z)
+
+
+# x * y + z, as llvm.fmuladd: it rounds once where the processor has FMA and twice elsewhere.
+MulAdd = core("MulAdd", 3, dt.FLOATS, _multiply_add, exact=False)
+
+_NUMPY_NAMES = {"atan2": "arctan2", "pow": "power"}
+
+
+def _libm_rule(*operands: TensorSpec, function: str) -> TensorSpec:
+    return pointwise_rule(len(operands), frozenset({dt.float64}))(*operands)
+
+
+def _call_libm(*operands: Array, function: str) -> Array:
+    call: Any = getattr(np, _NUMPY_NAMES.get(function, function), None)
+    call = call or np.frompyfunc(getattr(math, function), len(operands), 1)
+    return np.asarray(call(*operands), np.float64)
+
+
+# The C library's `function`, called once a lane, on float64.
+Libm = Primitive("Libm", Kind.POINTWISE, _libm_rule, _call_libm, costly=True)
