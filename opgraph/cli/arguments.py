@@ -1,0 +1,100 @@
+"""A call's arguments as they are typed on the command line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from opgraph.files import read_npy
+from opgraph.ir import OpgraphError, TensorSpec
+from opgraph.ir.calls import ALLOCATE, Scalar
+from opgraph.ir.dims import as_dim
+from opgraph.ir.dtypes import as_dtype
+from opgraph.ir.graph import Array
+from opgraph.ir.spec import parse_spec
+from opgraph.lowering.api import Api, WrongArguments
+from opgraph.lowering.parameters import Parameter, Role
+
+HELP = (
+    "In C order or as name=value. A tensor is a .npy file or a spec such as float16\\[2,3] or"
+    " 'float32\\[4,3]{strides=\\[6,2]}'; join a list of them with +. Also: null, 0.5, float32:0.5,"
+    " \\[0,1]. Outputs may be left out."
+)
+_WORDS = {"null": None, "none": None, "true": True, "false": False}
+
+
+def split(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The words given by position, and those given by name."""
+    positional, named = [], {}
+    for word in words:
+        if re.match(r"--|-[a-z]$", word):
+            raise OpgraphError(f"no such option: {word}")
+        found = re.fullmatch(r"\s*(\w+)\s*=(.*)", word, re.DOTALL)
+        if not found or Path(word).is_file():
+            positional.append(word)
+        elif found[1] in named:
+            raise WrongArguments(f"{found[1]} is given twice")
+        else:
+            named[found[1]] = found[2]
+    return positional, named
+
+
+def names_a_file(word: str) -> bool:
+    return word.strip().lower().endswith(".npy") or ("[" not in word and Path(word).is_file())
+
+
+def read_tensor(word: str) -> Array | TensorSpec:
+    return read_npy(word) if names_a_file(word) else parse_spec(word)
+
+
+def read_plain(word: str) -> Any:
+    """null, a truth value, a number, a typed scalar or a list of integers; otherwise text."""
+    text = word.strip().lower()
+    if text in _WORDS:
+        return _WORDS[text]
+    for number in int, float, complex:
+        with suppress(ValueError):
+            return number(text)
+    if typed := re.fullmatch(r"([\w.]+)\s*:(.+)", text):
+        dtype, value = as_dtype(typed[1]), read_plain(typed[2])
+        if isinstance(value, int | float | complex):
+            return Scalar(dtype.convert(value), dtype)
+    elif "," in text or text.startswith(("[", "(")):
+        members = word.strip().strip("[]()").split(",")
+        return [as_dim(member) for member in members if member.strip()]
+    return word
+
+
+def _read(parameter: Parameter, word: str) -> Any:
+    text = word.strip().lower()
+    if text in parameter.choices or parameter.ctype == "char*":
+        return word
+    if not parameter.is_tensor or text in ("null", "none"):
+        return read_plain(word)
+    if parameter.ctype == "aclTensorList":
+        return [read_tensor(member) for member in re.split(r"\+(?![^\[{]*[\]}])", word)]
+    if parameter.role is Role.OUT and names_a_file(word):
+        return Path(word)  # where `run` saves the output
+    return read_tensor(word)
+
+
+def read_call(api: Api, words: Sequence[str]) -> tuple[tuple[Any, ...], dict[str, Path]]:
+    """The arguments in C order, and the files that were named for outputs, which are allocated."""
+    positional, named = split(words)
+    parameters = api.parameters if len(positional) > len(api.inputs) else api.inputs
+    if len(positional) > len(parameters):
+        raise WrongArguments(f"{len(positional)} arguments are too many for {api.signature}")
+    given = dict(zip(parameters, positional, strict=False)).items()
+    keywords = {item.name: _read(item, word) for item, word in given}
+    for keyword, word in named.items():
+        parameter = api.parameter(keyword)
+        if parameter.name in keywords:
+            raise WrongArguments(f"{api.signature} got {parameter.name} twice")
+        keywords[parameter.name] = _read(parameter, word)
+    files = {name: value for name, value in keywords.items() if isinstance(value, Path)}
+    keywords |= dict.fromkeys(files, ALLOCATE)
+    arranged = zip(api.parameters, api.arrange((), keywords), strict=True)
+    return tuple([keywords.get(item.name, arg) for item, arg in arranged]), files  # keeps null outs

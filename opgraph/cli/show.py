@@ -1,0 +1,47 @@
+"""opgraph show"""
+
+from __future__ import annotations
+
+import enum
+from typing import Annotated
+
+import typer
+
+from opgraph.cli.targets import Arguments, Target, is_api, load_target
+from opgraph.cli.terminal import show, working
+from opgraph.ir import Graph
+from opgraph.lowering.registry import find_api
+from opgraph.views.table import graph_table
+
+
+class Format(enum.StrEnum):
+    TABLE = "table"
+    TEXT = "text"
+    MERMAID = "mermaid"
+    DOT = "dot"
+
+
+_WRITERS = {Format.TEXT: Graph.__str__, Format.MERMAID: Graph.to_mermaid, Format.DOT: Graph.to_dot}
+
+
+def command(
+    target: Target,
+    arguments: Arguments = None,
+    format: Annotated[
+        Format, typer.Option(case_sensitive=False, help="text is the graph file format.")
+    ] = Format.TABLE,
+    optimize: Annotated[bool, typer.Option("--optimize", help="After the passes.")] = False,
+) -> None:
+    """Show the l0 graph. For an API without arguments, show an example."""
+    with working("Lowering"):
+        graph = load_target(target, arguments)
+        if optimize:
+            from opgraph.passes import pipeline
+
+            graph = pipeline.optimize(graph)
+    if format is not Format.TABLE:
+        print(_WRITERS[format](graph), end="")
+        return
+    if is_api(target):
+        show(find_api(target).signature, find_api(target).summary, " ")
+    show(graph_table(graph))

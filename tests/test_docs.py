@@ -1,0 +1,57 @@
+"""Every example in the manual runs, page by page, in one namespace and an empty folder."""
+
+import doctest
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.command_line import opgraph
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+
+
+def run_python(source, namespace, page):
+    """A block that begins with `# name.py` is also saved under that name."""
+    saved = re.match(r"# ([\w.]+\.py)\n", source)
+    if saved:
+        Path(saved[1]).write_text(source, "utf-8")
+    exec(compile(source, saved[1] if saved else page.name, "exec"), namespace)
+
+
+def run_pycon(source, namespace, page):
+    test = doctest.DocTestParser().get_doctest(source, namespace, page.name, str(page), 0)
+    assert not doctest.DocTestRunner(optionflags=LOOSELY).run(test, clear_globs=False).failed
+    namespace.update(test.globs)
+
+
+def run_console(source, namespace, page):
+    for line, expected in re.findall(r"^\$ opgraph (.*)\n((?:(?!\$ ).*\n)*)", source, re.MULTILINE):
+        line, _, redirected = line.partition(" > ")
+        outcome = opgraph(line)
+        if redirected:
+            Path(redirected).write_text(outcome.out, "utf-8")
+        printed = outcome.err if redirected else outcome.out + outcome.err
+        if expected:
+            assert doctest.OutputChecker().check_output(expected, printed, LOOSELY), printed
+        else:
+            assert outcome.code == 0, printed
+
+
+RUNNERS = {"python": run_python, "pycon": run_pycon, "console": run_console}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, tmp_path, monkeypatch):
+    text = page.read_text("utf-8")
+    for link in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", text):
+        assert (page.parent / link).exists(), f"broken link to {link}"
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__docs__"}
+    for language, source in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        if language in RUNNERS:
+            RUNNERS[language](source, namespace, page)
