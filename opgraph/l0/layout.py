@@ -63,6 +63,11 @@ def BroadcastTo(x: Value, *, shape: Shape) -> Value:
 
 
 @compound(Kind.VIEW, widens=False, exact=True)
+def Expand(x: Value, *, shape: Shape) -> Value:
+    return views.broadcast_to(x, shape)
+
+
+@compound(Kind.VIEW, widens=False, exact=True)
 def Fill(value: Value, *, shape: Shape) -> Value:
     return views.broadcast_to(value, shape)
 

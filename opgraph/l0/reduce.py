@@ -2,11 +2,179 @@
 
 from __future__ import annotations
 
-from opgraph.ir import Kind, Value
-from opgraph.l0.accumulate import Axes, reduce
-from opgraph.l0.declare import compound
+import math
+
+from opgraph.ir import Dim, DType, GraphError, Kind, Value, dims
+from opgraph.ir import dtypes as dt
+from opgraph.l0 import views
+from opgraph.l0.accumulate import Axes, count, mean, positions, reduce
+from opgraph.l0.arithmetic import Equal, IntDiv, Maximum, NotEqual, SelectV2, Sqrt
+from opgraph.l0.declare import common_dtype, compound
+from opgraph.l0.sources import size_of
+from opgraph.l0.transcendental import Exp, Log, Power
 
 
 @compound(Kind.REDUCE)
 def ReduceSumOp(x: Value, *, axes: Axes, keepdims: bool) -> Value:
     return reduce(x, "sum", axes, keepdims)
+
+
+@compound(Kind.REDUCE)
+def ReduceNansum(x: Value, *, axes: Axes, keepdims: bool) -> Value:
+    return reduce(SelectV2(Equal(x, x), x, 0), "sum", axes, keepdims)
+
+
+@compound(Kind.REDUCE)
+def ReduceProd(x: Value, *, axes: Axes, keepdims: bool) -> Value:
+    return reduce(x, "min" if x.dtype is dt.bool_ else "prod", axes, keepdims)
+
+
+@compound(Kind.REDUCE)
+def ReduceMean(x: Value, *, axes: Axes, keepdims: bool) -> Value:
+    """Integers are summed in int64, and their mean is truncated."""
+    if not x.dtype.is_integer:
+        return mean(x, axes, keepdims)
+    total = reduce(x.to(dt.int64), "sum", axes, keepdims)
+    return IntDiv(total, size_of(count(x, axes), dt.int64)).to(x.dtype)
+
+
+@compound(Kind.REDUCE)
+def ReduceMax(x: Value, *, axes: Axes, keepdims: bool) -> Value:
+    return reduce(x, "max", axes, keepdims)
+
+
+@compound(Kind.REDUCE)
+def ReduceMin(x: Value, *, axes: Axes, keepdims: bool) -> Value:
+    return reduce(x, "min", axes, keepdims)
+
+
+@compound(Kind.REDUCE, exact=True)
+def ReduceAll(x: Value, *, axes: Axes, keepdims: bool) -> Value:
+    common_dtype([x.spec], dt.BOOL)
+    return reduce(x, "min", axes, keepdims)
+
+
+@compound(Kind.REDUCE, exact=True)
+def ReduceAny(x: Value, *, axes: Axes, keepdims: bool) -> Value:
+    common_dtype([x.spec], dt.BOOL)
+    return reduce(x, "max", axes, keepdims)
+
+
+@compound(Kind.REDUCE)
+def ReduceLogSumExp(x: Value, *, axes: Axes, keepdims: bool) -> Value:
+    top = reduce(x, "max", axes)
+    shift = SelectV2(Equal(abs(top), math.inf), 0, top)  # inf - inf would be NaN
+    return _kept(Log(reduce(Exp(x - shift), "sum", axes)) + shift, axes, keepdims)
+
+
+@compound(Kind.OPAQUE)
+def Trace(x: Value) -> Value:
+    if x.ndim != 2:
+        raise GraphError(f"the operand has rank {x.ndim}; expected 2")
+    rows, columns = x.shape
+    length = rows
+    if rows != columns:
+        length = min(dims.fixed(size, "the shorter side is the diagonal's") for size in x.shape)
+    flat = views.Reshape(x, shape=(rows * columns,))
+    return reduce(views.narrow(flat, 0, 0, length, columns + 1), "sum", keepdims=False)
+
+
+def _kept(reduced: Value, axes: Axes, keepdims: bool) -> Value:
+    return reduced if keepdims else views.squeeze(reduced, axes)
+
+
+def index_dtype(size: Dim) -> DType:
+    """CANN's kernels index in int32, which also fills half as many vectors, where it suffices."""
+    return dt.int32 if isinstance(size, int) and size <= dt.int32.max else dt.int64
+
+
+def holds_extreme(x: Value, extreme: Value) -> Value:
+    """Where `x` equals a maximum or minimum of its elements. A NaN is always the extreme."""
+    return Equal(x, extreme) | NotEqual(x, x) if x.dtype.is_float else Equal(x, extreme)
+
+
+def _first_extreme(x: Value, combine: str, axes: Axes, keepdims: bool) -> tuple[Value, Value]:
+    if len(axes) != 1:
+        raise GraphError(f"axes are {axes}; expected exactly one")
+    extreme = reduce(x, combine, axes)
+    dtype = index_dtype(x.shape[axes[0]])
+    places = SelectV2(holds_extreme(x, extreme), positions(x, axes[0]).to(dtype), dtype.max)
+    return reduce(places, "min", axes, keepdims), _kept(extreme, axes, keepdims)
+
+
+@compound(Kind.REDUCE, exact=True)
+def ArgMaxV2(x: Value, *, axes: Axes, keepdims: bool) -> Value:
+    return _first_extreme(x, "max", axes, keepdims)[0]
+
+
+@compound(Kind.REDUCE, exact=True)
+def ArgMin(x: Value, *, axes: Axes, keepdims: bool) -> Value:
+    return _first_extreme(x, "min", axes, keepdims)[0]
+
+
+@compound(Kind.REDUCE)
+def ArgMaxWithValue(x: Value, *, axes: Axes, keepdims: bool) -> tuple[Value, Value]:
+    """The first index of the maximum, and the maximum."""
+    return _first_extreme(x, "max", axes, keepdims)
+
+
+@compound(Kind.REDUCE)
+def ArgMinWithValue(x: Value, *, axes: Axes, keepdims: bool) -> tuple[Value, Value]:
+    """The first index of the minimum, and the minimum."""
+    return _first_extreme(x, "min", axes, keepdims)
+
+
+def p_norm(x: Value, p: float, axes: Axes, keepdims: bool) -> Value:
+    def total(terms: Value, combine: str = "sum") -> Value:
+        return reduce(terms, combine, axes, keepdims)
+
+    if p == 0:
+        return total(NotEqual(x, 0).to(x.dtype))
+    if p == 1:
+        return total(abs(x))
+    if p == 2:
+        return Sqrt(total(x * x))
+    if p == math.inf:
+        return Maximum(total(abs(x), "max"), 0)  # of no elements, 0
+    if p == -math.inf:
+        return total(abs(x), "min")
+    return Power(total(Power(abs(x), p)), 1 / p)
+
+
+@compound(Kind.REDUCE)
+def LpNormV2(x: Value, *, p: float, axes: Axes, keepdims: bool) -> Value:
+    return p_norm(x, p, axes, keepdims)
+
+
+def _variance(x: Value, center: Value, correction: int, axes: Axes, keepdims: bool) -> Value:
+    """`center` is the mean rounded to x's type; the sum of deviations takes that error out."""
+    deviation = x - center
+    drift = reduce(deviation, "sum", axes, keepdims)
+    squares = reduce(deviation * deviation, "sum", axes, keepdims)
+    size = count(x, axes)
+    corrected = Maximum(squares - drift * (drift / size_of(size, x.dtype)), 0)
+    squares = SelectV2(Equal(squares, math.inf), squares, corrected)
+    return squares / Maximum(size_of(size, x.dtype) - correction, 0)
+
+
+@compound(Kind.REDUCE)
+def ReduceStdV2Update(
+    x: Value, mean: Value, *, unbiased: bool, axes: Axes, keepdims: bool
+) -> Value:
+    """The variance, despite CANN's name."""
+    return _variance(x, mean, int(unbiased), axes, keepdims)
+
+
+@compound(Kind.REDUCE)
+def ReduceStdV2UpdateCorrection(
+    x: Value, mean: Value, *, correction: int, axes: Axes, keepdims: bool
+) -> Value:
+    """The variance, despite CANN's name."""
+    return _variance(x, mean, correction, axes, keepdims)
+
+
+@compound(Kind.REDUCE)
+def ReduceStdWithMean(
+    x: Value, mean: Value, *, correction: int, axes: Axes, keepdims: bool
+) -> Value:
+    return Sqrt(_variance(x, mean, correction, axes, keepdims))

@@ -1,0 +1,30 @@
+"""Softmax, its logarithm and their gradients."""
+
+from __future__ import annotations
+
+from opgraph.ir import Kind, Value
+from opgraph.l0.accumulate import Axes, reduce
+from opgraph.l0.declare import compound
+from opgraph.l0.transcendental import Exp, Log
+
+
+@compound(Kind.ROW)
+def SoftmaxV2(x: Value, *, axes: Axes) -> Value:
+    weights = Exp(x - reduce(x, "max", axes))
+    return weights * (1 / reduce(weights, "sum", axes))  # one division a row
+
+
+@compound(Kind.ROW)
+def LogSoftmaxV2(x: Value, *, axes: Axes) -> Value:
+    shifted = x - reduce(x, "max", axes)
+    return shifted - Log(reduce(Exp(shifted), "sum", axes))
+
+
+@compound(Kind.ROW)
+def SoftmaxGrad(grad: Value, output: Value, *, axes: Axes) -> Value:
+    return output * (grad - reduce(grad * output, "sum", axes))
+
+
+@compound(Kind.ROW)
+def LogSoftmaxGrad(grad: Value, output: Value, *, axes: Axes) -> Value:
+    return grad - Exp(output) * reduce(grad, "sum", axes)

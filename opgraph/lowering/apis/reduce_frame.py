@@ -1,0 +1,59 @@
+"""What every reduction API does with its axes and its outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opgraph.ir import DType, Number, Primitive, Shape, Value
+from opgraph.ir import dtypes as dt
+from opgraph.ir.dims import format_shape, product
+from opgraph.l0.layout import Fill
+from opgraph.l0.sources import constant
+from opgraph.lowering.checks import wrap_axes
+from opgraph.lowering.operands import Casts, Out, Tensor
+
+ORDERED = dt.FLOATS | dt.COMMON_INTEGERS | dt.BOOL
+
+# Under each of the names that the headers give these parameters.
+DROP_AXES = dict.fromkeys(("keepdim", "keepDim", "keepDims"), False)
+EVERY_AXIS: dict[str, Any] = {"dim": (), "dims": (), **DROP_AXES}
+
+
+def check_unless_empty(source: Tensor, out: Out, shape: Shape) -> None:
+    """Many APIs return on an empty input before they look at the output's shape."""
+    if source.is_empty and out.given and out.given.shape != shape:
+        found = format_shape(out.given.shape)
+        out.meaningless(f"has shape {found}; expected {format_shape(shape)}")
+
+
+class Reduction:
+    """Checked axes of `source`, from the parameter called `name`. No axes means all."""
+
+    def __init__(
+        self, source: Tensor, dims: Sequence[int] | None, keepdims: bool, name: str = "dim"
+    ) -> None:
+        self.source = source
+        self.axes = wrap_axes(name, dims, source.ndim)
+        self.keepdims = keepdims
+        self.shape: Shape = tuple(
+            1 if axis in self.axes else size
+            for axis, size in enumerate(source.shape)
+            if keepdims or axis not in self.axes
+        )
+        self.over_nothing = any(source.shape[axis] == 0 for axis in self.axes)
+
+    def __call__(self, op: Primitive, *operands: Value, **attrs: Any) -> Value:
+        return op(*operands, **attrs, axes=self.axes, keepdims=self.keepdims)
+
+    def filled(self, number: Number, dtype: DType) -> Value:
+        """The result for an empty input, where CANN fills and does not reduce."""
+        return Fill(constant(number, dtype), shape=self.shape)
+
+    def store(self, out: Out, result: Value, casts: Casts, allocate: DType | None = None) -> None:
+        """For the APIs that leave the output's shape to ViewCopy: one element has any rank."""
+        shape = self.shape
+        if out.given and out.given.size == product(shape) == 1:
+            shape = out.given.shape
+        check_unless_empty(self.source, out, shape)
+        out.store(result, casts, allocate=allocate, shape=shape)

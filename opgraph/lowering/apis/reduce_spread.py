@@ -1,0 +1,79 @@
+"""Variances and standard deviations: a mean, then a second pass over the deviations from it."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+from opgraph.ir import Primitive, Value
+from opgraph.ir import dtypes as dt
+from opgraph.l0 import reduce as l0
+from opgraph.l0.layout import Expand
+from opgraph.l0.views import Reshape
+from opgraph.lowering.apis.reduce_frame import DROP_AXES, Reduction
+from opgraph.lowering.operands import Casts, Ints, Out, Tensor
+from opgraph.lowering.registry import api
+
+spread_api = partial(
+    api,
+    dtypes=dt.CORE_FLOATS,
+    defaults=DROP_AXES | {"correction": 1, "unbiased": True},
+    family="reduce",
+)
+
+
+def _spread_and_mean(over: Reduction, op: Primitive, **attrs: Any) -> tuple[Value, Value]:
+    if over.source.is_empty:
+        return over.filled(math.nan, over.source.dtype), over.filled(math.nan, over.source.dtype)
+    x = over.source.load()
+    mean = l0.ReduceMean(x, axes=over.axes, keepdims=True)
+    spread = over(op, x, Expand(mean, shape=x.shape), **attrs)
+    return spread, mean if over.keepdims else Reshape(mean, shape=over.shape)
+
+
+@spread_api("aclnnStd", "std")
+def std(self: Tensor, dim: Ints | None, correction: int, keepdim: bool, out: Out) -> None:
+    """The standard deviation over dim, or over all axes, with n - correction as divisor."""
+    over = Reduction(self, dim, keepdim)
+    out.store(_spread_and_mean(over, l0.ReduceStdWithMean, correction=correction)[0])
+
+
+@spread_api("aclnnStdMeanCorrection", "std_mean")
+def std_mean_correction(
+    self: Tensor, dim: Ints | None, correction: int, keepdim: bool, stdOut: Out, meanOut: Out
+) -> None:
+    """The standard deviation, with n - correction as divisor, and the mean."""
+    over = Reduction(self, dim, keepdim)
+    deviation, mean = _spread_and_mean(over, l0.ReduceStdWithMean, correction=correction)
+    over.store(stdOut, deviation, Casts.SAFE)
+    over.store(meanOut, mean, Casts.SAFE)
+
+
+@spread_api("aclnnVar", "var")
+def var(self: Tensor, dim: Ints | None, unbiased: bool, keepdim: bool, out: Out) -> None:
+    """The variance over dim, or over all axes, with n - 1 as divisor if unbiased and else n."""
+    over = Reduction(self, dim, keepdim)
+    out.store(_spread_and_mean(over, l0.ReduceStdV2Update, unbiased=unbiased)[0])
+
+
+@spread_api("aclnnVarCorrection", "var")
+def var_correction(
+    self: Tensor, dim: Ints | None, correction: int, keepdim: bool, out: Out
+) -> None:
+    """The variance over dim, or over all axes, with n - correction as divisor."""
+    over = Reduction(self, dim, keepdim)
+    out.store(_spread_and_mean(over, l0.ReduceStdV2UpdateCorrection, correction=correction)[0])
+
+
+@spread_api("aclnnVarMean", "var_mean")
+def var_mean(
+    self: Tensor, dim: Ints | None, correction: int, keepdim: bool, varOut: Out, meanOut: Out
+) -> None:
+    """The variance, with n - correction as divisor, and the mean."""
+    if self.dtype is dt.bfloat16:
+        self.library_refuses("is bfloat16, which the docs list but the library rejects")
+    over = Reduction(self, dim, keepdim)
+    variance, mean = _spread_and_mean(over, l0.ReduceStdV2UpdateCorrection, correction=correction)
+    varOut.store(variance)
+    meanOut.store(mean)
