@@ -12,6 +12,7 @@ if not Path(__file__).with_name("passes").is_dir():  # a checkout without symlin
 if TYPE_CHECKING:
     from opgraph import aclnn as aclnn
     from opgraph import l0 as l0
+    from opgraph.ascend import launches as launches
     from opgraph.driver.compiled import compile as compile
     from opgraph.driver.eager import call as call
     from opgraph.driver.inspection import apis as apis
@@ -40,6 +41,7 @@ _HOMES = {
     "compile": "driver.compiled",
     "jit": "driver.jit",
     "l0": "l0",
+    "launches": "ascend",
     "lower": "driver.inspection",
     "optimize": "passes.pipeline",
     "parse": "lowering.program",

@@ -1,0 +1,148 @@
+"""The kernels that Contiguous and ViewCopy choose for a layout. All sizes here are numbers."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from opgraph.ir import TensorSpec
+from opgraph.ir import dtypes as dt
+from opgraph.ir.spec import row_major
+
+MEMCPY_LIMIT = 400_000  # bytes; a larger copy is a TensorMove
+
+Numbers = tuple[int, ...]
+
+# The sizes and strides that CANN sends to AsStrided by name.
+_HARD_CODED = {
+    ((4, 288, 2, 2, 240, 240), (67046400, 230400, 480, 1, 960, 2)),
+    ((4, 512, 2, 2, 120, 120), (33177600, 57600, 240, 1, 480, 2)),
+    ((4, 10, 32, 128), (122880, 128, 3840, 1)),
+}
+
+
+class Link(NamedTuple):
+    """One kernel of a copy."""
+
+    op: str
+    input: TensorSpec
+    output: TensorSpec
+
+
+class Walk(NamedTuple):
+    """The axes of a view that move through its storage."""
+
+    sizes: Numbers
+    strides: Numbers
+
+    @classmethod
+    def of(cls, spec: TensorSpec) -> Walk:
+        axes: Any = zip(spec.shape, spec.strides, strict=True)
+        return cls._from([(size, stride) for size, stride in axes if size != 1 and stride != 0])
+
+    @classmethod
+    def _from(cls, axes: Sequence[tuple[int, int]]) -> Walk:
+        return cls(tuple([size for size, _ in axes]), tuple([stride for _, stride in axes]))
+
+    @property
+    def is_transposed(self) -> bool:
+        return any(abs(outer) < abs(inner) for outer, inner in itertools.pairwise(self.strides))
+
+    @property
+    def is_row_major(self) -> bool:
+        return self.strides == row_major(self.sizes)
+
+    def in_storage_order(self) -> Walk:
+        return self._from(sorted(zip(*self, strict=True), key=lambda axis: -abs(axis[1])))
+
+
+def contiguous_links(spec: TensorSpec) -> list[Link]:
+    """Nothing, one AsStrided, or what is needed of: a slice, Transpose, BroadcastTo."""
+    if spec.is_contiguous:
+        return []
+    walk = Walk.of(spec)
+    if is_reversed(spec) or walk in _HARD_CODED:
+        return _as_strided(spec)
+    stored = walk.in_storage_order()
+    links = []
+    if not stored.is_row_major:
+        sliced = _slice(spec, stored, walk.is_transposed)
+        if sliced is None:
+            return _as_strided(spec)
+        links.append(sliced)
+    if walk.is_transposed:
+        shapes = (TensorSpec(axes.sizes, spec.dtype) for axes in (stored, walk))
+        links.append(Link("Transpose", *shapes))
+    return links + _broadcast(spec) if 0 in spec.strides else links
+
+
+def is_reversed(spec: TensorSpec) -> bool:
+    return any(stride < 0 for stride in spec.strides)
+
+
+def _as_strided(spec: TensorSpec) -> list[Link]:
+    op = "ViewCopy" if spec.dtype in (dt.float64, dt.complex128) else "AsStrided"
+    return [Link(op, TensorSpec([spec.storage], spec.dtype), spec.dense())]
+
+
+def _slice(spec: TensorSpec, walk: Walk, transposed: bool) -> Link | None:
+    """The view as a Slice or StridedSlice of its storage in some shape, if CANN finds one."""
+    sizes, strides = walk if len(walk.sizes) > 1 else ((*walk.sizes, 1), (*walk.strides, 1))
+    pairs = list(itertools.pairwise(strides))
+    if any(a < b * (size - 1) for (a, b), size in zip(pairs, sizes[1:], strict=True)):
+        return None
+    if strides[-1] == 1 and not any(outer % inner for outer, inner in pairs):
+        if transposed and spec.strides[-1] == 1 and spec.shape[-1] % 64 == 0:
+            return None
+        op, inner_shape = "Slice", [outer // inner for outer, inner in pairs]
+    else:
+        row = math.gcd(*strides[:-1])
+        if row <= 1 or row < strides[-1] * sizes[-1]:
+            return None
+        op, inner_shape = "StridedSlice", [row]
+        for stride in reversed(strides[:-2]):
+            inner_shape.insert(0, stride // math.prod(inner_shape))
+    source = (int(spec.storage) // math.prod(inner_shape), *inner_shape)
+    left = int(spec.offset)
+    for size, stride, room, unit in zip(sizes, strides, source, row_major(source), strict=True):
+        begin, left = divmod(left, int(unit))
+        step, uneven = divmod(stride, int(unit))
+        if uneven or begin + (size - 1) * step >= room:
+            return None
+    return Link(op, TensorSpec(source, spec.dtype), TensorSpec(sizes, spec.dtype))
+
+
+def _broadcast(spec: TensorSpec) -> list[Link]:
+    axes = zip(spec.shape, spec.strides, strict=True)
+    small, large = TensorSpec([n if stride else 1 for n, stride in axes], spec.dtype), spec.dense()
+    if spec.dtype is not dt.bool_:
+        return [Link("BroadcastTo", small, large)]
+    chain = (small, small.dense(dt.int32), large.dense(dt.int32), large)
+    ops = ("Cast", "BroadcastTo", "Cast")
+    return [Link(op, *ends) for op, ends in zip(ops, itertools.pairwise(chain), strict=True)]
+
+
+def store_op(out: TensorSpec) -> str:
+    """What copies a contiguous tensor into `out`, where no kernel can write there directly."""
+    if out.is_contiguous:
+        return "Memcpy" if out.nbytes <= MEMCPY_LIMIT else "TensorMove"
+    permuted = 0 not in out.strides and Walk.of(out).in_storage_order().is_row_major
+    return "Transpose" if permuted else "ViewCopy"
+
+
+def layout_traits(spec: TensorSpec) -> list[str]:
+    """What keeps a view from being contiguous. Each word completes "`self` is ..."."""
+    if spec.is_contiguous:
+        return []
+    walk = Walk.of(spec)
+    sizes, signed = walk.in_storage_order()
+    strides = tuple(map(abs, signed))
+    traits = ["reversed"] if is_reversed(spec) else []
+    if any(strides[i - 1] <= strides[i] * (sizes[i] - 1) for i in range(1, len(sizes))):
+        traits.append("a view of overlapping windows")
+    elif strides != row_major(sizes):
+        traits.append("a slice" if strides[-1] == 1 else "a stepped slice")
+    traits += ["transposed"] if walk.is_transposed else []
+    return [*traits, "broadcast"] if 0 in spec.strides else traits

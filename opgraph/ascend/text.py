@@ -1,0 +1,55 @@
+"""The launch model's findings as plain text."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from opgraph.ascend.kernels import CallLaunch, Core, Kernel, Launches
+
+
+def describe(model: Launches) -> str:
+    lines = [line for call in model.calls for line in (*call_lines(call), "")]
+    cores = Counter(kernel.core for kernel in model.kernels)
+    flagged = (f", {cores[core]} on {where}" for core, where in _FLAGGED.items() if cores[core])
+    lines += [
+        f"{counted(len(model.kernels), 'kernel')} in {counted(len(model.calls), 'call')}"
+        f"{''.join(flagged)}; {model.bytes_moved:,} bytes moved.",
+        f"Workspace: {model.workspace:,} bytes, an estimate without kernel scratch.",
+        f"A model, not a measurement: {model.assumptions}, no private formats.",
+    ]
+    return "\n".join(lines)
+
+
+_FLAGGED = {Core.AI_CPU: "AI CPU", Core.UNKNOWN: "an unknown core"}
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def call_lines(call: CallLaunch) -> Iterator[str]:
+    yield f"{call.api or 'l0 nodes, as if they were one call'}  {call.source}".rstrip()
+    if call.refusal:
+        yield f"  refused by the library, status {call.refusal.status}: {call.refusal.cause}"
+    for step, kernel in enumerate(call.kernels):
+        yield from _kernel_lines(step, kernel)
+    if call.free:
+        counts = Counter(node.op.name for node in call.free)
+        yield f"  no kernel: {', '.join(f'{count} {op}' for op, count in counts.items())}"
+    for buffer in call.buffers:
+        yield (
+            f"  buffer {buffer.spec}: {buffer.size:,} bytes in bucket {buffer.bucket},"
+            f" kernels {buffer.first} to {buffer.last}"
+        )
+    if call.buffers:
+        yield f"  workspace: {call.workspace:,} bytes"
+
+
+def _kernel_lines(step: int, kernel: Kernel) -> Iterator[str]:
+    inputs, outputs = (", ".join(map(str, specs)) for specs in (kernel.inputs, kernel.outputs))
+    core = {Core.AI_CPU: "AI CPU (!)", Core.UNKNOWN: "core unknown"}.get(kernel.core, kernel.core)
+    yield f"  {step:<2} {kernel.name}  {core}"
+    yield f"     {inputs} -> {outputs}"
+    made = f", made at {kernel.view_source}" if kernel.view_source else ""
+    yield f"     {kernel.cause}{made}{kernel.note and '; ' + kernel.note}"
