@@ -4,31 +4,47 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from opgraph.ir import Primitive
+from opgraph.ir import GraphError, Kind, Primitive, TensorSpec, Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Array
-from opgraph.l0.declare import core
+from opgraph.l0.declare import core, pointwise, pointwise_rule
+
+
+def _in_double(reference: Callable[..., Any], *operands: Array) -> Array:
+    # Dense float64 copies: NumPy picks other code, with other last bits, for other layouts.
+    wide = np.result_type(operands[0], np.float64)
+    dense = [np.array(operand, wide, order="C") for operand in np.broadcast_arrays(*operands)]
+    return np.asarray(reference(*dense)).astype(operands[0].dtype)
 
 
 def _function(
     name: str, reference: Callable[..., Any], dtypes: dt.DTypes = dt.FLOATS, arity: int = 1
 ) -> Primitive:
-    def evaluate(*operands: Array) -> Array:
-        # Dense float64 copies: NumPy picks other code, with other last bits, for other layouts.
-        wide = np.result_type(operands[0], np.float64)
-        dense = [np.array(operand, wide, order="C") for operand in np.broadcast_arrays(*operands)]
-        return np.asarray(reference(*dense)).astype(operands[0].dtype)
+    return core(name, arity, dtypes, partial(_in_double, reference), exact=False)
 
-    return core(name, arity, dtypes, evaluate, exact=False)
+
+_LOGARITHMS = {None: np.log, 2: np.log2, 10: np.log10}
+
+
+def _log_rule(x: TensorSpec, *, base: int | None = None) -> TensorSpec:
+    if base not in _LOGARITHMS:
+        raise GraphError(f"base is {base}; expected 2, 10 or none")
+    return pointwise_rule(1, dt.INEXACT)(x)
+
+
+def _log(x: Array, *, base: int | None = None) -> Array:
+    return _in_double(_LOGARITHMS[base], x)
 
 
 Exp = _function("Exp", np.exp, dt.INEXACT)
 Expm1 = _function("Expm1", np.expm1)
-Log = _function("Log", np.log, dt.INEXACT)
+# Natural, unless `base` is 2 or 10.
+Log = Primitive("Log", Kind.POINTWISE, _log_rule, _log, widens=True, costly=True)
 Log1p = _function("Log1p", np.log1p)
 Sin = _function("Sin", np.sin, dt.INEXACT)
 Cos = _function("Cos", np.cos, dt.INEXACT)
@@ -38,3 +54,12 @@ Erfc = _function("Erfc", np.frompyfunc(math.erfc, 1, 1))
 Atan2 = _function("Atan2", np.arctan2, arity=2)
 # CANN's Pow also takes integers; this is its floating-point part.
 Power = _function("Power", np.power, dt.INEXACT, arity=2)
+
+
+@pointwise(costly=True)
+def Polynomial(x: Value, *, coefficients: tuple[float, ...]) -> Value:
+    """By Horner's rule, with the constant term first. A back end may fuse each step."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total

@@ -1,0 +1,139 @@
+"""Circular and hyperbolic functions and their inverses, in forms that do not cancel."""
+
+from __future__ import annotations
+
+import math
+
+from opgraph.ir import Value
+from opgraph.ir import dtypes as dt
+from opgraph.l0.arithmetic import SelectV2, Sqrt
+from opgraph.l0.casts import Complex, Imag, Real
+from opgraph.l0.declare import pointwise
+from opgraph.l0.floats import either, hypotenuse, is_infinite, odd_extension
+from opgraph.l0.transcendental import Atan2, Cos, Exp, Expm1, Log1p, Sin, Tanh
+
+_ONE_SIDED = 40.0  # beyond this, exp(-x) is lost beside exp(x)
+_HUGE = 2.0**28  # beyond this, 1 is lost beside x²
+
+
+def _swapped(z: Value) -> Value:
+    """i times the conjugate, which turns an odd circular function into its hyperbolic twin."""
+    return Complex(Imag(z), Real(z))
+
+
+@pointwise(dt.INEXACT, costly=True)
+def Tan(x: Value) -> Value:
+    return _swapped(Tanh(_swapped(x))) if x.dtype.is_complex else Sin(x) / Cos(x)
+
+
+def _other_leg(x: Value) -> Value:
+    """sqrt(1 - x²), where `gap` is exact as x nears 1."""
+    size = abs(x)
+    gap = 1 - size
+    return Sqrt(SelectV2(size < 0.7, 1 - x * x, gap + gap - gap * gap))
+
+
+@pointwise(costly=True)
+def Asin(x: Value) -> Value:
+    return Atan2(x, _other_leg(x))
+
+
+@pointwise(costly=True)
+def Acos(x: Value) -> Value:
+    return Atan2(_other_leg(x), x)
+
+
+@pointwise(costly=True)
+def Atan(x: Value) -> Value:
+    return Atan2(x, 1)
+
+
+def _lowered(x: Value) -> tuple[Value, Value]:
+    """Whether |x| is large, and |x|, less 1 if so: exp(x) overflows before exp(x) / 2 does."""
+    size = abs(x)
+    is_large = size > _ONE_SIDED
+    return is_large, SelectV2(is_large, size - 1, size)
+
+
+@pointwise(dt.INEXACT, costly=True)
+def Sinh(x: Value) -> Value:
+    if x.dtype.is_complex:
+        return _swapped(Sin(_swapped(x)))
+    is_large, exponent = _lowered(x)
+    grown = Expm1(exponent)
+    both_sides = (grown + grown / (grown + 1)) * 0.5
+    return odd_extension(x, SelectV2(is_large, grown * (math.e / 2), both_sides))
+
+
+@pointwise(dt.INEXACT, costly=True)
+def Cosh(x: Value) -> Value:
+    if x.dtype.is_complex:
+        return Cos(Complex(-Imag(x), Real(x)))
+    is_large, exponent = _lowered(x)
+    grown = Exp(exponent)
+    return grown * either(is_large, math.e / 2, 0.5, x) + 0.5 / grown
+
+
+def _log_of_sum(size: Value, excess: Value) -> Value:
+    """log(1 + excess), where 1 + excess tends to 2 * size and so may have overflowed."""
+    is_huge = size > _HUGE
+    return Log1p(SelectV2(is_huge, size, excess)) + either(is_huge, math.log(2), 0, size)
+
+
+@pointwise(dt.INEXACT, costly=True)
+def Asinh(x: Value) -> Value:
+    if x.dtype.is_complex:
+        return _complex_asinh(Real(x), Imag(x))
+    size, square = abs(x), x * x
+    excess = size + square / (1 + Sqrt(1 + square))
+    return odd_extension(x, _log_of_sum(size - 1, excess))
+
+
+@pointwise(dt.INEXACT, costly=True)
+def Acosh(x: Value) -> Value:
+    if x.dtype.is_complex:
+        return _complex_acosh(Real(x), Imag(x))
+    gap = x - 1
+    return SelectV2(x < 1, math.nan, _log_of_sum(gap, gap + Sqrt(gap * gap + (gap + gap))))
+
+
+@pointwise(dt.INEXACT, costly=True)
+def Atanh(x: Value) -> Value:
+    if x.dtype.is_complex:
+        return _complex_atanh(Real(x), Imag(x))
+    size = abs(x)
+    return odd_extension(x, Log1p((size + size) / (1 - size)) * 0.5)
+
+
+# The complex inverses follow Kahan, "Branch cuts for complex elementary functions" (1987):
+# products of two square roots keep the side of a cut that a signed zero stands for.
+
+
+def _root(real: Value, imag: Value) -> tuple[Value, Value]:
+    root = Sqrt(Complex(real, imag))
+    return Real(root), Imag(root)
+
+
+def _complex_asinh(x: Value, y: Value) -> Value:
+    (a, b), (c, d) = _root(1 - y, -x), _root(1 + y, x)
+    is_far = is_infinite(x) | is_infinite(y)
+    stretch = SelectV2(is_far, either(x < 0, -math.inf, math.inf, x), a * d - b * c)
+    return Complex(Asinh(stretch), Atan2(y, SelectV2(is_far, abs(x), a * c - b * d)))
+
+
+def _complex_acosh(x: Value, y: Value) -> Value:
+    (a, b), (c, d) = _root(x - 1, y), _root(x + 1, y)
+    is_far = is_infinite(x) | is_infinite(y)
+    angle = Atan2(SelectV2(is_far, y, b), SelectV2(is_far, x, c)) * either(is_far, 1, 2, x)
+    return Complex(Asinh(SelectV2(is_far, math.inf, a * c + b * d)), angle)
+
+
+def _complex_atanh(x: Value, y: Value) -> Value:
+    size = abs(x)
+    distance = hypotenuse(1 - size, y)
+    at_pole = distance < 1 / _HUGE  # where the square of the distance could underflow
+    ratio = SelectV2(at_pole, 2 / distance - 1, size / distance / distance * 4)
+    real = Log1p(SelectV2(is_infinite(distance), 0, ratio)) * either(at_pole, 0.5, 0.25, x)
+    across = SelectV2(is_infinite(distance), -math.inf, ((1 - x) * (1 + x) - y * y) * 0.5)
+    up = SelectV2(is_infinite(y), either(y < 0, -1, 1, y), y)
+    return Complex(odd_extension(x, real), Atan2(up, across) * 0.5)
