@@ -141,6 +141,11 @@ def fixed(dim: Dim, why: str) -> int:
     return dim
 
 
+def is_negative(dim: Dim) -> bool:
+    """Whether `dim` is known to be below 0. A named one is checked when its size arrives."""
+    return isinstance(dim, int) and dim < 0
+
+
 def as_dim(given: Any) -> Dim:
     """A dimension from an integer or from text such as `2*N+1`."""
     if isinstance(given, int | Expr):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from opgraph.ir import DType, GraphError, Shape
 from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import broadcast_shapes, format_shape
-from opgraph.lowering.errors import AclnnError
+from opgraph.lowering.errors import AclnnError, Meaningless
 from opgraph.lowering.operands import Scalar, Tensor
 from opgraph.lowering.promotion import promote_types, promote_with_scalar
 
@@ -81,3 +82,24 @@ def wrap_axes(name: str, dims: Sequence[int] | None, ndim: int) -> tuple[int, ..
     if len(set(axes)) < len(axes):
         raise AclnnError(name, f"is {list(dims or ())}; expected each axis at most once")
     return tuple(sorted(axes) if axes and ndim else range(ndim))
+
+
+@contextmanager
+def unchecked(skipped: bool) -> Iterator[None]:
+    """Checks that the library has `skipped`, as it does once it has seen an empty tensor.
+
+    A call that fails them is then accepted by `og.check`, but does not run.
+    """
+    try:
+        yield
+    except AclnnError as error:
+        if skipped:
+            raise Meaningless(error.argument, error.reason) from None
+        raise
+
+
+def require_broadcasts_to(tensor: Tensor, shape: Shape) -> None:
+    trailing = zip(reversed(tensor.shape), reversed(shape), strict=False)
+    if tensor.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in trailing):
+        found, wanted = format_shape(tensor.shape), format_shape(shape)
+        tensor.refuse(f"has shape {found}, which does not broadcast to {wanted}")
