@@ -15,6 +15,10 @@ from opgraph.l0.declare import common_dtype, common_shape, core
 _ORDERED = dt.INTEGERS | dt.FLOATS
 _BITS = dt.INTEGERS | dt.BOOL
 
+# The types that CANN's kernels take together, with no Cast before them.
+MIXED = frozenset(frozenset({half, dt.float32}) for half in (dt.float16, dt.bfloat16))
+MIXED_IN_DIVISION = MIXED | {frozenset({dt.float16, dt.bfloat16})}
+
 
 def _multiply(x: Array, y: Array) -> Array:
     """NumPy's complex product contracts to an FMA for some layouts only, so spell it out."""
@@ -48,10 +52,11 @@ def _select_rule(condition: TensorSpec, x: TensorSpec, y: TensorSpec) -> TensorS
     return TensorSpec(common_shape([condition, x, y]), common_dtype([x, y], dt.ALL))
 
 
-Add = core("Add", 2, dt.NUMERIC, np.add)
+Add = core("Add", 2, dt.NUMERIC, np.add, mixed=MIXED)
 Sub = core("Sub", 2, dt.NUMERIC, np.subtract)
-Mul = core("Mul", 2, dt.NUMERIC, _multiply)
-RealDiv = core("RealDiv", 2, dt.INEXACT, np.divide, costly=True)  # not exact for complex types
+Mul = core("Mul", 2, dt.NUMERIC, _multiply, mixed=MIXED)
+# Not exact for complex types.
+RealDiv = core("RealDiv", 2, dt.INEXACT, np.divide, costly=True, mixed=MIXED_IN_DIVISION)
 IntDiv = core("IntDiv", 2, dt.INTEGERS, _divide_integers, costly=True)
 # The sign of the dividend, as C's fmod and %. For integers, x % 0 is 0.
 Mod = core("Mod", 2, _ORDERED, np.fmod, costly=True)

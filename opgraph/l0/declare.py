@@ -11,6 +11,7 @@ from opgraph.ir.dims import broadcast_shapes
 
 Definition = Callable[..., Value | Sequence[Value]]
 ResultType = DType | Callable[[DType], DType] | None
+MixedPairs = frozenset[dt.DTypes]  # the unequal operand types of a kernel that gives float32
 
 
 def common_dtype(operands: Sequence[TensorSpec], accepted: dt.DTypes) -> DType:
@@ -58,11 +59,14 @@ def core(
     *,
     exact: bool = True,
     costly: bool = False,
+    mixed: MixedPairs = frozenset(),
 ) -> Primitive:
-    """A pointwise core op. Back ends never meet it on a half type."""
+    """A pointwise core op. Back ends never meet it on a half type, and so never `mixed`."""
     rule = pointwise_rule(arity, dtypes, result)
 
     def infer(*operands: TensorSpec) -> TensorSpec:  # no attributes
+        if mixed and frozenset([operand.dtype for operand in operands]) in mixed:
+            return rule(*[operand.dense(dt.float32) for operand in operands])
         return rule(*operands)
 
     return Primitive(

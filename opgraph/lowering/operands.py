@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -64,6 +65,19 @@ class Scalar(Typed):
         """A 0-d constant. The host converts it, so no Cast appears."""
         make = size_of if isinstance(self.value, Expr) else constant
         return make(self.value, dtype or self.dtype)
+
+    def survives(self, dtype: DType) -> bool:
+        """Whether `dtype` is known to hold the value exactly."""
+        return not isinstance(self.value, Expr) and dtype.convert(self.value) == self.value
+
+    def require_within(self, dtype: DType) -> None:
+        """Refuse a finite value that is too large for `dtype`."""
+        if isinstance(self.value, Expr) or dtype is dt.bool_:
+            return
+        for part in self.value.real, self.value.imag:
+            is_held = dtype.precision and not math.isfinite(part)
+            if not (is_held or dtype.min <= part <= dtype.max):
+                self.refuse(f"is {self.value}, which is outside the range of {dtype}")
 
 
 class Tensor(Typed):
@@ -153,6 +167,7 @@ class InOut(Tensor, Out):
         Out.__init__(self, name, refusals, value.spec)
 
 
+Argument: TypeAlias = Tensor | Scalar
 Tensors: TypeAlias = Sequence[Tensor]
 
 

@@ -25,6 +25,7 @@ _ANNOTATIONS = {
     "Tensors": ("aclTensorList", Role.IN),
     "Outs": ("aclTensorList", Role.OUT),
     "Scalar": ("aclScalar", Role.IN),
+    "Argument": ("aclTensor", Role.IN),  # unless `scalars=` names it
     "Ints": ("aclIntArray", Role.IN),
     "DType": ("aclDataType", Role.IN),
     "int": ("int64_t", Role.IN),
@@ -58,25 +59,30 @@ def api(
     defaults: Mapping[str, Any] | None = None,
     choices: Mapping[str, tuple[str, ...]] | None = None,
     rename: Mapping[str, str] | None = None,
+    scalars: str = "",
     inplace: Twin | None = None,
     family: str = "",
     summary: str = "",
     **traits: Any,
-) -> Callable[[Callable[..., None]], Api]:
+) -> Callable[[Callable[..., None] | Api], Api]:
     """Declare an API by its lowering, whose annotated parameters are the C signature.
 
     Nulls, `dtypes` and ranks are checked before the lowering runs. An optional pointer defaults
     to None. `rename` gives C names to a lowering that several APIs share. The family defaults to
     the module's name and the summary to the docstring. `traits` are further fields of `Api`.
+
+    Declarations stack on one lowering. Its `Argument`s are tensors, but for those in `scalars`.
     """
 
-    def declare(body: Callable[..., None]) -> Api:
+    def declare(lowering: Callable[..., None] | Api) -> Api:
+        body = lowering.body if isinstance(lowering, Api) else lowering
         parameters = []
         for declared, annotation in body.__annotations__.items():
             if declared == "return":
                 continue
             c_name = (rename or {}).get(declared, declared)
             ctype, role = _ANNOTATIONS[annotation.removesuffix(" | None")]
+            ctype = "aclScalar" if declared in scalars.split() else ctype
             optional = annotation.endswith(" | None")
             default = (defaults or {}).get(c_name, None if optional else REQUIRED)
             accepted = _accepted(dtypes or {}, c_name, ctype)

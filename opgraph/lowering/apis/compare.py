@@ -1,18 +1,141 @@
-"""Comparisons."""
+"""Comparisons, and tests for special values."""
 
 from __future__ import annotations
 
+from opgraph.ir import DType, Primitive, Value
 from opgraph.ir import dtypes as dt
-from opgraph.l0.arithmetic import Greater
-from opgraph.lowering.checks import broadcast, promote
-from opgraph.lowering.operands import Out, Tensor
+from opgraph.ir.dims import fixed
+from opgraph.l0.arithmetic import Equal, Greater, GreaterEqual, Less, LessEqual, NotEqual
+from opgraph.l0.compare import IsClose, IsFinite, IsInf, IsNegInf, IsPosInf, Signbit, TensorEqual
+from opgraph.l0.layout import Fill
+from opgraph.l0.sources import constant
+from opgraph.lowering.checks import broadcast, promote, same_dtype
+from opgraph.lowering.operands import Argument, Casts, Out, Scalar, Tensor
+from opgraph.lowering.pairs import COMMON, COMMON_REAL, load
+from opgraph.lowering.promotion import promote_types
 from opgraph.lowering.registry import Twin, api
 
+_MEMBER_DTYPES = COMMON - dt.BOOL | {dt.uint16}
+_MEMBER_DEFAULTS = {"assumeUnique": False, "invert": False}
+_CLASSIFIED_DTYPES = {"self x": COMMON_REAL, "out": dt.BOOL}
 
-@api("aclnnGtTensor", "gt", {"self other": dt.REAL}, inplace=Twin())
-def gt_tensor(self: Tensor, other: Tensor, out: Out) -> None:
-    """self > other, as 1 or 0."""
+
+def _greater_scalar_dtype(self: Tensor, other: Scalar) -> DType:
+    """The 910B's rule for aclnnGtScalar: the scalar counts as a tensor, unless nothing is lost."""
+    is_finite = other.value - other.value == 0
+    is_lossless = other.survives(self.dtype) or not is_finite
+    if self.dtype.is_float and other.dtype is dt.float64 and is_lossless:
+        return self.dtype
+    dtype = promote_types(self.dtype, other.dtype)
+    return dtype or other.refuse(f"is {other.dtype}, which does not promote with {self.dtype}")
+
+
+def _comparison(stem: str, sign: str, op: Primitive, inputs: dt.DTypes, outs: dt.DTypes) -> None:
+    """Declare the tensor and scalar forms of a comparison, and their in-place twins."""
+
+    def compare(self: Tensor, other: Argument, out: Out) -> None:
+        if op is Greater and isinstance(other, Scalar):
+            dtype = _greater_scalar_dtype(self, other)
+        else:
+            dtype = promote(self, other)
+        if dtype is dt.bool_ and op not in (Equal, NotEqual):
+            dtype = dt.int8
+        out.store(op(*load(dtype, self, other, cast_scalars=op is Less)))
+
+    for form, scalars in ("Tensor", ""), ("Scalar", "other"):
+        api(
+            f"aclnn{stem}{form}",
+            stem.lower(),
+            {"self other": inputs, "out": outs},
+            scalars=scalars,
+            inplace=Twin(),
+            summary=f"self {sign} other, as 1 or 0.",
+        )(compare)
+
+
+_comparison("Eq", "==", Equal, COMMON, COMMON)
+_comparison("Ne", "!=", NotEqual, COMMON | {dt.uint64}, dt.ALL)
+_comparison("Gt", ">", Greater, dt.REAL, dt.ALL)
+_comparison("Ge", ">=", GreaterEqual, dt.REAL, dt.ALL)
+_comparison("Lt", "<", Less, dt.REAL, dt.ALL)
+_comparison("Le", "<=", LessEqual, COMMON_REAL | {dt.uint16}, dt.ALL)
+
+
+@api("aclnnEqual", "equal", {"self other": dt.REAL, "out": dt.BOOL})
+def equal(self: Tensor, other: Tensor, out: Out) -> None:
+    """Whether self and other have the same shape and elements, as one bool."""
     dtype = promote(self, other)
-    dtype = dt.int8 if dtype is dt.bool_ else dtype
-    broadcast(self, other)
-    out.store(Greater(self.load(dtype), other.load(dtype)))
+    if self.shape == other.shape:
+        verdict = TensorEqual(self.load().to(dtype), other.load().to(dtype))
+    else:
+        for size, other_size in zip(self.shape, other.shape, strict=False):
+            fixed(size - other_size, "the shapes may or may not be equal")
+        verdict = Fill(constant(False, dt.bool_), shape=(1,))
+    out.store(verdict, Casts.NONE, shape=(1,))
+
+
+@api(
+    "aclnnIsClose",
+    "isclose",
+    {"self other": COMMON_REAL},
+    defaults={"rtol": 1e-5, "atol": 1e-8, "equalNan": False},
+)
+def is_close(
+    self: Tensor, other: Tensor, rtol: float, atol: float, equalNan: bool, out: Out
+) -> None:
+    """|self - other| <= atol + rtol * |other|."""
+    measured = dt.float64 if same_dtype(self, other) is dt.float64 else dt.float32
+    is_empty = 0 in broadcast(self, other)
+    tolerances = constant(rtol, measured), constant(atol, measured)
+    close = IsClose(self.load(), other.load(), *tolerances, equal_nan=equalNan)
+    out.store(close, Casts.ANY if is_empty else Casts.NONE)
+
+
+@api(
+    "aclnnIsInTensorScalar",
+    "isin",
+    {"element testElement": _MEMBER_DTYPES, "out": dt.BOOL},
+    defaults=_MEMBER_DEFAULTS,
+)
+def is_in_scalar(
+    element: Tensor, testElement: Scalar, assumeUnique: bool, invert: bool, out: Out
+) -> None:
+    """element == testElement, or its opposite."""
+    x, y = load(promote(element, testElement), element, testElement)
+    out.store(NotEqual(x, y) if invert else Equal(x, y), Casts.NONE)
+
+
+def _classified(x: Tensor, test: Primitive, for_integers: bool = False) -> Value:
+    if x.dtype.is_float:
+        return test(x.load())
+    return Fill(constant(for_integers, dt.bool_), shape=x.shape)
+
+
+@api("aclnnIsFinite", "isfinite", _CLASSIFIED_DTYPES)
+def is_finite(self: Tensor, out: Out) -> None:
+    """Whether self is neither infinite nor NaN."""
+    out.store(_classified(self, IsFinite, for_integers=True), Casts.NONE)
+
+
+@api("aclnnIsInf", "isinf", _CLASSIFIED_DTYPES)
+def is_inf(x: Tensor, out: Out) -> None:
+    """Whether x is infinite, of either sign."""
+    out.store(_classified(x, IsInf), Casts.NONE)
+
+
+@api("aclnnIsPosInf", "isposinf", _CLASSIFIED_DTYPES)
+def is_pos_inf(self: Tensor, out: Out) -> None:
+    """Whether self is +inf."""
+    out.store(_classified(self, IsPosInf), Casts.NONE)
+
+
+@api("aclnnIsNegInf", "isneginf", _CLASSIFIED_DTYPES)
+def is_neg_inf(self: Tensor, out: Out) -> None:
+    """Whether self is -inf."""
+    out.store(_classified(self, IsNegInf), Casts.NONE)
+
+
+@api("aclnnSignbit", "signbit", {"self": dt.REAL})
+def signbit(self: Tensor, out: Out) -> None:
+    """Whether self's sign bit is set, as that of -0.0 is."""
+    out.store(Less(self.load(), 0) if self.dtype in dt.SIGNED else _classified(self, Signbit))

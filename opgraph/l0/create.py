@@ -1,0 +1,60 @@
+"""Tensors whose elements depend on their position, or on nothing."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from opgraph.ir import Dim, DType, Kind, Value
+from opgraph.ir import dtypes as dt
+from opgraph.l0.accumulate import positions
+from opgraph.l0.arithmetic import BitwiseAnd, Equal, Maximum, Mod, SelectV2
+from opgraph.l0.declare import compound
+from opgraph.l0.sources import Iota, size_of
+from opgraph.l0.views import broadcast_to, unsqueeze
+
+
+@compound(Kind.POINTWISE, widens=False, exact=True)
+def ZerosLike(x: Value) -> Value:
+    return broadcast_to(x.like(0), x.shape)
+
+
+@compound(Kind.POINTWISE, widens=False, exact=True)
+def OnesLike(x: Value) -> Value:
+    return broadcast_to(x.like(1), x.shape)
+
+
+@compound(Kind.OPAQUE, widens=False)
+def Arange(start: Value, step: Value, *, size: Dim, dtype: DType) -> Value:
+    """start + i * step in the operands' type, rounded once."""
+    return (start + Iota(size=size).to(step.dtype) * step).to(dtype)
+
+
+@compound(Kind.OPAQUE, widens=False)
+def Linspace(start: Value, end: Value, *, size: Dim, dtype: DType) -> Value:
+    """Each half steps from its own end, so that both ends are exact."""
+    index, count = Iota(size=size), size_of(size, dt.int64)
+    step = (end - start) / Maximum(count - 1, 1).to(start.dtype)
+    near_start = index < Maximum(count >> 1, 1)
+    offset = SelectV2(near_start, index, index - (count - 1)).to(start.dtype)
+    return (SelectV2(near_start, start, end) + offset * step).to(dtype)
+
+
+@compound(Kind.SOURCE, widens=False)
+def Eye(*, rows: Dim, columns: Dim, dtype: DType) -> Value:
+    return Equal(unsqueeze(Iota(size=rows), [1]), Iota(size=columns)).to(dtype)
+
+
+@compound(Kind.OPAQUE, widens=False)
+def OneHot(index: Value, on: Value, off: Value, *, depth: Dim, axis: int) -> Value:
+    others = [other for other in range(index.ndim + 1) if other != axis]
+    classes = unsqueeze(Iota(size=depth), others)
+    return SelectV2(Equal(unsqueeze(index, [axis]).to(dt.int64), classes), on, off)
+
+
+@compound(Kind.OPAQUE, widens=False)
+def FillDiagonal(x: Value, value: Value, *, wrap: bool) -> Value:
+    """With `wrap`, the diagonal of a tall matrix starts again after a gap of one row."""
+    row, *others = [positions(x, axis) for axis in range(x.ndim)]
+    if wrap:
+        row = Mod(row, size_of(x.shape[1] + 1, dt.int64))
+    return SelectV2(reduce(BitwiseAnd, [Equal(row, other) for other in others]), value, x)

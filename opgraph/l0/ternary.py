@@ -1,0 +1,39 @@
+"""Functions of three tensors."""
+
+from __future__ import annotations
+
+from opgraph.ir import Kind, Value
+from opgraph.ir import dtypes as dt
+from opgraph.l0.arithmetic import IntDiv, Maximum, Minimum, SelectV2
+from opgraph.l0.declare import compound, pointwise
+
+_ORDERED = dt.INTEGERS | dt.FLOATS
+
+
+@pointwise(_ORDERED, parameters=1, exact=True)
+def Addcmul(x: Value, a: Value, b: Value, value: Value) -> Value:
+    return x + value * a * b
+
+
+@pointwise(_ORDERED, parameters=1, exact=True, costly=True)
+def Addcdiv(x: Value, a: Value, b: Value, value: Value) -> Value:
+    return x + (IntDiv(value * a, b) if x.dtype.is_integer else value * a / b)
+
+
+@pointwise(_ORDERED, exact=True)
+def ClipByValueV2(x: Value, low: Value, high: Value) -> Value:
+    """NaN wins, and `high` wins over `low`."""
+    return Minimum(Maximum(x, low), high)
+
+
+@compound(Kind.POINTWISE, exact=True)
+def Lerp(start: Value, end: Value, weight: Value) -> Value:
+    """From the nearer end, so that weights 0 and 1 are exact. Half types take a float32 weight."""
+    near_start = abs(weight) < 0.5
+    step = SelectV2(near_start, weight, weight - 1) * (end - start)
+    return SelectV2(near_start, start, end) + step
+
+
+@compound(Kind.POINTWISE, widens=False, exact=True)
+def MaskedFill(x: Value, mask: Value, value: Value) -> Value:
+    return SelectV2(mask, value, x)

@@ -1,0 +1,116 @@
+"""Sums, differences, products and extremes."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from opgraph.ir import DType, Value
+from opgraph.ir import dtypes as dt
+from opgraph.l0.arithmetic import MIXED, Add, Maximum, Minimum, Mul, NotEqual, Sub
+from opgraph.l0.binary import AXPY_DTYPES, Axpy, Muls
+from opgraph.l0.logical import LogicalAnd, LogicalOr
+from opgraph.lowering.checks import promote
+from opgraph.lowering.operands import Argument, Out, Scalar, Tensor
+from opgraph.lowering.pairs import COMMON, COMMON_REAL, load, load_mixed
+from opgraph.lowering.promotion import can_cast, promote_types
+from opgraph.lowering.registry import Twin, api
+
+binary = partial(api, family="binary")
+with_alpha = partial(binary, defaults={"alpha": 1})
+
+_EVERY = "self other alpha out"
+
+
+def _sum_dtype(self: Argument, other: Argument, alpha: Scalar, out: Out) -> DType:
+    """The type to compute in. With a scalar, the 910B has a rule of its own for sums."""
+    dtype = promote(self, other)
+    if isinstance(other, Scalar) and (other.dtype in dt.INEXACT or self.dtype.is_complex):
+        stays_single = other.dtype is dt.float64 and out.dtype_or(dtype) is dt.float32
+        is_complex = self.dtype.is_complex or other.dtype.is_complex
+        if is_complex or not (self.dtype.is_float or stays_single):
+            dtype = promote_types(self.dtype, other.dtype) or dtype
+    if not can_cast(alpha.dtype, dt.int64 if dtype is dt.bool_ else dtype):
+        alpha.refuse(f"is {alpha.dtype}, which cannot be cast to the promoted {dtype}")
+    return dtype
+
+
+def _add(x: Value, y: Value, alpha: Scalar) -> Value:
+    if x.dtype is dt.bool_:
+        return LogicalOr(x, y if alpha.value == 1 else LogicalAnd(y, alpha.load(dt.bool_)))
+    if alpha.value == 1:
+        return Add(x, y)
+    if x.dtype in AXPY_DTYPES:
+        return Axpy(x, y, alpha.load(x.dtype.widened))
+    return Add(x, Mul(y, alpha.load(x.dtype)))
+
+
+def _subtract(x: Value, y: Value, alpha: Scalar) -> Value:
+    if alpha.value == 1:
+        return Sub(x, y)
+    if x.dtype in AXPY_DTYPES:
+        negated = Scalar(alpha.name, alpha.library_refusals, -alpha.value, alpha.dtype)
+        return Axpy(x, y, negated.load(x.dtype.widened))
+    return Sub(x, Mul(y, alpha.load(x.dtype)))
+
+
+@with_alpha(
+    "aclnnAddV3",
+    "add",
+    {"other out": dt.CORE_FLOATS | {dt.int8, dt.int32}, "self alpha": COMMON_REAL},
+    scalars="self",
+    on_910b=False,
+)
+@with_alpha("aclnnAdds", "add", {_EVERY: COMMON}, scalars="other", inplace=Twin())
+@with_alpha("aclnnAdd", "add", {_EVERY: COMMON}, inplace=Twin())
+def add(self: Argument, other: Argument, alpha: Scalar, out: Out) -> None:
+    """self + alpha * other."""
+    dtype = _sum_dtype(self, other, alpha, out)
+    x, y = load_mixed(dtype, self, other, MIXED if alpha.value == 1 else frozenset())
+    out.store(_add(x, y, alpha), allocate=promote(self, other))
+
+
+@with_alpha("aclnnSubs", "sub", {_EVERY: COMMON}, scalars="other", inplace=Twin())
+@with_alpha("aclnnSub", "sub", {_EVERY: COMMON}, inplace=Twin())
+def sub(self: Tensor, other: Argument, alpha: Scalar, out: Out) -> None:
+    """self - alpha * other."""
+    dtype = _sum_dtype(self, other, alpha, out)
+    x, y = load(dtype, self, other)
+    if dtype is dt.bool_:
+        out.store(NotEqual(x, y))  # CANN's checks on out come first
+        self.meaningless("and other are bool, which has no subtraction; use aclnnLogicalXor")
+    out.store(_subtract(x, y, alpha), allocate=promote(self, other))
+
+
+@with_alpha("aclnnRsubs", "rsub", {_EVERY: COMMON - dt.BOOL}, scalars="other")
+@with_alpha("aclnnRsub", "rsub", {_EVERY: COMMON - dt.BOOL})
+def rsub(self: Tensor, other: Argument, alpha: Scalar, out: Out) -> None:
+    """other - alpha * self."""
+    x, y = load(_sum_dtype(self, other, alpha, out), self, other)
+    out.store(_subtract(y, x, alpha), allocate=promote(self, other))
+
+
+@binary("aclnnMuls", "mul", {_EVERY: COMMON}, scalars="other", inplace=Twin())
+@binary("aclnnMul", "mul", COMMON, inplace=Twin())
+def mul(self: Tensor, other: Argument, out: Out) -> None:
+    """self * other."""
+    dtype = promote(self, other)
+    if isinstance(other, Scalar) and dtype in dt.CORE_FLOATS:
+        out.store(Muls(self.load(dtype), other.load(dt.float32)))
+        return
+    in_place = isinstance(self, Out)  # that form casts
+    x, y = load_mixed(dtype, self, other, frozenset() if in_place else MIXED)
+    out.store(LogicalAnd(x, y) if dtype is dt.bool_ else Mul(x, y))
+
+
+@binary("aclnnMaximum", "maximum", COMMON_REAL)
+def maximum(self: Tensor, other: Tensor, out: Out) -> None:
+    """The larger of self and other; NaN if either is."""
+    x, y = load(promote(self, other), self, other)
+    out.store(LogicalOr(x, y) if x.dtype is dt.bool_ else Maximum(x, y))
+
+
+@binary("aclnnMinimum", "minimum", COMMON_REAL)
+def minimum(self: Tensor, other: Tensor, out: Out) -> None:
+    """The smaller of self and other; NaN if either is."""
+    x, y = load(promote(self, other), self, other)
+    out.store(LogicalAnd(x, y) if x.dtype is dt.bool_ else Minimum(x, y))

@@ -1,0 +1,115 @@
+"""Quotients and remainders."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from opgraph.ir import DType, Value
+from opgraph.ir import dtypes as dt
+from opgraph.l0.arithmetic import MIXED_IN_DIVISION, Mod, RealDiv, Trunc
+from opgraph.l0.binary import FloorDiv, FloorMod, Gcd, TruncateDiv
+from opgraph.lowering.checks import broadcast, promote
+from opgraph.lowering.operands import Argument, Int32, Out, Scalar, Tensor
+from opgraph.lowering.pairs import (
+    COMMON,
+    COMMON_REAL,
+    inexact,
+    load,
+    load_mixed,
+    store_as_promoted,
+)
+from opgraph.lowering.registry import Twin, api
+
+binary = partial(api, family="binary")
+
+_MODES = ("none", "trunc", "floor")
+with_mode = partial(binary, defaults={"mode": "none"}, choices={"mode": _MODES}, inplace=Twin())
+
+_EVERY = "self other out"
+_FMOD_DTYPES = COMMON_REAL - {dt.bool_, dt.int16}
+_REMAINDER_DTYPES = dt.FLOATS | dt.INDICES
+
+
+def _true_quotient(self: Tensor, other: Argument, dtype: DType) -> Value:
+    if isinstance(other, Scalar) and dtype.is_half and not other.survives(dtype):
+        return RealDiv(self.load(dtype), other.load(dt.float32)).to(dtype)
+    return RealDiv(*load_mixed(dtype, self, other, MIXED_IN_DIVISION))
+
+
+def _whole_quotient(self: Tensor, other: Argument, dtype: DType, mode: str) -> Value:
+    working = dt.uint8 if dtype is dt.bool_ else dtype
+    if isinstance(other, Scalar) and (mode == "trunc" or not other.survives(dtype)):
+        working = working.widened  # as in PyTorch, which rounds neither scalar nor quotient first
+    x, y = load(working, self, other)
+    if mode == "floor":
+        quotient = FloorDiv(x, y)
+    else:
+        quotient = Trunc(RealDiv(x, y)) if working.is_float else TruncateDiv(x, y)
+    return quotient.to(dtype) if dtype.is_half else quotient
+
+
+@with_mode("aclnnDivMods", "div", {_EVERY: COMMON}, scalars="other")
+@with_mode("aclnnDivMod", "div", COMMON)
+def div_mod(self: Tensor, other: Argument, mode: Int32, out: Out) -> None:
+    """self / other, as it is, rounded toward zero or rounded down."""
+    if _MODES[mode] == "none":
+        dtype = promote(self, other)
+        quotient = _true_quotient(self, other, inexact(dtype))
+    else:
+        dtype = promote(self, other, accepted=dt.REAL)
+        quotient = _whole_quotient(self, other, dtype, _MODES[mode])
+    store_as_promoted(out, quotient, dtype)
+
+
+@binary("aclnnDivs", "div", {_EVERY: COMMON}, scalars="other", inplace=Twin())
+@binary("aclnnDiv", "div", COMMON, inplace=Twin())
+def div(self: Tensor, other: Argument, out: Out) -> None:
+    """self / other; integers divide as float32."""
+    div_mod.body(self, other, _MODES.index("none"), out)
+
+
+@binary("aclnnFloorDivides", "floor_divide", {_EVERY: COMMON_REAL}, scalars="other", inplace=Twin())
+@binary(
+    "aclnnFloorDivide", "floor_divide", {"self other": COMMON_REAL, "out": COMMON}, inplace=Twin()
+)
+def floor_divide(self: Tensor, other: Argument, out: Out) -> None:
+    """self / other, rounded down."""
+    div_mod.body(self, other, _MODES.index("floor"), out)
+
+
+@binary("aclnnFmodScalar", "fmod", _FMOD_DTYPES, scalars="other", inplace=Twin())
+@binary("aclnnFmodTensor", "fmod", _FMOD_DTYPES, inplace=Twin())
+def fmod(self: Tensor, other: Argument, out: Out) -> None:
+    """The remainder of self / other that has the sign of self."""
+    dtype = promote(self, other, accepted=dt.REAL)
+    out.store(Mod(*load(dtype, self, other, cast_scalars=True)))
+
+
+@binary("aclnnRemainderTensorScalar", "remainder", COMMON, scalars="other", inplace=Twin())
+@binary("aclnnRemainderTensorTensor", "remainder", COMMON, inplace=Twin())
+def remainder(self: Tensor, other: Argument, out: Out) -> None:
+    """The remainder of self / other that has the sign of other."""
+    dtype = promote(self, other, accepted=_REMAINDER_DTYPES)
+    shape = broadcast(self, other)
+    if isinstance(other, Tensor) and out.given and {shape, out.given.shape} == {(), (1,)}:
+        shape = out.given.shape  # two tensors' one result may be 0-d or 1-d
+    out.store(FloorMod(*load(dtype, self, other)), shape=shape)
+
+
+@binary("aclnnRemainderScalarTensor", "remainder", {"other": COMMON, "out": _REMAINDER_DTYPES})
+def remainder_of_scalar(self: Scalar, other: Tensor, out: Out) -> None:
+    """The remainder of self / other that has the sign of other."""
+    dtype = promote(self, other, accepted=dt.REAL)
+    if dtype not in _REMAINDER_DTYPES:
+        dtype = out.dtype_or(dt.int64)
+    out.store(FloorMod(*load(dtype, self, other)))
+
+
+@binary(
+    "aclnnGcd",
+    "gcd",
+    {"self other": dt.SIGNED - {dt.int8}, "out": dt.INTEGERS - {dt.int8, dt.uint8}},
+)
+def gcd(self: Tensor, other: Tensor, out: Out) -> None:
+    """The greatest common divisor."""
+    out.store(Gcd(*load(promote(self, other), self, other)))

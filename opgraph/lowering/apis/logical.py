@@ -1,0 +1,112 @@
+"""Logic, operations on bits, and shifts."""
+
+from __future__ import annotations
+
+from opgraph.ir import Primitive
+from opgraph.ir import dtypes as dt
+from opgraph.l0.arithmetic import (
+    BitwiseAnd,
+    BitwiseOr,
+    BitwiseXor,
+    Invert,
+    LeftShift,
+    NotEqual,
+    RightShift,
+)
+from opgraph.l0.layout import BroadcastTo
+from opgraph.l0.logical import LogicalAnd, LogicalNot, LogicalOr
+from opgraph.lowering.checks import broadcast, promote
+from opgraph.lowering.operands import Argument, Casts, Out, Scalar, Tensor
+from opgraph.lowering.pairs import COMMON, COMMON_REAL, load
+from opgraph.lowering.registry import Twin, api
+
+_BITS = dt.COMMON_INTEGERS | dt.BOOL
+_BITS_AND_UINT16 = _BITS | {dt.uint16}
+_ALL_BITS = dt.INTEGERS | dt.BOOL
+_AND_TENSOR_DTYPES = {"self other": _BITS_AND_UINT16, "out": _ALL_BITS}
+_AND_OR_SCALAR_DTYPES = {"self other": _BITS_AND_UINT16, "out": _BITS_AND_UINT16 | dt.FLOATS}
+_XOR_DTYPES = {"self other": _BITS, "out": COMMON_REAL}
+
+
+@api("aclnnLogicalAnd", "logical_and", COMMON, inplace=Twin())
+def logical_and(self: Tensor, other: Tensor, out: Out) -> None:
+    """Whether both self and other are nonzero."""
+    out.store(LogicalAnd(*load(dt.bool_, self, other)))
+
+
+@api("aclnnLogicalOr", "logical_or", COMMON, inplace=Twin())
+def logical_or(self: Tensor, other: Tensor, out: Out) -> None:
+    """Whether self or other is nonzero."""
+    out.store(LogicalOr(*load(dt.bool_, self, other)))
+
+
+@api("aclnnLogicalXor", "logical_xor", COMMON)
+def logical_xor(self: Tensor, other: Tensor, out: Out) -> None:
+    """Whether just one of self and other is nonzero."""
+    out.store(NotEqual(*load(dt.bool_, self, other)))
+
+
+@api("aclnnLogicalNot", "logical_not", COMMON_REAL, inplace=Twin())
+def logical_not(self: Tensor, out: Out) -> None:
+    """Whether self is zero."""
+    out.store(LogicalNot(self.load(dt.bool_)))
+
+
+def _bitwise(self: Tensor, other: Argument, out: Out, op: Primitive, on_bool: Primitive) -> None:
+    dtype = promote(self, other)
+    out.store((on_bool if dtype is dt.bool_ else op)(*load(dtype, self, other)))
+
+
+@api("aclnnBitwiseAndScalar", "bitwise_and", _AND_OR_SCALAR_DTYPES, scalars="other", inplace=Twin())
+@api(
+    "aclnnBitwiseAndTensorOut",
+    "bitwise_and",
+    _AND_TENSOR_DTYPES,
+    inplace=Twin("self"),
+    on_910b=False,
+)
+@api("aclnnBitwiseAndTensor", "bitwise_and", _AND_TENSOR_DTYPES, inplace=Twin())
+def bitwise_and(self: Tensor, other: Argument, out: Out) -> None:
+    """self & other."""
+    _bitwise(self, other, out, BitwiseAnd, LogicalAnd)
+
+
+@api("aclnnBitwiseOrScalar", "bitwise_or", _AND_OR_SCALAR_DTYPES, scalars="other", inplace=Twin())
+@api("aclnnBitwiseOrTensor", "bitwise_or", _ALL_BITS, inplace=Twin())
+def bitwise_or(self: Tensor, other: Argument, out: Out) -> None:
+    """self | other."""
+    _bitwise(self, other, out, BitwiseOr, LogicalOr)
+
+
+@api("aclnnBitwiseXorScalar", "bitwise_xor", _XOR_DTYPES, scalars="other", inplace=Twin())
+@api("aclnnBitwiseXorTensor", "bitwise_xor", _XOR_DTYPES, inplace=Twin())
+def bitwise_xor(self: Tensor, other: Argument, out: Out) -> None:
+    """self ^ other."""
+    _bitwise(self, other, out, BitwiseXor, NotEqual)
+
+
+@api("aclnnBitwiseNot", "bitwise_not", _BITS)
+def bitwise_not(self: Tensor, out: Out) -> None:
+    """~self."""
+    out.store((LogicalNot if self.dtype is dt.bool_ else Invert)(self.load()), Casts.NONE)
+
+
+@api(
+    "aclnnLeftShifts",
+    "bitwise_left_shift",
+    {"self shiftBits out": dt.INTEGERS},
+    scalars="shiftBits",
+)
+@api("aclnnLeftShift", "bitwise_left_shift", dt.INTEGERS)
+def left_shift(self: Tensor, shiftBits: Argument, out: Out) -> None:
+    """self << shiftBits; 0 for a count that is negative or not below the width."""
+    shape = broadcast(self, shiftBits)
+    x, count = load(promote(self, shiftBits), self, shiftBits, cast_scalars=True)
+    x = x if isinstance(shiftBits, Scalar) else BroadcastTo(x, shape=shape)
+    out.store(LeftShift(x, BroadcastTo(count, shape=shape)))
+
+
+@api("aclnnRightShift", "bitwise_right_shift", dt.INTEGERS)
+def right_shift(input: Tensor, shiftBits: Tensor, out: Out) -> None:
+    """input >> shiftBits, keeping the sign."""
+    out.store(RightShift(*load(promote(input, shiftBits), input, shiftBits)))
