@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from opgraph.ascend import launches as launches
     from opgraph.driver.compiled import compile as compile
     from opgraph.driver.eager import call as call
+    from opgraph.driver.export import to_onnx as to_onnx
     from opgraph.driver.inspection import apis as apis
     from opgraph.driver.inspection import check as check
     from opgraph.driver.inspection import lower as lower
@@ -46,6 +47,7 @@ _HOMES = {
     "optimize": "passes.pipeline",
     "parse": "lowering.program",
     "spec": "lowering.arrays",
+    "to_onnx": "driver.export",
     "trace": "lowering.tracing",
 }
 __all__ = list(_HOMES)

@@ -1,0 +1,134 @@
+"""Reductions and scans.
+
+onnxruntime adds float32 values one after another, reduces integers through float64, and lets
+ReduceMax skip NaN. The rules here stay clear of all three.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from opgraph.ir import Dim, Expr, Shape, dims
+from opgraph.ir import dtypes as dt
+from opgraph.l0.accumulate import Axes, Reduce, Scan, identity
+from opgraph.l0.views import replaced
+
+from . import shapes
+from .arithmetic import where
+from .builder import Tensor
+from .rules import formula
+
+# The most float32 values that one running total takes, for an error below 1e-5 of their sum.
+LONGEST_RUN = 512
+LANES = 8  # running totals along the last axis
+_PAIRWISE = {"sum": "Add", "prod": "Mul", "max": "Max", "min": "Min"}
+
+
+def _at_most(size: Dim, limit: int) -> bool:
+    return isinstance(size, int) and size <= limit
+
+
+def _count(x: Tensor, axes: Axes) -> Dim:
+    return dims.product(x.shape[axis] for axis in axes)
+
+
+def _reduced(x: Tensor, axes: Axes) -> Shape:
+    return tuple([1 if axis in axes else size for axis, size in enumerate(x.shape)])
+
+
+def native_reduce(operator: str, x: Tensor, axes: Axes) -> Tensor:
+    return x.apply(operator, axes=list(axes), sized=_reduced(x, axes)) if axes else x
+
+
+@formula(Reduce)
+def reduce(x: Tensor, *, combine: str, axes: Axes) -> Tensor:
+    if 0 in x.shape:
+        return x.like(identity(combine, x.dtype))
+    axes = tuple([axis for axis in axes if x.shape[axis] != 1])
+    if not axes:
+        return x
+    if combine in ("max", "min"):
+        return _extreme(x, combine, axes)
+    if x.dtype.is_integer:
+        return _reduce_integers(x, combine, axes)
+    if combine == "prod":
+        return native_reduce("ReduceProd", x.to(dt.float64), axes).to(x.dtype)
+    return _sum_floats(x, axes)
+
+
+def _extreme(x: Tensor, combine: str, axes: Axes) -> Tensor:
+    found = native_reduce(f"Reduce{combine.title()}", x, axes)
+    if x.dtype.is_float:
+        return where(native_reduce("ReduceL1", x, axes).is_nan(), math.nan, found)
+    if isinstance(count := _count(x, axes), Expr):  # a stand-in dtype has another identity
+        empty = x.builder.sizes.scalar(count).equals(0)
+        return where(empty, identity(combine, x.dtype), found)
+    return found
+
+
+def _sum_floats(x: Tensor, axes: Axes) -> Tensor:
+    """Short runs in float32, for speed, and then their totals in float64."""
+    inner = axes[-1]
+    is_last = dims.product(x.shape[inner + 1 :]) == 1
+    limit = LONGEST_RUN * (LANES if is_last else 1)
+    if x.dtype is dt.float64 or _at_most(_count(x, axes), limit if len(axes) == 1 else LONGEST_RUN):
+        return native_reduce("ReduceSum", x, axes)
+    size = x.shape[inner]
+    run = max(n for n in range(1, limit + 1) if size % n == 0) if isinstance(size, int) else 1
+    if run >= LANES:
+        split = (*x.shape[:inner], size // run, run, *x.shape[inner + 1 :])
+        totals = native_reduce("ReduceSum", shapes.reshape(x, split), (inner + 1,))
+        x = shapes.reshape(totals, replaced(x.shape, inner, size // run))
+    return native_reduce("ReduceSum", x.to(dt.float64), axes).to(dt.float32)
+
+
+def _reduce_integers(x: Tensor, combine: str, axes: Axes) -> Tensor:
+    source = x.source("Cast") or x
+    bits = min(x.dtype.bits, source.dtype.bits if source.dtype.kind in "bu" else 64)
+    if combine == "sum" and (bits <= 16 or (bits == 32 and _at_most(_count(x, axes), 2**21))):
+        return native_reduce("ReduceSum", x.to(dt.int64), axes).to(x.dtype)  # stays below 2**53
+    for axis in reversed(axes):
+        running = scan(_never_empty(x, combine, axis), combine=combine, axes=(axis,))
+        x = shapes.narrow(running, axis, running.shape[axis] - 1, 1)
+    return x
+
+
+def _never_empty(x: Tensor, combine: str, axis: int) -> Tensor:
+    """With the identity after the last element, if the axis has a named size."""
+    if isinstance(x.shape[axis], int):
+        return x
+    return shapes.concat([x, _identities(x, combine, replaced(x.shape, axis, 1))], axis)
+
+
+def _identities(x: Tensor, combine: str, shape: Shape) -> Tensor:
+    return shapes.expand(x.like(identity(combine, x.dtype)), shape)
+
+
+@formula(Scan)
+def scan(x: Tensor, *, combine: str, axes: Axes) -> Tensor:
+    (axis,) = axes
+    if x.shape[axis] == 1:
+        return x
+    short_sum = combine == "sum" and _at_most(x.shape[axis], LONGEST_RUN)
+    widen = x.dtype.is_float and combine in ("sum", "prod") and not short_sum
+    wide = x.to(dt.float64) if widen else x
+    if combine == "sum" or (combine == "prod" and x.builder.opset >= 26):
+        return wide.apply(f"Cum{combine.title()}", axis=axis).to(x.dtype)
+    return _scan_in_order(wide, combine, axis).to(x.dtype)
+
+
+def _scan_in_order(x: Tensor, combine: str, axis: int) -> Tensor:
+    """ONNX's Scan loop. Regrouping a product could overflow, and then turn a 0 into NaN."""
+    builder = x.builder
+    rows = shapes.move_axis(_never_empty(x, combine, axis), axis, 0)
+    row: Any = x.dtype, rows.shape[1:]
+
+    def step(total: Tensor, element: Tensor) -> list[Tensor]:
+        return [total.apply(_PAIRWISE[combine], element)] * 2
+
+    body = builder.subgraph([builder.input(*row), builder.input(*row)], step)
+    inputs = [_identities(x, combine, rows.shape[1:]), rows]
+    results = [row, (x.dtype, rows.shape)]
+    _, running = builder.add("Scan", inputs, results, body=body, num_scan_inputs=1)
+    return shapes.move_axis(shapes.narrow(running, 0, 0, x.shape[axis]), 0, axis)

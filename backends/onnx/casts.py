@@ -1,0 +1,64 @@
+"""Casts that round once and saturate, where ONNX's Cast rounds twice or is undefined."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opgraph.ir import DType
+from opgraph.ir import dtypes as dt
+from opgraph.l0.casts import Bitcast, Cast
+
+from .arithmetic import where
+from .builder import Tensor, element_type
+from .rules import formula
+
+
+@formula(Cast)
+def cast(x: Tensor, *, dtype: DType) -> Tensor:
+    if x.dtype is dtype or x.value is not None:
+        return x.to(dtype)
+    if x.dtype.is_float and dtype.is_integer:
+        return _saturate(x.to(x.dtype.widened), dtype)
+    # Integers that float32 rounds are far beyond float16's range.
+    if dtype.is_half and x.dtype is dt.float64:
+        return _round_once(x, dtype)
+    if dtype is dt.bfloat16 and x.dtype.is_integer and x.dtype.bits > 16:
+        return _round_once(_sticky_float64(x), dtype)
+    return x.to(dtype)
+
+
+def _saturate(x: Tensor, dtype: DType) -> Tensor:
+    too_high = float(dtype.max + 1)
+    highest = min(dtype.max, int(np.nextafter(x.dtype.numpy.type(too_high), 0)))
+    inside = where(x.is_nan(), 0, x.apply("Clip", dtype.min, highest)).to(dtype)
+    return inside if highest == dtype.max else where(x >= too_high, dtype.max, inside)
+
+
+def _round_once(x: Tensor, half: DType) -> Tensor:
+    """Going through float32 errs only by landing on a tie, so try the tie's other side too."""
+
+    def rounded(wide: Tensor) -> Tensor:
+        return wide.to(dt.float32).to(half).to(dt.float32).to(dt.float64)
+
+    overflow = half.max + 2.0 ** (half.max_exponent - half.precision - 1)
+    x = where(abs(x) >= overflow, x, x.apply("Clip", half.min, half.max))
+    first = rounded(x)
+    second = rounded(x.to(dt.float32).to(dt.float64) * 2 - first)
+    return where(abs(x - second) < abs(x - first), second, first).to(dt.float32).to(half)
+
+
+def _sticky_float64(x: Tensor) -> Tensor:
+    """An integer as float64. Where that is inexact, one bit stands for all the low ones."""
+    wide = x.to(dt.float64)
+    if x.dtype.bits < 64:
+        return wide
+    low = x.apply("Mod", 4096)
+    sticky = x - low + low.apply("Min", 1) * 2048
+    return where(abs(wide) < 2.0**53, wide, sticky.to(dt.float64))
+
+
+@formula(Bitcast)
+def bitcast(x: Tensor, *, dtype: DType) -> Tensor:
+    if x.dtype is dtype or (x.dtype.is_integer and dtype.is_integer):
+        return x.to(dtype)
+    return x.apply("BitCast", dtype=dtype, to=element_type(dtype))

@@ -1,0 +1,74 @@
+"""Pairwise distances in blocks of rows, so that no P x R x M tensor is ever whole."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opgraph.ir import Dim, Graph, Input, Node, TensorSpec, Value, dims
+from opgraph.ir import dtypes as dt
+from opgraph.l0.declare import common_shape
+from opgraph.l0.distance import Cdist, CdistGrad
+from opgraph.l0.views import replaced
+
+from . import shapes
+from .builder import Tensor
+from .rules import Site, rule
+from .translate import translate
+
+LARGEST_WHOLE = 2**20  # elements
+BLOCK = 2**17  # elements, so that a block's intermediates stay in the cache
+
+
+def _is_large(node: Node, opset: int) -> bool:
+    pairs = common_shape(node.operands)
+    size = dims.product(pairs)
+    return len(pairs) >= 3 and (not isinstance(size, int) or size > LARGEST_WHOLE)
+
+
+@rule(Cdist, CdistGrad, when=_is_large, broadcasts=True)
+def in_blocks(site: Site, *operands: Tensor, **attrs: Any) -> Tensor:
+    """A Loop over the definition. Its blocks have one size, so the last repeats the last row."""
+    builder, pairs = site.builder, common_shape(site.node.operands)
+    axis = len(pairs) - 3
+    operands = tuple([shapes.with_rank(x, len(pairs)) for x in operands])
+    rows = pairs[axis]
+    height, count = _blocks(site, rows, dims.product(replaced(pairs, axis, 1)))
+    shape = replaced(site.shape, axis, height)
+
+    def block(number: Tensor, going: Tensor) -> list[Tensor]:
+        index = number * builder.integers(height) + shapes.iota(builder, height)
+        index = index.apply("Min", builder.integers(rows - 1))
+        parts = [x if x.shape[axis] == 1 else shapes.gather(x, index, axis) for x in operands]
+        label = builder.label
+        (made,) = translate(builder, _definition(site.node, axis, height), parts)
+        for step in builder.steps:
+            step.label = builder.label = label
+        return [going, shapes.move_axis(shapes.expand(made, shape), axis, 0)]
+
+    body = builder.subgraph([builder.input(dt.int64, ()), builder.input(dt.bool_, ())], block)
+    made = body.outputs[1]
+    inputs = [builder.integers(count), builder.constant(True, dt.bool_)]
+    (stacked,) = builder.add("Loop", inputs, [(made.dtype, (count, *made.shape))], body=body)
+    joined = shapes.reshape(stacked, (count * height, *made.shape[1:]))
+    return shapes.move_axis(shapes.narrow(joined, 0, 0, rows), 0, axis)
+
+
+def _blocks(site: Site, rows: Dim, row_size: Dim) -> tuple[Dim, Dim]:
+    """The rows in a block, and the number of blocks, which is at least 1."""
+    if isinstance(rows, int) and isinstance(row_size, int):
+        fitting = max(1, BLOCK // row_size)
+        return fitting, -(-rows // fitting)
+    sizes = site.builder.sizes
+    total = sizes.vector([rows])
+    height = (BLOCK / sizes.vector([row_size]).apply("Max", 1)).apply("Max", 1)
+    count = (total.apply("Max", 1) - 1) / height + 1
+    return sizes.name(height.apply("Min", total)), sizes.name(count)
+
+
+def _definition(node: Node, axis: int, height: Dim) -> Graph:
+    pairs = replaced(common_shape(node.operands), axis, height)
+    inputs = [Input(spec=TensorSpec(pairs, x.dtype), name="") for x in node.operands]
+    assert node.op.define
+    result = node.op.define(*inputs, **node.attrs)
+    assert isinstance(result, Value)
+    return Graph.of(inputs, [result])

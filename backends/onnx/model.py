@@ -1,0 +1,125 @@
+"""A graph as an ONNX model."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from opgraph.ir import Graph, OpgraphError, Value
+from opgraph.ir.errors import NeedsFixedSize, Unsupported
+from opgraph.ir.graph import Array
+from opgraph.ir.structure import named_leaves
+from opgraph.lowering.program import Call, effects
+
+from .builder import Body, Builder, Label
+from .protos import Names, Writer, needed, value_infos
+from .shapes import expand
+from .translate import translate, translate_to_functions
+
+OPSETS = range(13, 29)  # up to the newest that onnxruntime loads
+DEFAULT_OPSET = 18  # the first with bit operations; onnxruntime has loaded it since 1.14
+_FUNCTIONS_IR_VERSION = 8
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A model whose weights are still arrays, because one message cannot hold more than 2 GB."""
+
+    model: onnx.ModelProto
+    weights: dict[str, Array]
+
+
+def draft(
+    graph: Graph,
+    opset: int = DEFAULT_OPSET,
+    functions: bool = False,
+    output_names: Sequence[str] | None = None,
+) -> Draft:
+    body = _body(graph, opset, functions)
+    names = Names()
+    inputs = [names.take(value.node.attrs["name"] or "input") for value in graph.inputs]
+    outputs = _output_names(graph, inputs, names, output_names)
+    writer = Writer(opset, names, dict(zip(body.inputs, inputs, strict=True)))
+    nodes = writer.nodes(body, outputs)
+    infos = value_infos(inputs, body.inputs)
+    arguments = [info for position, info in enumerate(infos) if position not in graph.weights]
+    results = value_infos(outputs, body.outputs)
+    standard = [helper.make_opsetid("", opset)]
+    domains = sorted({function.domain for function in writer.functions.values()})
+    oldest = helper.find_min_ir_version_for(standard)
+    model = helper.make_model(
+        helper.make_graph(nodes, "opgraph", arguments, results, writer.constants),
+        opset_imports=standard + [helper.make_opsetid(domain, 1) for domain in domains],
+        ir_version=max(oldest, _FUNCTIONS_IR_VERSION) if domains else oldest,
+        functions=list(writer.functions.values()),
+        producer_name="opgraph",
+    )
+    _, read = needed(body)
+    weights = {inputs[i]: array for i, array in graph.weights.items() if body.inputs[i] in read}
+    return Draft(model, weights)
+
+
+def refusal(graph: Graph, opset: int = DEFAULT_OPSET) -> str | None:
+    """Why the graph does not export at this opset, or None if it does."""
+    try:
+        _body(graph, opset, functions=False)
+    except (Unsupported, NeedsFixedSize) as error:
+        return str(error)
+    return None
+
+
+def _body(graph: Graph, opset: int, functions: bool) -> Body:
+    if opset not in OPSETS:
+        raise OpgraphError(f"opset is {opset!r}; expected {OPSETS[0]} to {OPSETS[-1]}")
+    builder = Builder(operator.index(opset))
+    inputs = [builder.input(value.dtype, value.shape) for value in graph.inputs]
+    for tensor in inputs:
+        builder.sizes.learn(tensor)
+    made = (translate_to_functions if functions else translate)(builder, graph.pruned(), inputs)
+    outputs = []
+    for tensor, value in zip(made, graph.outputs, strict=True):
+        builder.label = Label(value.op.name, value.node.origin)
+        outputs.append(expand(tensor, value.shape))
+    for value in graph.inputs:
+        if value.dtype.is_complex:
+            name = value.node.attrs["name"]
+            raise Unsupported(f"{name} is {value.dtype}, which onnxruntime does not load")
+    return Body(inputs, builder.steps, outputs)
+
+
+def _output_names(
+    graph: Graph, inputs: list[str], names: Names, given: Sequence[str] | None
+) -> list[str]:
+    if given is None:
+        written = [f"{inputs[graph.inputs.index(target)]}_out" for target, _ in graph.writes]
+        return [names.take(name) for name in _result_names(graph) + written]
+    if isinstance(given, str) or len(given) != len(graph.outputs):
+        raise OpgraphError(f"output_names is {given!r}; expected {len(graph.outputs)} names")
+    for name in given:
+        if not (name and isinstance(name, str) and names.take(name) == name):
+            raise OpgraphError(f"output name {name!r} is not a name, or is taken")
+    return list(given)
+
+
+def _result_names(graph: Graph) -> list[str]:
+    """The keys of a returned dict, or else the names that the APIs give their outputs."""
+    names = [_parameter_name(value) for value in (graph.program or graph).results]
+    returns: Any = graph.returns
+    for key, member in returns.items() if isinstance(returns, dict) else ():
+        for path, leaf in named_leaves(str(key), member):
+            if isinstance(leaf, int) and path:
+                names[leaf] = path
+    return names
+
+
+def _parameter_name(value: Value) -> str:
+    if value.op is not Call:
+        return "out"
+    specs = tuple([operand.spec for operand in value.node.operands])
+    parameter, _, _ = effects(value.node.attrs["api"], value.node.attrs["args"], specs)[value.index]
+    return parameter.name

@@ -1,0 +1,72 @@
+"""The table from l0 primitive to ONNX. Every core op has a rule; a compound one may."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from opgraph.ir import Kind, Node, Primitive, Shape
+
+from .builder import Builder, Tensor
+
+
+@dataclass(frozen=True)
+class Site:
+    """The node that a rule translates."""
+
+    builder: Builder
+    node: Node
+    zero_sign_is_read: bool  # by a later node, such as a division
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.result.shape
+
+
+Build = TypeVar("Build", bound=Callable[..., Tensor | Sequence[Tensor]])
+Condition = Callable[[Node, int], bool]
+
+
+@dataclass(frozen=True)
+class Rule:
+    build: Callable[..., Tensor | Sequence[Tensor]]  # takes a Site, the operands and the attributes
+    when: Condition | None  # of the node and the opset; where it fails, the definition is used
+    broadcasts: bool  # its operands may come unexpanded, in any shape that broadcasts to theirs
+
+
+RULES: dict[Primitive, Rule] = {}
+
+
+def rule(
+    *primitives: Primitive, when: Condition | None = None, broadcasts: bool = False
+) -> Callable[[Build], Build]:
+    """A result may likewise have any shape that broadcasts to the node's."""
+
+    def register(build: Build) -> Build:
+        for primitive in primitives:
+            RULES[primitive] = Rule(build, when, broadcasts or primitive.kind is Kind.POINTWISE)
+        return build
+
+    return register
+
+
+def formula(*primitives: Primitive, when: Condition | None = None) -> Callable[[Build], Build]:
+    """A rule that needs no Site, so that other rules can call it."""
+
+    def register(build: Build) -> Build:
+        def at_site(site: Site, *operands: Tensor, **attrs: Any) -> Tensor | Sequence[Tensor]:
+            return build(*operands, **attrs)
+
+        rule(*primitives, when=when)(at_site)
+        return build
+
+    return register
+
+
+def direct(operators: dict[Primitive, str], when: Condition | None = None) -> None:
+    """Primitives that are one ONNX operator each."""
+
+    @rule(*operators, when=when)
+    def apply(site: Site, *operands: Tensor) -> Tensor:
+        return site.builder.apply(operators[site.node.op], *operands)

@@ -1,0 +1,81 @@
+"""Runs models in onnxruntime."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opgraph.ir import Graph, OpgraphError, TensorSpec
+from opgraph.ir.dtypes import as_dtype
+from opgraph.ir.graph import Array
+from opgraph.l0.structural import IndexOutOfRange
+
+from ..numpy import deliver
+from .builder import element_type
+from .model import draft
+
+OPSET = 26  # has CumProd and BitCast
+_WORTH_THREADS = 2**15  # elements; each session with threads keeps a pool of its own
+
+
+class Session:
+    """A model, as bytes or a file's path, at onnxruntime's default level of optimization."""
+
+    def __init__(self, model: bytes | str, threads: int = 0) -> None:
+        try:
+            import onnxruntime
+        except ImportError:
+            reason = "running an ONNX model needs onnxruntime; install opgraph[onnxruntime]"
+            raise OpgraphError(reason) from None
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4  # errors are raised, and need not be printed too
+        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self._inputs = [formal.name for formal in self._session.get_inputs()]
+        self._outputs = [formal.name for formal in self._session.get_outputs()]
+
+    def run(self, inputs: Sequence[Array], specs: Sequence[TensorSpec]) -> list[Array]:
+        """Binds memory, because onnxruntime does not take bfloat16 as a NumPy array."""
+        dense = [np.asarray(x, order="C") for x in inputs]
+        outputs = [np.empty(list(map(int, spec.shape)), spec.dtype.numpy) for spec in specs]
+        binding = self._session.io_binding()
+        for bind, names, arrays in (
+            (binding.bind_input, self._inputs, dense),
+            (binding.bind_output, self._outputs, outputs),
+        ):
+            for name, x in zip(names, arrays, strict=True):
+                bind(name, "cpu", 0, element_type(as_dtype(x.dtype)), x.shape, x.ctypes.data)
+        try:
+            self._session.run_with_iobinding(binding)
+        except RuntimeError as error:
+            if "Gather" not in str(error):
+                raise
+            raise IndexOutOfRange("an index is outside the axis that it picks from") from error
+        return outputs
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    session: Session | None  # None for a graph without outputs
+    specs: Sequence[TensorSpec]
+    workspace_size: int = 0  # onnxruntime allocates the intermediates
+
+    def plan(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> Plan:
+        return Plan(self.graph, self.session, [spec.at(sizes) for spec in self.specs])
+
+    def run(self, inputs: Sequence[Array], workspace: Array | None = None) -> list[Array]:
+        outputs = self.session.run(inputs, self.specs) if self.session else []
+        return deliver(self.graph, inputs, outputs)
+
+
+def prepare(graph: Graph) -> Plan:
+    if not graph.outputs:
+        return Plan(graph, None, [])
+    model = draft(graph.replace(weights={}), OPSET).model  # weights stay shared, as inputs
+    sizes = [value.spec.size for value in graph.users]
+    small = all(isinstance(size, int) and size < _WORTH_THREADS for size in sizes)
+    session = Session(model.SerializeToString(), threads=1 if small else 0)
+    return Plan(graph, session, [value.spec.dense() for value in graph.outputs])

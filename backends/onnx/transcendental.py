@@ -1,0 +1,108 @@
+"""Transcendental core ops, from the few that onnxruntime has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from opgraph.ir import dtypes as dt
+from opgraph.l0 import transcendental as l0
+
+from .arithmetic import is_negative, where
+from .builder import Tensor
+from .rules import direct, formula
+
+direct({l0.Exp: "Exp", l0.Sin: "Sin", l0.Cos: "Cos", l0.Tanh: "Tanh"})
+
+
+@formula(l0.Log)
+def log(x: Tensor, *, base: int | None = None) -> Tensor:
+    """Other bases go through float64, so that a float32 power of the base gives a whole number."""
+    if base is None:
+        return x.apply("Log")
+    return (x.to(dt.float64).apply("Log") / math.log(base)).to(x.dtype)
+
+
+@formula(l0.Power)
+def power(x: Tensor, y: Tensor) -> Tensor:
+    return x.apply("Pow", y)
+
+
+@formula(l0.Expm1)
+def expm1(x: Tensor) -> Tensor:
+    """Near 0, exp(x) - 1 = tanh(x / 2) * (exp(x) + 1) does not cancel."""
+    grown = x.apply("Exp")
+    near = (x * 0.5).apply("Tanh") * (grown + 1)
+    size = abs(x)
+    return where(size > 2.0**-x.dtype.precision, where(size < 1, near, grown - 1), x)
+
+
+@formula(l0.Log1p)
+def log1p(x: Tensor) -> Tensor:
+    """The ratio makes up for the rounding of 1 + x."""
+    total = x + 1
+    kept = total - 1
+    exact = kept.equals(x)
+    return where(~kept.equals(0), total.apply("Log") * where(exact, 1, x / kept), x)
+
+
+def _atan(x: Tensor) -> Tensor:
+    """Of 0 <= x <= 1. In float64, one step that triples the digits of the float32 angle."""
+    angle = x.to(dt.float32).apply("Atan").to(x.dtype)
+    if x.dtype is dt.float32:
+        return angle
+    sin, cos = angle.apply("Sin"), angle.apply("Cos")
+    return angle + (x * cos - sin) / (cos + x * sin)
+
+
+@formula(l0.Atan2)
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    rise, run = abs(y), abs(x)
+    low, high = rise.apply("Min", run), rise.apply("Max", run)
+    # Equal sides may be two zeros or two infinities.
+    angle = _atan(where(rise.equals(run), (high > 0).to(x.dtype), low / high))
+    angle = where(rise > run, math.pi / 2 - angle, angle)
+    angle = where(is_negative(x), math.pi - angle, angle)
+    return angle * where(is_negative(y), y.like(-1), 1)
+
+
+def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+@cache
+def _scaled_erfc(degree: int) -> list[float]:
+    """erfc(x) * exp(x * x) * (x + 3) as a polynomial in (x - 3) / (x + 3), up to x = 26."""
+    nodes = np.cos(np.linspace(0, np.pi, 400)) * (52 / 58) - 6 / 58
+    points = (3 * (1 + nodes) / (1 - nodes)).astype(np.float32).tolist()  # with exact squares
+    values = [math.erfc(x) * math.exp(x * x) * (x + 3) for x in points]
+    fitted = np.polynomial.chebyshev.chebfit([(x - 3) / (x + 3) for x in points], values, degree)
+    return list(map(float, np.polynomial.chebyshev.cheb2poly(fitted)))
+
+
+@formula(l0.Erfc)
+def erfc(x: Tensor) -> Tensor:
+    """In float64, and not as 1 - erf(x), which has no digits left in the tail."""
+    size = abs(x).apply("Min", 28)  # beyond this, the result is 0
+    high, size = size.to(dt.float32).to(dt.float64), size.to(dt.float64)
+    coefficients = _scaled_erfc(10 if x.dtype is dt.float32 else 22)
+    tail = _polynomial((size - 3) / (size + 3), coefficients) / (size + 3)
+    if x.dtype is dt.float64:  # the square of `size` would be rounded, and that of `high` is not
+        tail = tail * ((high - size) * (high + size)).apply("Exp")
+    tail = tail * (-high * high).apply("Exp")
+    return where(x < 0, 2 - tail, tail).to(x.dtype)
+
+
+@formula(l0.Erf)
+def erf(x: Tensor) -> Tensor:
+    if x.dtype is dt.float32:
+        return x.apply("Erf")
+    factor = 2 / math.sqrt(math.pi)
+    series = [factor * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(13)]
+    return where(abs(x) > 0.5, 1 - erfc(x), x * _polynomial(x * x, series))

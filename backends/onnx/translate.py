@@ -1,0 +1,127 @@
+"""From an l0 graph to ONNX steps: decompose to the primitives that have rules, and apply those."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from opgraph.ir import Expr, Graph, Input, Kind, Node, Origin, Value
+from opgraph.ir import dtypes as dt
+from opgraph.ir.errors import Unsupported
+from opgraph.l0.arithmetic import Abs, RealDiv
+from opgraph.l0.casts import Bitcast
+from opgraph.l0.decompose import decompose
+from opgraph.l0.sources import Constant
+from opgraph.l0.structural import Concat, Take
+from opgraph.l0.transcendental import Atan2, Exp, Power
+from opgraph.l0.views import Update
+
+from .builder import Body, Builder, Label, Tensor, element_type
+from .rules import RULES, Site
+from .shapes import expand
+
+
+def translate(builder: Builder, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """The graph's outputs. Like `inputs`, they may lack the axes that broadcasting would add."""
+    labels: dict[Origin | None, Label] = {}
+
+    def with_own_origin(node: Node, operands: list[Value]) -> Sequence[Value]:
+        origin = dataclasses.replace(node.origin) if node.origin else Origin()
+        labels[origin] = Label(node.op.name, node.origin)
+        return Node(node.op, operands, node.attrs, origin).results
+
+    def take_whole(node: Node) -> Sequence[Value] | None:
+        rule = RULES.get(node.op)
+        widens = node.op.widens and any(operand.dtype.is_half for operand in node.operands)
+        applies = rule and not widens and (not rule.when or rule.when(node, builder.opset))
+        return node.results if applies else None
+
+    core = decompose(graph.map(with_own_origin), take_whole).pruned()
+    signed = _zero_signs_read(core)
+    tensors = dict(zip(core.inputs, inputs, strict=True))
+    for node in core.nodes:
+        builder.label = labels[node.origin]
+        with _naming_refusals(builder, node):
+            site = Site(builder, node, node.result in signed)
+            made = _apply_rule(site, [tensors[operand] for operand in node.operands])
+        tensors.update(zip(node.results, made, strict=True))
+    return [tensors[value] for value in core.outputs]
+
+
+def translate_node(builder: Builder, node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
+    inputs = [Input(spec=operand.spec, name="") for operand in node.operands]
+    return translate(builder, Graph.of(inputs, node.with_operands(inputs).results), operands)
+
+
+def _apply_rule(site: Site, operands: list[Tensor]) -> Sequence[Tensor]:
+    node = site.node
+    for value in *node.operands, *node.results:
+        element_type(value.dtype)
+    if all(value.spec.is_empty for value in node.results):
+        return [site.builder.constant(0, value.dtype) for value in node.results]
+    if node.op not in RULES:
+        raise Unsupported(f"there is no ONNX form of {node.op.name}")
+    rule = RULES[node.op]
+    if not rule.broadcasts:
+        operands = [expand(x, v.shape) for x, v in zip(operands, node.operands, strict=True)]
+    made = rule.build(site, *operands, **node.attrs)
+    return [made] if isinstance(made, Tensor) else made
+
+
+@contextmanager
+def _naming_refusals(builder: Builder, node: Node) -> Iterator[None]:
+    label = builder.label
+    try:
+        yield
+    except Unsupported as error:
+        call = f"{label.origin.api}: " if label.origin and label.origin.api else ""
+        dtype = (node.operands or node.results)[-1].dtype
+        what = f"{label.primitive} on {dtype} cannot be exported at opset {builder.opset}"
+        raise Unsupported(f"{call}{what}: {error}") from None
+
+
+def _zero_signs_read(graph: Graph) -> set[Value]:
+    """The values in which -0 for +0 could change more than the sign of an output's zero."""
+    read: set[Value] = set()
+    for node in reversed(graph.nodes):
+        passes_on = node.kind in (Kind.POINTWISE, Kind.VIEW) or node.op in (Concat, Take, Update)
+        if node.op in (Atan2, Bitcast, Power) or (
+            node.result in read and passes_on and node.op not in (Abs, Exp)
+        ):
+            read.update(operand for operand in node.operands if operand.dtype.is_float)
+        elif node.op is RealDiv:
+            read.add(node.operands[1])
+    return read
+
+
+def translate_to_functions(
+    builder: Builder, graph: Graph, inputs: Sequence[Tensor]
+) -> list[Tensor]:
+    """Like `translate`, with one call of an ONNX function for each l0 node."""
+    tensors = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
+        operands = [tensors[operand] for operand in node.operands]
+        builder.label = Label(node.op.name, node.origin)
+        build = translate_node if node.op is Constant else _call
+        tensors.update(zip(node.results, build(builder, node, operands), strict=True))
+    return [tensors[value] for value in graph.outputs]
+
+
+def _call(caller: Builder, node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
+    inner = Builder(caller.opset)
+    arguments = list(operands)
+    parameters = [inner.input(x.dtype, x.shape) for x in operands]
+    for parameter in parameters:
+        inner.sizes.learn(parameter)
+
+    def pass_size(name: Expr) -> Tensor:
+        arguments.append(caller.sizes.vector([name]))
+        parameters.append(inner.input(dt.int64, (1,)))
+        inner.sizes.computed[name] = parameters[-1]
+        return parameters[-1]
+
+    inner.sizes.ask_caller = pass_size
+    results = translate_node(inner, node, list(parameters))
+    function = Body(parameters, inner.steps, results)
+    return caller.add(node.op.name, arguments, [(x.dtype, x.shape) for x in results], function)

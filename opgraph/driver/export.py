@@ -1,0 +1,43 @@
+"""Graphs as ONNX models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from opgraph.backends.onnx import DEFAULT_OPSET, draft, refusal, weights
+from opgraph.ir import Graph
+from opgraph.lowering.api import WrongArguments
+from opgraph.passes import pipeline
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def to_onnx(
+    graph: Graph,
+    opset: int = DEFAULT_OPSET,
+    *,
+    optimize: bool = True,
+    functions: bool = False,
+    output_names: Sequence[str] | None = None,
+    path: str | Path | None = None,
+    external_data: bool = False,
+) -> onnx.ModelProto:
+    """A model with the graph's inputs in order; its outputs are the results, then the writes.
+
+    With `functions`, each l0 node is a call of an ONNX function. With `path`, the model is also
+    saved; weights go to `path` + ".data" if they exceed 2 GB, or with `external_data`.
+    """
+    if not isinstance(graph, Graph):
+        raise WrongArguments(f"to_onnx takes a graph, not a {type(graph).__name__}; see og.trace")
+    if external_data and path is None:
+        raise WrongArguments("external_data needs a path")
+    made = draft(pipeline.optimize(graph) if optimize else graph, opset, functions, output_names)
+    return weights.embedded(made) if path is None else weights.save(made, path, external_data)
+
+
+def onnx_refusal(graph: Graph, opset: int = DEFAULT_OPSET) -> str | None:
+    """Why `to_onnx` would refuse the graph at this opset, or None if it exports."""
+    return refusal(pipeline.optimize(graph), opset)
