@@ -13,7 +13,8 @@ from opgraph.l0.casts import Complex
 from opgraph.l0.layout import Fill
 from opgraph.l0.power import Pow, Pows, cheap_exponents
 from opgraph.l0.transcendental import Atan2, Cos, Sin
-from opgraph.lowering.checks import broadcast, promote, same_dtype
+from opgraph.l0.unary import Square
+from opgraph.lowering.checks import broadcast, promote, same_dtype, unchecked
 from opgraph.lowering.operands import Argument, Casts, Out, Scalar, Tensor
 from opgraph.lowering.pairs import (
     COMMON,
@@ -45,7 +46,9 @@ def pow_by_scalar(self: Tensor, exponent: Scalar, out: Out) -> None:
     if dtype.is_integer and not isinstance(exponent.value, Expr) and exponent.value < 0:
         exponent.refuse(f"is {exponent.value}; for {dtype} powers, expected at least 0")
     exponent.require_within(dtype)
-    if exponent.value in cheap_exponents(dtype):
+    if exponent.value == 2:
+        out.store(Square(self.load(dtype)))
+    elif exponent.value in cheap_exponents(dtype):
         out.store(Pows(self.load(dtype), exponent=float(exponent.value.real)))
     else:
         out.store(Pow(*load(dtype, self, exponent)))
@@ -121,13 +124,13 @@ def heaviside(input: Tensor, values: Tensor, out: Out) -> None:
     out.store(Heaviside(expanded(input.load(), shape), expanded(values.load(), shape)), Casts.NONE)
 
 
-@binary("aclnnComplex", "complex", {"real imag": dt.FLOATS - {dt.bfloat16}, "out": dt.COMPLEX})
+@binary("aclnnComplex", "complex", {"real imag": dt.FLOATS - {dt.bfloat16}})
 def complex_(real: Tensor, imag: Tensor, out: Out) -> None:
     """real + i * imag."""
     if same_dtype(real, imag) is dt.float16:
         real.library_refuses("is float16, for which the library wants a complex32 out")
-    broadcast(real, imag)
-    out.store(Complex(real.load(), imag.load()), Casts.NONE)
+    with unchecked(0 in broadcast(real, imag)):
+        out.store(Complex(real.load(), imag.load()), Casts.NONE)
 
 
 @binary("aclnnPolar", "polar", {"input angle": frozenset({dt.float32}), "out": dt.COMPLEX})

@@ -8,8 +8,10 @@ from opgraph.ir.dims import fixed
 from opgraph.l0.arithmetic import Equal, Greater, GreaterEqual, Less, LessEqual, NotEqual
 from opgraph.l0.compare import IsClose, IsFinite, IsInf, IsNegInf, IsPosInf, Signbit, TensorEqual
 from opgraph.l0.layout import Fill
+from opgraph.l0.logical import LogicalNot
+from opgraph.l0.reduce import ReduceAny
 from opgraph.l0.sources import constant
-from opgraph.lowering.checks import broadcast, promote, same_dtype
+from opgraph.lowering.checks import broadcast, promote, same_dtype, unchecked
 from opgraph.lowering.operands import Argument, Casts, Out, Scalar, Tensor
 from opgraph.lowering.pairs import COMMON, COMMON_REAL, load
 from opgraph.lowering.promotion import promote_types
@@ -40,7 +42,9 @@ def _comparison(stem: str, sign: str, op: Primitive, inputs: dt.DTypes, outs: dt
             dtype = promote(self, other)
         if dtype is dt.bool_ and op not in (Equal, NotEqual):
             dtype = dt.int8
-        out.store(op(*load(dtype, self, other, cast_scalars=op is Less)))
+        verdict = op(*load(dtype, self, other, cast_scalars=op is Less))
+        with unchecked(op is LessEqual and self.is_empty):
+            out.store(verdict)
 
     for form, scalars in ("Tensor", ""), ("Scalar", "other"):
         api(
@@ -88,7 +92,8 @@ def is_close(
     is_empty = 0 in broadcast(self, other)
     tolerances = constant(rtol, measured), constant(atol, measured)
     close = IsClose(self.load(), other.load(), *tolerances, equal_nan=equalNan)
-    out.store(close, Casts.ANY if is_empty else Casts.NONE)
+    with unchecked(is_empty):
+        out.store(close, Casts.NONE)
 
 
 @api(
@@ -103,6 +108,24 @@ def is_in_scalar(
     """element == testElement, or its opposite."""
     x, y = load(promote(element, testElement), element, testElement)
     out.store(NotEqual(x, y) if invert else Equal(x, y), Casts.NONE)
+
+
+@api(
+    "aclnnIsInScalarTensor",
+    "isin",
+    {"element testElements": _MEMBER_DTYPES, "out": dt.BOOL},
+    defaults=_MEMBER_DEFAULTS,
+)
+def is_in_tensor(
+    element: Scalar, testElements: Tensor, assumeUnique: bool, invert: bool, out: Out
+) -> None:
+    """Whether any of testElements equals element, or its opposite."""
+    matches = Equal(*load(promote(element, testElements), element, testElements))
+    if testElements.is_empty:
+        out.store(Fill(constant(invert, dt.bool_), shape=()), Casts.NONE)
+        return
+    found = ReduceAny(matches, axes=tuple(range(matches.ndim)), keepdims=False)
+    out.store(LogicalNot(found) if invert else found, Casts.NONE)
 
 
 def _classified(x: Tensor, test: Primitive, for_integers: bool = False) -> Value:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from opgraph.ir import DType, Value
 from opgraph.ir import dtypes as dt
-from opgraph.ir.dims import format_shape
 from opgraph.l0.accumulate import identity
 from opgraph.l0.arithmetic import SelectV2
 from opgraph.l0.casts import Cast
 from opgraph.l0.sources import constant
 from opgraph.l0.ternary import Addcdiv, Addcmul, ClipByValueV2, Lerp, MaskedFill
-from opgraph.lowering.checks import broadcast, promote, same_dtype
+from opgraph.lowering.checks import broadcast, promote, require_broadcasts_to, same_dtype
 from opgraph.lowering.errors import NULL_POINTER, AclnnError
 from opgraph.lowering.operands import Argument, Casts, InOut, Out, Scalar, Tensor
 from opgraph.lowering.pairs import COMMON_REAL, load
@@ -36,10 +35,9 @@ def s_where(condition: Tensor, self: Tensor, other: Tensor, out: Out) -> None:
 @api("aclnnInplaceMaskedFillTensor", "masked_fill_", _MASKED_FILL_DTYPES)
 def masked_fill(selfRef: InOut, mask: Tensor, value: Argument) -> None:
     """value, written into selfRef where mask holds."""
-    for argument in mask, value:
-        if broadcast(selfRef, argument) != selfRef.shape:
-            found, wanted = format_shape(argument.shape), format_shape(selfRef.shape)
-            argument.refuse(f"has shape {found}, which does not broadcast to selfRef's {wanted}")
+    require_broadcasts_to(mask, selfRef.shape)
+    if isinstance(value, Tensor):
+        require_broadcasts_to(value, selfRef.shape)
     filled = MaskedFill(selfRef.load(), mask.load(dt.bool_), value.load(selfRef.dtype))
     selfRef.store(filled, Casts.NONE)
 
