@@ -6,6 +6,7 @@ import math
 
 from opgraph.ir import Value
 from opgraph.l0.arithmetic import Equal, NotEqual, Rint, SelectV2, Sqrt
+from opgraph.l0.compare import IsInf
 
 
 def at_most(x: Value, limit: Value | float) -> Value:
@@ -26,18 +27,9 @@ def negated_if(condition: Value, x: Value) -> Value:
     return SelectV2(condition, -x, x)
 
 
-def is_infinite(x: Value) -> Value:
-    return Equal(abs(x), math.inf)
-
-
 def is_odd(whole: Value) -> Value:
     half = whole * 0.5
     return NotEqual(Rint(half), half)
-
-
-def has_minus_sign(x: Value) -> Value:
-    """True for -0 too."""
-    return (x < 0) | (1 / x < 0)
 
 
 def odd_extension(x: Value, magnitude: Value) -> Value:
@@ -52,6 +44,4 @@ def hypotenuse(x: Value, y: Value) -> Value:
     size = abs(x) + abs(y)
     scale = SelectV2(size > limit, 1 / step, either(size < 1 / limit, step, 1, x))
     across, up = x * scale, y * scale
-    return SelectV2(
-        is_infinite(x) | is_infinite(y), math.inf, Sqrt(across * across + up * up) / scale
-    )
+    return SelectV2(IsInf(x) | IsInf(y), math.inf, Sqrt(across * across + up * up) / scale)

@@ -8,11 +8,14 @@ from opgraph.ir import Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.arithmetic import SelectV2, Sqrt
 from opgraph.l0.casts import Complex, Imag, Real
+from opgraph.l0.compare import IsInf
 from opgraph.l0.declare import pointwise
-from opgraph.l0.floats import either, hypotenuse, is_infinite, odd_extension
+from opgraph.l0.floats import either, hypotenuse, odd_extension
 from opgraph.l0.transcendental import Atan2, Cos, Exp, Expm1, Log1p, Sin, Tanh
 
 _ONE_SIDED = 40.0  # beyond this, exp(-x) is lost beside exp(x)
+_STEP = 89 / 128  # just above ln 2, and short enough to subtract exactly
+_STEP_EXCESS = math.exp(_STEP) / 2 - 1
 _HUGE = 2.0**28  # beyond this, 1 is lost beside x²
 
 
@@ -49,10 +52,10 @@ def Atan(x: Value) -> Value:
 
 
 def _lowered(x: Value) -> tuple[Value, Value]:
-    """Whether |x| is large, and |x|, less 1 if so: exp(x) overflows before exp(x) / 2 does."""
+    """Whether |x| is large, and |x|, less a step if so: exp(x) overflows before exp(x) / 2 does."""
     size = abs(x)
     is_large = size > _ONE_SIDED
-    return is_large, SelectV2(is_large, size - 1, size)
+    return is_large, SelectV2(is_large, size - _STEP, size)
 
 
 @pointwise(dt.INEXACT, costly=True)
@@ -62,7 +65,7 @@ def Sinh(x: Value) -> Value:
     is_large, exponent = _lowered(x)
     grown = Expm1(exponent)
     both_sides = (grown + grown / (grown + 1)) * 0.5
-    return odd_extension(x, SelectV2(is_large, grown * (math.e / 2), both_sides))
+    return odd_extension(x, SelectV2(is_large, grown + grown * _STEP_EXCESS, both_sides))
 
 
 @pointwise(dt.INEXACT, costly=True)
@@ -71,7 +74,7 @@ def Cosh(x: Value) -> Value:
         return Cos(Complex(-Imag(x), Real(x)))
     is_large, exponent = _lowered(x)
     grown = Exp(exponent)
-    return grown * either(is_large, math.e / 2, 0.5, x) + 0.5 / grown
+    return SelectV2(is_large, grown + grown * _STEP_EXCESS, grown * 0.5 + 0.5 / grown)
 
 
 def _log_of_sum(size: Value, excess: Value) -> Value:
@@ -116,14 +119,14 @@ def _root(real: Value, imag: Value) -> tuple[Value, Value]:
 
 def _complex_asinh(x: Value, y: Value) -> Value:
     (a, b), (c, d) = _root(1 - y, -x), _root(1 + y, x)
-    is_far = is_infinite(x) | is_infinite(y)
+    is_far = IsInf(x) | IsInf(y)
     stretch = SelectV2(is_far, either(x < 0, -math.inf, math.inf, x), a * d - b * c)
     return Complex(Asinh(stretch), Atan2(y, SelectV2(is_far, abs(x), a * c - b * d)))
 
 
 def _complex_acosh(x: Value, y: Value) -> Value:
     (a, b), (c, d) = _root(x - 1, y), _root(x + 1, y)
-    is_far = is_infinite(x) | is_infinite(y)
+    is_far = IsInf(x) | IsInf(y)
     angle = Atan2(SelectV2(is_far, y, b), SelectV2(is_far, x, c)) * either(is_far, 1, 2, x)
     return Complex(Asinh(SelectV2(is_far, math.inf, a * c + b * d)), angle)
 
@@ -133,7 +136,7 @@ def _complex_atanh(x: Value, y: Value) -> Value:
     distance = hypotenuse(1 - size, y)
     at_pole = distance < 1 / _HUGE  # where the square of the distance could underflow
     ratio = SelectV2(at_pole, 2 / distance - 1, size / distance / distance * 4)
-    real = Log1p(SelectV2(is_infinite(distance), 0, ratio)) * either(at_pole, 0.5, 0.25, x)
-    across = SelectV2(is_infinite(distance), -math.inf, ((1 - x) * (1 + x) - y * y) * 0.5)
-    up = SelectV2(is_infinite(y), either(y < 0, -1, 1, y), y)
+    real = Log1p(SelectV2(IsInf(distance), 0, ratio)) * either(at_pole, 0.5, 0.25, x)
+    across = SelectV2(IsInf(distance), -math.inf, ((1 - x) * (1 + x) - y * y) * 0.5)
+    up = SelectV2(IsInf(y), either(y < 0, -1, 1, y), y)
     return Complex(odd_extension(x, real), Atan2(up, across) * 0.5)

@@ -1,22 +1,55 @@
-"""Transcendentals for the cpu back end, written in the exact core ops that its emitter has."""
+"""Transcendentals for the cpu back end, written in the exact core ops that its emitter has.
+
+float32 is always vector code. So is float64, but for the few functions left to the C library.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from opgraph.backends.cpu.math.ops import Libm
-from opgraph.ir import Node, Value
+from opgraph.backends.cpu.math import circular, exponential, logarithm, remainder
+from opgraph.backends.cpu.math.ops import Libm, MulAdd
+from opgraph.ir import Node, Primitive, Value
 from opgraph.ir import dtypes as dt
+from opgraph.l0 import transcendental as core
+from opgraph.l0.arithmetic import Mod
+from opgraph.l0.complex_parts import in_real_parts
+from opgraph.l0.trigonometric import Tan
 
-_C_NAMES = {"Power": "pow", "Mod": "fmod"} | {
-    name: name.lower()
-    for name in ("Exp", "Expm1", "Log", "Log1p", "Sin", "Cos", "Tanh", "Erf", "Erfc", "Atan2")
+
+def _horner(x: Value, *, coefficients: tuple[float, ...]) -> Value:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = MulAdd(total, x, coefficient)
+    return total
+
+
+_VECTOR_FORMS: dict[Primitive, Callable[..., Value]] = {
+    core.Polynomial: _horner,
+    core.Exp: exponential.exp,
+    core.Expm1: exponential.expm1,
+    core.Tanh: exponential.tanh,
+    core.Erf: exponential.erf,
+    core.Erfc: exponential.erfc,
+    core.Log: logarithm.log,
+    core.Log1p: logarithm.log1p,
+    core.Power: logarithm.power,
+    core.Sin: circular.sin,
+    core.Cos: circular.cos,
+    Tan: circular.tan,
+    core.Atan2: circular.atan2,
+    Mod: remainder.fmod,
 }
+# Their vector forms are fitted to float32, or lean on a wider type.
+_FLOAT64_IN_LIBM = {core.Erf: "erf", core.Erfc: "erfc", core.Power: "pow", Mod: "fmod"}
 
 
 def expand(node: Node) -> Sequence[Value] | None:
-    """An override for `decompose`: the node in ops that the emitter has, or None."""
-    if node.op.name not in _C_NAMES or node.result.dtype not in (dt.float32, dt.float64):
+    """An override for `decompose`: the node one step nearer to the emitter's ops, or None."""
+    if (parts := in_real_parts(node)) is not None:
+        return [parts]
+    if node.op not in _VECTOR_FORMS or node.result.dtype not in (dt.float32, dt.float64):
         return None
-    wide = [operand.to(dt.float64) for operand in node.operands]
-    return [Libm(*wide, function=_C_NAMES[node.op.name]).to(node.result.dtype)]
+    if node.result.dtype is dt.float64 and node.op in _FLOAT64_IN_LIBM:
+        return [Libm(*node.operands, function=_FLOAT64_IN_LIBM[node.op])]
+    return [_VECTOR_FORMS[node.op](*node.operands, **node.attrs)]

@@ -10,6 +10,7 @@ import numpy as np
 from opgraph.ir import Kind, Primitive, TensorSpec
 from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Array
+from opgraph.l0.arithmetic import SelectV2
 from opgraph.l0.declare import core, pointwise_rule
 
 
@@ -35,3 +36,6 @@ def _call_libm(*operands: Array, function: str) -> Array:
 
 # The C library's `function`, called once a lane, on float64.
 Libm = Primitive("Libm", Kind.POINTWISE, _libm_rule, _call_libm, costly=True)
+
+# SelectV2(condition, rare, usual), where `rare` is computed only if some lane needs it.
+SelectRare = Primitive("SelectRare", Kind.POINTWISE, SelectV2.infer, define=SelectV2, exact=True)
