@@ -60,11 +60,8 @@ def _may_be_negative_zero(x: Tensor) -> bool:
 
 @formula(l0.Add)
 def add(x: Tensor, y: Tensor) -> Tensor:
-    """onnxruntime drops an addition of 0, although it turns -0 into +0."""
-    if _is_zero(x, 1) or _is_zero(y, 1):
-        zero, other = (x, y) if _is_zero(x, 1) else (y, x)
-        return zero - -other
-    return x + y
+    """onnxruntime drops an Add of 0, although that turns -0 into +0. It keeps a Sum."""
+    return x.apply("Sum", y) if _is_zero(x, 1) or _is_zero(y, 1) else x + y
 
 
 @formula(l0.Sub)
@@ -122,7 +119,7 @@ def _zeros_may_tie(site: Site, x: Tensor, y: Tensor) -> bool:
 
 def _ordered_maximum(x: Tensor, y: Tensor) -> Tensor:
     """Max picks either of +0 and -0. Adding a zero with the sign of their sum settles it."""
-    return x.apply("Max", y) + (x.apply("Clip", -1, 1) + y.apply("Clip", -1, 1)) * 0
+    return x.apply("Max", y) + x.apply("Clip", -1, 1).apply("Sum", y.apply("Clip", -1, 1)) * 0
 
 
 @formula(l0.Trunc)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from opgraph.ir import dtypes as dt
 from opgraph.l0 import transcendental as l0
@@ -82,8 +83,10 @@ def _scaled_erfc(degree: int) -> list[float]:
     nodes = np.cos(np.linspace(0, np.pi, 400)) * (52 / 58) - 6 / 58
     points = (3 * (1 + nodes) / (1 - nodes)).astype(np.float32).tolist()  # with exact squares
     values = [math.erfc(x) * math.exp(x * x) * (x + 3) for x in points]
-    fitted = np.polynomial.chebyshev.chebfit([(x - 3) / (x + 3) for x in points], values, degree)
-    return list(map(float, np.polynomial.chebyshev.cheb2poly(fitted)))
+    ratios = [(x - 3) / (x + 3) for x in points]
+    fitted = chebyshev.chebfit(ratios, values, degree)
+    fitted += chebyshev.chebfit(ratios, values - chebyshev.chebval(ratios, fitted), degree)
+    return list(map(float, chebyshev.cheb2poly(fitted)))
 
 
 @formula(l0.Erfc)
@@ -91,7 +94,7 @@ def erfc(x: Tensor) -> Tensor:
     """In float64, and not as 1 - erf(x), which has no digits left in the tail."""
     size = abs(x).apply("Min", 28)  # beyond this, the result is 0
     high, size = size.to(dt.float32).to(dt.float64), size.to(dt.float64)
-    coefficients = _scaled_erfc(10 if x.dtype is dt.float32 else 22)
+    coefficients = _scaled_erfc(10 if x.dtype is dt.float32 else 24)
     tail = _polynomial((size - 3) / (size + 3), coefficients) / (size + 3)
     if x.dtype is dt.float64:  # the square of `size` would be rounded, and that of `high` is not
         tail = tail * ((high - size) * (high + size)).apply("Exp")
