@@ -39,8 +39,12 @@ class Backend(Protocol):
         """Take the graph as it is, optimized or not, or raise `Unsupported`."""
 
 
-def load(name: str) -> Backend:
+def canonical(name: str) -> str:
     wanted = str(name).strip().lower()
     if wanted not in NAMES:
         raise OpgraphError(f"unknown back end {name!r}; expected one of {', '.join(NAMES)}")
-    return cast(Backend, importlib.import_module(f"{__name__}.{wanted}"))
+    return wanted
+
+
+def load(name: str) -> Backend:
+    return cast(Backend, importlib.import_module(f"{__name__}.{canonical(name)}"))

@@ -10,15 +10,17 @@ from numpy.lib.stride_tricks import as_strided
 
 from opgraph import backends
 from opgraph.driver.cache import Cache
-from opgraph.driver.sizes import COMPILED, solve_sizes
+from opgraph.driver.shortcuts import Route, Shortcuts
+from opgraph.driver.sizes import COMPILED, require_memory, solve_sizes
 from opgraph.ir import Graph, GraphError, TensorSpec
 from opgraph.ir.graph import Array
 from opgraph.ir.structure import leaves, map_leaves
 from opgraph.l0.views import overlaps_itself
 from opgraph.lowering import arrays
 from opgraph.lowering.api import WrongArguments
-from opgraph.lowering.errors import AclnnError, Meaningless
+from opgraph.lowering.errors import AclnnError, Meaningless, TraceError
 from opgraph.lowering.overlap import overlap, place_arguments
+from opgraph.lowering.tracing import ACTIVE
 from opgraph.passes import pipeline
 
 
@@ -26,11 +28,14 @@ class Compiled:
     """Takes the graph's tensor arguments in any layout, and refuses other shapes and dtypes."""
 
     def __init__(self, graph: Graph, backend: str = "cpu", optimize: bool = True) -> None:
-        self.backend = backend
+        self.backend = backends.canonical(backend)
         self.graph = pipeline.optimize(graph) if optimize else graph
-        self._source = graph
-        self._running = self.graph.without_written_results()
-        self.executable = backends.load(backend).prepare(self._running)
+        # The graph as traced, whose views must fit each set of sizes, even those that passes removed.
+        self.guard = graph if graph.names else None
+        running = self.graph.without_written_results()
+        self.returns = running.returns
+        self.executable = backends.load(backend).prepare(running)
+        self._shortcuts = Shortcuts()
         self._plans: Cache[backends.Plan] = Cache(256)
         targets = {write.target for write in graph.writes}
         self._written_inputs = {i for i, value in enumerate(graph.inputs) if value in targets}
@@ -41,13 +46,25 @@ class Compiled:
         return Compiled, (self.graph, self.backend, False)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        given = self._in_order(leaves(args), keywords)
+        if ACTIVE.get():
+            raise TraceError("a compiled graph cannot be traced; call its function, or use og.jit")
+        result = self._shortcuts.enter(args, keywords)
+        if type(result) is bytes:
+            return self._shortcuts.call(result, (args, keywords), self._checked)
+        return result
+
+    def _checked(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Route]:
+        return self.apply(self._in_order(leaves(args), keywords))
+
+    def apply(self, given: Sequence[Any]) -> tuple[Any, Route]:
+        """Run on the caller's tensors, one for each argument."""
         try:
             tensors = list(map(arrays.as_array, given, self._names))
         except AclnnError as error:
             error.api = COMPILED
             raise
-        return self.package(self.run(self.inputs(tensors)), given)
+        inputs = self.inputs(tensors)
+        return self.package(self.run(inputs), given), Route(self, given, inputs)
 
     def _in_order(self, given: list[Any], keywords: dict[str, Any]) -> list[Any]:
         rest = self._names[len(given) :]
@@ -82,12 +99,15 @@ class Compiled:
         def make() -> backends.Plan:
             sizes = solve_sizes(self.graph, inputs)
             try:
-                self._source.at(sizes) if sizes else None
+                if self.guard:
+                    self.guard.at(sizes)
             except GraphError as error:
                 raise AclnnError(f"sizes {sizes}", f"do not fit: {error}", api=COMPILED) from None
             for position in self._written_inputs:
-                if overlaps_itself(arrays.spec(inputs[position])):
+                array = inputs[position]
+                if not array.flags.c_contiguous and overlaps_itself(arrays.spec(array)):
                     raise Meaningless(self._input_name(position), "overlaps itself", api=COMPILED)
+            require_memory(self.graph.results, sizes)
             return self.executable.plan(inputs, sizes)
 
         return self._plans.get(tuple([(x.dtype, x.shape, x.strides) for x in inputs]), make)
@@ -97,7 +117,7 @@ class Compiled:
             if not inputs[position].flags.writeable:
                 reason = "is read-only; expected a writeable tensor"
                 raise Meaningless(self._input_name(position), reason, api=COMPILED)
-        plain = [x if arrays.is_plain(x) else x.astype(x.dtype.newbyteorder("=")) for x in inputs]
+        plain = list(map(arrays.as_plain, inputs))
         results = self.plan(plain).run(plain, workspace)
         for position in self._written_inputs:
             if plain[position] is not inputs[position]:
@@ -110,7 +130,7 @@ class Compiled:
                 return given[self._names.index(leaf)]
             return None if leaf is None else results[leaf]
 
-        return map_leaves(pick, self._running.returns)
+        return map_leaves(pick, self.returns)
 
     def _input_name(self, position: int) -> str:
         return str(self.graph.inputs[position].node.attrs["name"])

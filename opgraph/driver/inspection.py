@@ -11,6 +11,7 @@ from opgraph.lowering import arrays
 from opgraph.lowering.api import Api
 from opgraph.lowering.errors import SUCCESS, AclnnError, Meaningless
 from opgraph.lowering.registry import all_apis, find_api
+from opgraph.lowering.traced import Traced
 from opgraph.lowering.tracing import Tracer
 
 
@@ -47,12 +48,18 @@ def lower(name: str, /, *inputs: Any, out: Any = None, **keywords: Any) -> Graph
     return lower_arguments(api, api.arrange(inputs, keywords, out))
 
 
-def lower_arguments(api: Api, args: Sequence[Any]) -> Graph:
-    """`args` are in C order. Each tensor is an input; the outputs that are given are written."""
+def lower_arguments(api: Api, args: Sequence[Any], *, share: bool = False) -> Graph:
+    """`args` are in C order. Each tensor is an input; the outputs that are given are written.
+
+    With `share`, arguments that are the same array as a written one become one input.
+    """
     tracer = Tracer()
-    traced = api.convert(args, lambda name, given: tracer.argument(name, _spec(name, given)))
-    graph = tracer.run(lambda: tracer.call(api, traced))
-    return graph.without_written_results()
+
+    def tensor(name: str, given: Any) -> Traced:
+        return tracer.argument(name, given if share else _spec(name, given))
+
+    traced = api.convert(args, tensor)
+    return tracer.run(lambda: tracer.call(api, traced)).without_written_results()
 
 
 def check(name: str, /, *args: Any) -> Verdict:

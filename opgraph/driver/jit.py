@@ -3,29 +3,97 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+import sys
+import types
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+import numpy as np
+
+from opgraph import backends
 from opgraph.driver.cache import Cache
 from opgraph.driver.compiled import Compiled
+from opgraph.driver.shortcuts import Route, Shortcuts
 from opgraph.ir.structure import leaves
 from opgraph.lowering import arrays
-from opgraph.lowering.overlap import place_arguments
+from opgraph.lowering.errors import TraceError
+from opgraph.lowering.overlap import overlaps_among
 from opgraph.lowering.tracing import ACTIVE, trace
 
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
-def jit(function: Callable[..., Any], backend: str = "cpu") -> Callable[..., Any]:
-    cache: Cache[Compiled] = Cache(256)
 
-    @functools.wraps(function)
-    def jitted(*args: Any) -> Any:
+class Jitted(Generic[Parameters, Result]):
+    """Traces anew for each set of dtypes, shapes, strides, overlaps and non-tensor arguments."""
+
+    def __init__(self, function: Callable[Parameters, Result], backend: str) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._backend = backends.canonical(backend)
+        self._compiled: Cache[Compiled] = Cache(256)
+        self._shortcuts = Shortcuts()
+
+    def __call__(self, *args: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         if ACTIVE.get():
-            return function(*args)
-        given = [leaf for leaf in leaves(args) if arrays.is_tensor(leaf)]
-        tensors = list(map(arrays.as_array, given))
-        plain = repr([leaf for leaf in leaves(args) if not arrays.is_tensor(leaf)])
-        places = place_arguments(tensors, range(len(tensors)))
-        key = (plain, places, *[(x.dtype, x.shape, x.strides) for x in tensors])
-        return cache.get(key, lambda: Compiled(trace(function, *args), backend))(*given)
+            return self._function(*args, **keywords)
+        result: Result = self._shortcuts.enter(args, keywords)
+        if type(result) is bytes:
+            result = self._shortcuts.call(result, (args, keywords), self._checked)
+        return result
 
-    return jitted
+    def _checked(self, args: Any, keywords: dict[str, Any]) -> tuple[Any, Route | None]:
+        given = list(filter(arrays.is_tensor, leaves((args, keywords))))
+        key = (_key((args, keywords)), overlaps_among(list(map(arrays.as_array, given))))
+        compiled = self._compiled.get(
+            key, lambda: Compiled(trace(self._function, *args, **keywords), self._backend)
+        )
+        return compiled.apply(given)
+
+    def __get__(self, owner: object, _: type | None = None) -> Any:
+        return self if owner is None else types.MethodType(self, owner)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        function: Any = self._function
+        module = sys.modules.get(getattr(function, "__module__", ""))
+        if getattr(module, getattr(function, "__qualname__", ""), None) is self:
+            function.__qualname__ += ".__wrapped__"  # the decorator took its name
+        return Jitted, (function, self._backend)
+
+
+def _key(given: Any) -> Hashable:
+    if isinstance(given, dict):
+        return dict, *map(_key, given.items())
+    if isinstance(given, tuple | list):
+        return type(given), *map(_key, given)
+    if arrays.is_tensor(given):
+        array = arrays.as_array(given, "an argument")
+        return array.dtype, array.shape, array.strides, array.flags.writeable
+    if isinstance(given, float | complex | np.generic):
+        return type(given), np.asarray(given).tobytes()  # tells 0.0 from -0.0, and matches NaN
+    if not isinstance(given, Hashable):
+        raise TraceError(f"a {type(given).__name__} is neither a tensor nor a hashable constant")
+    return type(given), given
+
+
+@overload
+def jit(
+    function: Callable[Parameters, Result], backend: str = "cpu"
+) -> Jitted[Parameters, Result]: ...
+
+
+@overload
+def jit(
+    *, backend: str = "cpu"
+) -> Callable[[Callable[Parameters, Result]], Jitted[Parameters, Result]]: ...
+
+
+def jit(function: Any = None, backend: str = "cpu") -> Any:
+    """`function`, traced and compiled on first use. Also a decorator, with or without arguments.
+
+    What the function reads from elsewhere, such as a global number, is fixed when it is traced.
+    Arrays that it captures are shared, so later changes to their elements show.
+    """
+    if function is None:
+        return functools.partial(Jitted, backend=backend)
+    return Jitted(function, backend)

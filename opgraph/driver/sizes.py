@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+import os
+from collections.abc import Mapping, Sequence
 
-from opgraph.ir import Expr, Graph, dims
+from opgraph.ir import Expr, Graph, OpgraphError, Value, dims
 from opgraph.ir.dtypes import as_dtype
 from opgraph.ir.graph import Array
 from opgraph.lowering.errors import AclnnError
 
 COMPILED = "compiled graph"
+
+_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+class OutOfMemory(OpgraphError, MemoryError):
+    """The system might grant such an allocation, and then kill the process that fills it."""
+
+
+def require_memory(results: Sequence[Value], sizes: Mapping[str, int]) -> None:
+    shapes = [(dims.substitute(value.shape, sizes), value.dtype.itemsize) for value in results]
+    needed = sum(math.prod(shape) * itemsize for shape, itemsize in shapes)
+    if needed > _MEMORY:
+        raise OutOfMemory(f"the results need {needed:,} bytes, and this machine has {_MEMORY:,}")
 
 
 def solve_sizes(graph: Graph, arrays: Sequence[Array]) -> dict[str, int]:

@@ -68,6 +68,10 @@ def is_plain(array: Array) -> bool:
     return array.flags.c_contiguous or not any(step % array.itemsize for step in array.strides)
 
 
+def as_plain(array: Array) -> Array:
+    return array if is_plain(array) else array.astype(array.dtype.newbyteorder("="))
+
+
 def address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 

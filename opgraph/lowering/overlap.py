@@ -16,10 +16,6 @@ from opgraph.lowering.errors import TraceError
 _MAX_WORK: Any = 100_000  # deciding overlap exactly is NP-complete
 
 
-class MixedOverlap(TraceError):
-    """Arguments overlap in a way that no one storage tensor can express."""
-
-
 class Place(NamedTuple):
     """An argument lives in the input of argument `leader`; `view` is as in `Argument`."""
 
@@ -39,6 +35,18 @@ def same_tensor(a: Array, b: Array) -> bool:
         return True
     return (a.dtype, a.shape, a.strides) == (b.dtype, b.shape, b.strides) and address(a) == address(
         b
+    )
+
+
+def overlaps_among(arrays: Sequence[Array]) -> tuple[tuple[int, int, int], ...]:
+    """The distances that, with their layouts, settle how these arrays overlap."""
+    groups = _touching(dict(enumerate(arrays))) if len(arrays) > 1 else []
+    return tuple(
+        sorted(
+            (first, other, address(arrays[other]) - address(arrays[first]))
+            for first, *others in groups
+            for other in others
+        )
     )
 
 
@@ -78,7 +86,7 @@ def _views(arrays: list[Array]) -> list[TensorSpec]:
     start, size = min(lows), arrays[0].itemsize
     for array in arrays:
         if array.dtype != arrays[0].dtype or not is_plain(array) or (address(array) - start) % size:
-            raise MixedOverlap(
+            raise TraceError(
                 "a written argument overlaps another of a different dtype, byte order or"
                 " alignment, which a graph cannot express; pass a copy of one"
             )

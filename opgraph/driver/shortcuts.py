@@ -1,0 +1,130 @@
+"""Sends repeated calls of one Python function straight to native code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from opgraph.driver.cache import Cache
+from opgraph.ir.graph import Array
+from opgraph.ir.structure import leaves, map_leaves
+from opgraph.lowering import arrays
+from opgraph.lowering.errors import AclnnError
+
+if TYPE_CHECKING:
+    from opgraph.backends.cpu.entry import Shortcut
+    from opgraph.driver.compiled import Compiled
+
+_CAPACITY = 128
+
+
+class Route(NamedTuple):
+    """How a call ran: `given` are the caller's own objects for the graph's arguments."""
+
+    compiled: Compiled
+    given: Sequence[Any]
+    inputs: Sequence[Array]
+
+
+class Shortcuts:
+    """`enter(*arguments)` gives the call's result, or else bytes to pass on to `learn`."""
+
+    def __init__(self) -> None:
+        self._known: Cache[Shortcut] = Cache(_CAPACITY)
+        self._calls = 0
+        self.enter: Callable[..., Any] = _no_key
+
+    def call(self, key: bytes, arguments: tuple[Any, ...], checked: Callable[..., Any]) -> Any:
+        """Make a call that `enter` missed. `checked` returns its result and its route, if any."""
+        if not key and self.enter is not _no_key:
+            foreign = [x for x in leaves(arguments) if type(x) is not np.ndarray]
+            if any(map(arrays.is_tensor, foreign)):
+                return self._call_on_views(arguments, checked)
+        result, route = checked(*arguments)
+        if route and route.compiled.backend == "cpu":
+            self.learn(key, arguments, lambda: shortcut_for(route, arguments))
+        return result
+
+    def _call_on_views(self, arguments: tuple[Any, ...], checked: Callable[..., Any]) -> Any:
+        """Torch tensors and the like take the shortcuts of their NumPy views."""
+        pairs: list[tuple[Any, Array]] = []
+
+        def view(given: Any) -> Any:
+            if not arrays.is_tensor(given):
+                return given
+            pairs.append((given, arrays.as_array(given)))
+            return pairs[-1][1]
+
+        try:
+            views = map_leaves(view, arguments)
+        except AclnnError:
+            return checked(*arguments)[0]  # which names the argument
+        result = self.enter(*views)
+        if type(result) is bytes:
+            result = self.call(result, views, checked)
+        return map_leaves(lambda x: next((a for a, b in pairs if b is x), x), result)
+
+    def learn(
+        self, key: bytes, arguments: tuple[Any, ...], make: Callable[[], Shortcut | None]
+    ) -> None:
+        self._calls += 1
+        if self._calls == 2:  # a single call does not repay compiling the entry
+            from opgraph.backends.cpu.entry import entry_for
+
+            self.enter = entry_for(self._known.items)
+        if key and (made := make()):
+            kept = made._replace(keeps=(made.keeps, _keyed_by_address(arguments)))
+            self._known.get(key, lambda: kept)
+
+
+def _no_key(*arguments: Any) -> bytes:
+    return b""
+
+
+def _keyed_by_address(tree: Any) -> list[Any]:
+    if isinstance(tree, dict):
+        tree = [*tree, *tree.values()]
+    if isinstance(tree, tuple | list):
+        return [kept for member in tree for kept in _keyed_by_address(member)]
+    return [] if isinstance(tree, np.ndarray) else [tree]
+
+
+def shortcut_for(
+    route: Route, arguments: tuple[Any, ...], workspace: Array | None = None
+) -> Shortcut | None:
+    """None unless the plan ran on the very memory that the caller passed."""
+    from opgraph.backends.cpu import entry
+
+    compiled, given, inputs = route
+    graph = compiled.graph
+    passed = [leaf for leaf in leaves(arguments) if type(leaf) is np.ndarray]
+    numbers = {id(array): number for number, array in enumerate(passed)}
+    tensors = [*given, *([] if workspace is None else [workspace])]
+    if sorted(map(id, tensors)) != sorted(map(id, passed)) or not all(map(arrays.is_plain, inputs)):
+        return None
+    if graph.weights and graph.writes:  # their overlap is not in the key
+        return None
+    places = {i: (entry.FIXED, arrays.address(x)) for i, x in graph.weights.items()}
+    owners = {}
+    for (name, position, _), tensor in zip(graph.arguments, given, strict=True):
+        owners[name] = numbers[id(tensor)]
+        places[position] = owners[name], arrays.address(inputs[position]) - arrays.address(tensor)
+
+    def number(leaf: Any) -> Any:
+        return owners[leaf] if isinstance(leaf, str) else None if leaf is None else len(passed) + leaf
+
+    if not _only_tuples(compiled.returns):
+        return None
+    return entry.shortcut(
+        compiled.plan(inputs),
+        len(passed),
+        [places[position] for position in range(len(inputs))],
+        map_leaves(number, compiled.returns),
+        None if workspace is None else numbers[id(workspace)],
+    )
+
+
+def _only_tuples(tree: Any) -> bool:
+    return all(map(_only_tuples, tree)) if isinstance(tree, tuple) else not isinstance(tree, list | dict)
