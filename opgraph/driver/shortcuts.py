@@ -127,4 +127,6 @@ def shortcut_for(
 
 
 def _only_tuples(tree: Any) -> bool:
-    return all(map(_only_tuples, tree)) if isinstance(tree, tuple) else not isinstance(tree, list | dict)
+    if type(tree) is tuple:
+        return all(map(_only_tuples, tree))
+    return isinstance(tree, int | str | None)

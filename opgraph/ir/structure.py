@@ -8,7 +8,8 @@ from typing import Any
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, tuple):
-        return tuple([map_leaves(change, member) for member in tree])
+        members = [map_leaves(change, member) for member in tree]
+        return getattr(tree, "_make", tuple)(members)  # a named tuple stays one
     if isinstance(tree, list):
         return [map_leaves(change, member) for member in tree]
     if isinstance(tree, dict):

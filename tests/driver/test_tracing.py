@@ -1,0 +1,175 @@
+import collections
+import pickle
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import basic_indices
+
+import opgraph as og
+from opgraph import aclnn
+from tests.arrays import LAYOUTS, Maker, assert_same_bits
+
+make = Maker()
+SHAPE = (4, 3, 6)
+
+
+def compiled(function, *examples):
+    return og.compile(og.trace(function, *examples), "numpy")
+
+
+@given(basic_indices(SHAPE, allow_newaxis=True), st.permutations(range(3)), st.sampled_from(LAYOUTS))
+def test_reads_and_writes_through_views_match_numpy(key, order, layout):
+    def program(x):
+        before = x[key]
+        x[key] += 1
+        flat = x.transpose(order).reshape(2, -1)  # a view for some layouts, a copy for others
+        flat[1, ::2] = 0
+        return before, flat
+
+    x = make(*SHAPE, layout=layout)
+    twin = make(*SHAPE, layout=layout)
+    twin[...] = x
+    for got, expected in zip(compiled(program, x)(x), program(twin), strict=True):
+        assert_same_bits(got, np.asarray(expected))
+    assert_same_bits(x, twin)
+
+
+def test_numpy_functions_that_view_or_allocate():
+    def program(x):
+        total = np.zeros_like(x, shape=(3, 2))
+        total += np.flip(np.transpose(x), 0)
+        aclnn.neg(np.moveaxis(x, 0, 1), out=np.empty_like(total))
+        return total + np.broadcast_to(np.expand_dims(np.ones_like(x)[0], 1), (3, 2))
+
+    x = make(2, 3)
+    assert_same_bits(compiled(program, x)(x), program(x))
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [
+        (lambda x: x if x[0] > 0 else -x, r"test_tracing.py:\d+: .* cannot branch on it"),
+        (lambda x: float(x[0]), "turn it into a number"),
+        (np.sum, "numpy.sum"),
+        (lambda x: x[[0, 1]], "indexing with a list"),
+        (lambda x: aclnn.neg(x, out=np.empty(3, np.float32)), "did not get as an argument"),
+        (lambda x: aclnn.inplace_neg(x.expand(2, 3)), "overlaps itself"),
+        (lambda x: 3, "returned a int"),
+    ],
+)
+def test_what_a_graph_cannot_hold_is_refused(program, cause):
+    with pytest.raises(og.OpgraphError, match=cause):
+        og.trace(program, make(3))
+
+
+def test_named_dimensions_take_any_size():
+    def program(x, y):
+        return aclnn.l1_loss(x[1:], y.reshape(-1, 3)[:-1])
+
+    function = og.compile(og.trace(program, og.spec("f32[N,3]"), og.spec("f32[3*N]")))
+    for rows in 2, 5, 40, 5, 5, 5:
+        x, y = make(rows, 3), make(3 * rows)
+        expected = np.abs(x[1:] - y.reshape(-1, 3)[:-1]).mean()
+        np.testing.assert_allclose(function(x, y), expected, rtol=1e-6)
+    with pytest.raises(og.AclnnError, match=r"y is float32\[7\]; expected float32\[3\*N\], N = 2"):
+        function(make(2, 3), make(7))
+    with pytest.raises(og.AclnnError, match="do not fit"):
+        function(make(0, 3), make(0))
+
+
+def test_a_compiled_graph_adapts_to_layouts_and_refuses_other_types():
+    function = og.compile(og.trace(lambda x, y: x - y, make(3, 4), make(4)))
+    for layout in LAYOUTS * 3:
+        x, y = make(3, 4, layout=layout), make(4)
+        assert_same_bits(function(x, y=y), x - y)
+    for x in make(4, 4), make(3, 4, dtype="float64"), make(12):
+        with pytest.raises(og.AclnnError, match=r"x is .*; expected float32\[3,4\]"):
+            function(x, make(4))
+
+
+def accumulate(total, part):
+    aclnn.inplace_add(total, part)
+    aclnn.inplace_mul(total, part)
+    return total, aclnn.neg(part)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+def test_jit_follows_each_overlap(backend):
+    jitted = og.jit(accumulate, backend)
+    for start, step in [(10, 1), (0, 1), (2, 1), (3, 1), (4, -1), (0, 2)] * 4:
+        storages = np.tile(make(20), (2, 1))
+        pairs = [(storage[:5], storage[start::step][:5]) for storage in storages]
+        (target, got), (_, expected) = jitted(*pairs[0]), accumulate(*pairs[1])
+        assert target is pairs[0][0]
+        assert_same_bits(got, expected)
+        assert_same_bits(*storages)
+
+
+def test_a_compiled_graph_refuses_an_overlap_it_was_not_traced_for():
+    function, x = og.compile(og.trace(accumulate, make(5), make(5))), np.ones(6, np.float32)
+    for _ in range(4):
+        function(make(5), make(5))
+    with pytest.raises(og.AclnnError, match="overlap"):
+        function(x[1:], x[:-1])
+    assert (x == 1).all()
+
+
+def test_jit_takes_structures_keywords_and_constants():
+    Pair = collections.namedtuple("Pair", "low high")
+    traces = []
+
+    @og.jit
+    def program(pair, layers, *, scale=1.0):
+        traces.append(scale)
+        return {"sum": pair.low + layers[0]["bias"], "rest": [pair.high * scale, None]}
+
+    for scale in (2.0, 3.0) * 4:
+        a, b, c = make(3), make(3), make(3)
+        result = program(Pair(a, b), [{"bias": c}], scale=scale)
+        assert_same_bits(result["sum"], a + c)
+        assert_same_bits(result["rest"][0], b * np.float32(scale))
+    assert traces == [2.0, 3.0]
+
+
+def test_a_captured_array_is_shared():
+    weight, x = make(3), make(3)
+    jitted = og.jit(lambda x: x + aclnn.neg(weight))
+    for _ in range(5):
+        weight += 1
+        assert_same_bits(jitted(x), x - weight)
+
+
+@og.jit
+def doubled(x):
+    return x + x
+
+
+@pytest.mark.parametrize(
+    "build", [lambda: doubled, lambda: og.compile(og.trace(doubled, make(3))), lambda: aclnn.add]
+)
+def test_functions_pickle(build):
+    function, x = pickle.loads(pickle.dumps(build())), make(3)
+    assert_same_bits(function(x, x) if function is aclnn.add else function(x), x + x)
+
+
+def test_one_function_serves_many_threads_while_another_traces():
+    failures = []
+
+    def work(seed):
+        own = Maker(seed=seed)
+        for size in [3, 200_000, 17] * 8:
+            x = own(size)
+            og.trace(doubled, x)
+            if not np.array_equal(doubled(x), aclnn.muls(x, 2)):
+                failures.append(seed)
+        finished.append(seed)
+
+    finished, threads = [], [threading.Thread(target=work, args=(seed,)) for seed in range(6)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (failures, sorted(finished)) == ([], list(range(6)))
