@@ -162,6 +162,10 @@ def broadcast_to(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else Window.broadcasting(x.shape, shape)(x)
 
 
+def reshaped(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else Reshape(x, shape=shape)
+
+
 def narrow(x: Value, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Value:
     whole = Window.whole(x.shape)
     return Window(

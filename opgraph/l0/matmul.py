@@ -1,0 +1,37 @@
+"""Matrix products. Sums run in float32 or wider, and round once, to the attribute `dtype`."""
+
+from __future__ import annotations
+
+from opgraph.ir import DType, Kind, Value
+from opgraph.l0 import views
+from opgraph.l0.accumulate import reduce
+from opgraph.l0.declare import compound, widen
+from opgraph.l0.structural import MatMul
+
+
+def swap_last_axes(x: Value) -> Value:
+    return views.permute(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+
+
+def _product(x: Value, y: Value, transpose_x: bool, transpose_y: bool) -> Value:
+    x, y = widen([x, y])  # before transposing, so that a widened copy is read and written in order
+    return MatMul(swap_last_axes(x) if transpose_x else x, swap_last_axes(y) if transpose_y else y)
+
+
+@compound(Kind.OPAQUE, widens=False)
+def MatMulV3Nd(
+    x: Value, y: Value, bias: Value | None = None, *, transposed: tuple[bool, bool], dtype: DType
+) -> Value:
+    """Two matrices, each perhaps stored transposed, and a bias with one element a column."""
+    product = _product(x, y, *transposed)
+    return (product if bias is None else product + bias.to(product.dtype)).to(dtype)
+
+
+@compound(Kind.OPAQUE, widens=False)
+def BatchMatMulV3Nd(x: Value, y: Value, *, transposed: tuple[bool, bool], dtype: DType) -> Value:
+    return _product(x, y, *transposed).to(dtype)
+
+
+@compound(Kind.REDUCE)
+def Dot(x: Value, y: Value) -> Value:
+    return reduce(x * y, "sum", keepdims=False)

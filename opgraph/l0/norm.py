@@ -1,0 +1,80 @@
+"""Normalizations. Operands are shaped to broadcast, and statistics are float32 with kept axes."""
+
+from __future__ import annotations
+
+from opgraph.ir import Kind, Value
+from opgraph.l0.accumulate import Axes, count, mean, reduce
+from opgraph.l0.arithmetic import Sqrt
+from opgraph.l0.declare import compound, widen
+from opgraph.l0.sources import size_of
+from opgraph.l0.unary import Rsqrt
+
+
+def _moments(x: Value, axes: Axes) -> tuple[Value, Value, Value]:
+    """The mean, the deviations from it and the variance. Two passes, so that nothing cancels."""
+    centre = mean(x, axes) if count(x, axes) != 0 else reduce(x, "sum", axes)
+    deviations = x - centre
+    return centre, deviations, mean(deviations * deviations, axes)
+
+
+def _layer_norm(x: Value, weight: Value, bias: Value, axes: Axes, eps: float) -> list[Value]:
+    wide, weight, bias = widen([x, weight, bias])
+    centre, deviations, variance = _moments(wide, axes)
+    rstd = Rsqrt(variance + eps)
+    return [(deviations * rstd * weight + bias).to(x.dtype), centre, rstd]
+
+
+@compound(Kind.ROW, widens=False)
+def LayerNormV4(x: Value, weight: Value, bias: Value, *, axes: Axes, eps: float) -> list[Value]:
+    """The result, the mean and 1 / the standard deviation, over the trailing `axes`."""
+    return _layer_norm(x, weight, bias, axes, eps)
+
+
+@compound(Kind.ROW, widens=False)
+def GroupNorm(x: Value, gamma: Value, beta: Value, *, axes: Axes, eps: float) -> list[Value]:
+    """As LayerNormV4, on (N, groups, channels a group, positions), with factors by channel."""
+    return _layer_norm(x, gamma, beta, axes, eps)
+
+
+@compound(Kind.ROW, widens=False)
+def RmsNorm(x: Value, gamma: Value, *, axes: Axes, eps: float) -> list[Value]:
+    """The result and 1 / the root mean square."""
+    wide, gamma = widen([x, gamma])
+    rstd = Rsqrt(mean(wide * wide, axes) + eps)
+    return [(wide * rstd * gamma).to(x.dtype), rstd]
+
+
+def _rescaled(deviations: Value, weight: Value, bias: Value, variance: Value, eps: float) -> Value:
+    return deviations * (weight / Sqrt(variance + eps)) + bias  # one division a channel
+
+
+@compound(Kind.POINTWISE)
+def BNInfer(
+    x: Value, weight: Value, bias: Value, centre: Value, variance: Value, *, eps: float
+) -> Value:
+    return _rescaled(x - centre, weight, bias, variance, eps)
+
+
+@compound(Kind.ROW, widens=False)
+def BatchNormV3(
+    x: Value,
+    weight: Value,
+    bias: Value,
+    running_mean: Value,
+    running_variance: Value,
+    *,
+    axes: Axes,
+    momentum: float,
+    eps: float,
+) -> list[Value]:
+    """The result, the new running mean and variance, and the batch's mean and biased variance."""
+    centre, deviations, variance = _moments(x.to(x.dtype.widened), axes)
+    samples = size_of(count(x, axes), variance.dtype)
+    unbiased = variance * (samples / (samples - 1))
+    return [
+        _rescaled(deviations, weight, bias, variance, eps).to(x.dtype),
+        running_mean * (1 - momentum) + centre * momentum,
+        running_variance * (1 - momentum) + unbiased * momentum,
+        centre,
+        variance,
+    ]

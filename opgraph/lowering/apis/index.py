@@ -1,0 +1,101 @@
+"""Embedding, gathering and advanced indexing."""
+
+from __future__ import annotations
+
+from opgraph.ir import Value, dims
+from opgraph.ir import dtypes as dt
+from opgraph.ir.dims import format_shape
+from opgraph.l0.index import GatherElements, GatherV2, IndexAiCore
+from opgraph.l0.layout import UnsqueezeNd
+from opgraph.lowering.checks import broadcast, require_rank, unchecked, wrap_axis
+from opgraph.lowering.errors import LOWERING_FAILED, AclnnError
+from opgraph.lowering.operands import Casts, Out, Tensor, Tensors
+from opgraph.lowering.registry import api
+
+_COMMON = dt.ALL - dt.WIDE_UNSIGNED
+
+
+@api(
+    "aclnnEmbedding",
+    "embedding",
+    {"weight out": _COMMON, "indices": dt.INDICES},
+    example="float16[10,4] int64[2,3]",
+)
+def embedding(weight: Tensor, indices: Tensor, out: Out) -> None:
+    """The rows of weight that indices name."""
+    require_rank(weight, 2)
+    out.store(GatherV2(weight.load(), indices.load(), axis=0), Casts.NONE)
+
+
+@api(
+    "aclnnGatherV2",
+    "index_select",
+    {"self out": _COMMON, "index": dt.INDICES},
+    example="float16[10,4] 0 int64[2,3]",
+)
+def gather_v2(self: Tensor, dim: int, index: Tensor, out: Out) -> None:
+    """The slices of self along dim that index names. Its shape replaces that axis."""
+    axis = wrap_axis("dim", dim, self.ndim)
+    out.store(GatherV2(_at_least_1d(self), index.load(), axis=axis), Casts.NONE)
+
+
+@api(
+    "aclnnIndexSelect",
+    "index_select",
+    {"index": dt.INDICES},
+    example="float16[10,4] 0 int64[3]",
+)
+def index_select(self: Tensor, dim: int, index: Tensor, out: Out) -> None:
+    """The slices of self along dim that the vector index names."""
+    axis = wrap_axis("dim", dim, self.ndim)
+    require_rank(index, 0, 1)
+    if not self.ndim and index.spec.size != 1:
+        index.refuse(f"has {index.spec.size} elements; expected 1 for a 0-d self")
+    picked = GatherV2(_at_least_1d(self), _at_least_1d(index), axis=axis)
+    out.store(picked, Casts.NONE, shape=picked.shape if self.ndim else ())
+
+
+@api(
+    "aclnnGather",
+    "gather",
+    {"self out": dt.REAL, "index": dt.INDICES},
+    example="float16[3,4] 1 int64[3,2]",
+)
+def gather(self: Tensor, dim: int, index: Tensor, out: Out) -> None:
+    """For each element of index, that of self whose coordinate along dim it gives."""
+    axis = wrap_axis("dim", dim, self.ndim)
+    x, positions = _at_least_1d(self), _at_least_1d(index)
+    if positions.ndim != x.ndim:
+        index.refuse(f"has rank {index.ndim}; expected self's {self.ndim}")
+    for other, (size, used) in enumerate(zip(x.shape, positions.shape, strict=True)):
+        if other != axis and dims.is_negative(size - used):
+            found, whole = format_shape(index.shape), format_shape(self.shape)
+            index.refuse(f"has shape {found}; outside dim, expected at most self's {whole}")
+    out.store(GatherElements(x, positions, axis=axis), Casts.NONE, shape=index.shape)
+
+
+@api(
+    "aclnnIndex",
+    "index",
+    {"self out": _COMMON - dt.COMPLEX, "indices": dt.INDICES | dt.BOOL},
+    example="float16[5,4] int64[3]+int64[3]",
+)
+def index(self: Tensor, indices: Tensors, out: Out) -> None:
+    """self[indices[0], indices[1], ...]. An index of shape [0] before another stands for `:`."""
+    out.require_dtype(self.dtype)
+    if not 1 <= len(indices) <= self.ndim:
+        raise AclnnError("indices", f"holds {len(indices)} tensors; expected 1 to {self.ndim}")
+    used = {axis: item for axis, item in enumerate(indices) if item.shape != (0,)}
+    used = used or {len(indices) - 1: indices[-1]}
+    for item in used.values():
+        if item.dtype is dt.bool_:
+            item.meaningless("is a mask, so the result's shape depends on data; pass positions")
+    broadcast(*used.values())
+    picked = IndexAiCore(self.load(), *[item.load() for item in used.values()], axes=tuple(used))
+    with unchecked(self.is_empty or bool(out.given and out.given.is_empty)):
+        out.require_shape(picked.shape, LOWERING_FAILED)
+    out.store(picked, Casts.NONE)
+
+
+def _at_least_1d(tensor: Tensor) -> Value:
+    return tensor.load() if tensor.ndim else UnsqueezeNd(tensor.load(), axes=(0,))

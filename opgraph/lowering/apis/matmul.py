@@ -1,0 +1,326 @@
+"""Products of matrices and vectors."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from opgraph.ir import DType, GraphError, Number, Shape, Value, dims
+from opgraph.ir import dtypes as dt
+from opgraph.ir.dims import format_shape
+from opgraph.l0.layout import Fill, UnsqueezeNd
+from opgraph.l0.matmul import BatchMatMulV3Nd, Dot, MatMulV3Nd, swap_last_axes
+from opgraph.l0.reduce import ReduceAny, ReduceSumOp
+from opgraph.l0.sources import constant
+from opgraph.l0.views import reshaped
+from opgraph.lowering.checks import (
+    promote,
+    require_broadcasts_to,
+    require_rank,
+    same_dtype,
+    unchecked,
+)
+from opgraph.lowering.cube import CUBE_CHOICES, CUBE_DEFAULTS, factor_dtype, product_dtype
+from opgraph.lowering.operands import Casts, Float32, Int8, Out, Scalar, Tensor
+from opgraph.lowering.registry import Twin, api
+
+_COMMON = dt.FLOATS | dt.COMMON_INTEGERS | dt.BOOL
+_SCALED = {"self mat1 mat2 batch1 batch2 out": dt.CORE_FLOATS, "alpha beta": dt.REAL}
+_SCALED_DEFAULTS = CUBE_DEFAULTS | {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
+
+_cube_api = partial(api, defaults=_SCALED_DEFAULTS, choices=CUBE_CHOICES)
+
+
+@_cube_api("aclnnMatmul", "matmul", dt.CORE_FLOATS, example="float16[2,4,3] float16[3,5]")
+def matmul(self: Tensor, mat2: Tensor, out: Out, cubeMathType: Int8) -> None:
+    """self @ mat2, with 1-D operands and batch broadcasting as in NumPy."""
+    for factor in self, mat2:
+        require_rank(factor, 1, 8)
+        if factor.ndim > 6:
+            factor.library_refuses(f"has rank {factor.ndim}; the library takes 1 to 6")
+    shape = _product_shape(self, mat2)
+    allocated = promote(self, mat2)
+    if not shape:
+        shape = (1,) if out.given and out.given.shape == (1,) else ()
+        dtype = product_dtype(allocated, out, allocated)
+        product = Dot(self.load(dtype), mat2.load(dtype))
+    else:
+        factors = factor_dtype(cubeMathType, self, mat2)
+        product = _multiply(self, mat2, factors, product_dtype(factors, out, allocated))
+    with unchecked(0 in shape):
+        out.store(product, allocate=allocated, shape=shape)
+
+
+@_cube_api("aclnnMm", "mm", dt.CORE_FLOATS, example="float16[4,3] float16[3,5]")
+def mm(self: Tensor, mat2: Tensor, out: Out, cubeMathType: Int8) -> None:
+    """The product of two matrices."""
+    _require_ranks(2, self, mat2)
+    matmul.body(self, mat2, out, cubeMathType)
+
+
+@_cube_api("aclnnBatchMatMul", "bmm", dt.CORE_FLOATS, example="float16[2,4,3] float16[2,3,5]")
+def batch_mat_mul(self: Tensor, mat2: Tensor, out: Out, cubeMathType: Int8) -> None:
+    """The products of two batches of matrices. A batch of one broadcasts."""
+    _require_ranks(3, self, mat2)
+    matmul.body(self, mat2, out, cubeMathType)
+
+
+@_cube_api("aclnnMv", "mv", dt.CORE_FLOATS, example="float16[4,3] float16[3]")
+def mv(self: Tensor, vec: Tensor, out: Out, cubeMathType: Int8) -> None:
+    """The product of a matrix and a vector."""
+    out.require_dtype(same_dtype(self, vec))
+    require_rank(self, 2)
+    require_rank(vec, 1)
+    matmul.body(self, vec, out, cubeMathType)
+
+
+@api(
+    "aclnnDot",
+    "dot",
+    dt.CORE_FLOATS | {dt.int8, dt.int32, dt.uint8},
+    example="float16[3] float16[3]",
+)
+def dot(self: Tensor, tensor: Tensor, out: Out) -> None:
+    """The inner product of two vectors."""
+    same_dtype(self, tensor)
+    _require_ranks(1, self, tensor)
+    _product_shape(self, tensor)
+    out.store(Dot(self.load(), tensor.load()), Casts.NONE)
+
+
+@api("aclnnGer", "outer", _COMMON - {dt.bfloat16} | dt.COMPLEX, example="float16[4] float16[3]")
+def ger(self: Tensor, vec2: Tensor, out: Out) -> None:
+    """The outer product of two vectors."""
+    _require_ranks(1, self, vec2)
+    dtype = promote(self, vec2)
+    out.store(_outer(self.load(dtype), vec2.load(dtype)))
+
+
+@_cube_api(
+    "aclnnAddmm", "addmm", _SCALED, inplace=Twin(), example="float16[4,5] float16[4,3] float16[3,5]"
+)
+def addmm(
+    self: Tensor,
+    mat1: Tensor,
+    mat2: Tensor,
+    beta: Scalar,
+    alpha: Scalar,
+    out: Out,
+    cubeMathType: Int8,
+) -> None:
+    """beta * self + alpha * (mat1 @ mat2)."""
+    _require_ranks(2, mat1, mat2)
+    _add_product(self, mat1, mat2, _number(beta), _number(alpha), out, cubeMathType)
+
+
+@_cube_api("aclnnGemm", "addmm", dt.CORE_FLOATS, example="float16[4,3] float16[3,5] float16[4,5]")
+def gemm(
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    alpha: Float32,
+    beta: Float32,
+    transA: int,
+    transB: int,
+    out: Out,
+    cubeMathType: Int8,
+) -> None:
+    """alpha * (A @ B) + beta * C, with A and B transposed first if transA and transB say so."""
+    _require_ranks(2, A, B)
+    left, right = _transposed(A) if transA else A, _transposed(B) if transB else B
+    _add_product(C, left, right, beta, alpha, out, cubeMathType)
+
+
+@_cube_api(
+    "aclnnBaddbmm",
+    "baddbmm",
+    _SCALED,
+    inplace=Twin(),
+    example="float16[2,4,5] float16[2,4,3] float16[2,3,5]",
+)
+def baddbmm(
+    self: Tensor,
+    batch1: Tensor,
+    batch2: Tensor,
+    beta: Scalar,
+    alpha: Scalar,
+    out: Out,
+    cubeMathType: Int8,
+) -> None:
+    """beta * self + alpha * (batch1 @ batch2), for each matrix of the batch."""
+    _require_ranks(3, batch1, batch2)
+    _add_product(self, batch1, batch2, _number(beta), _number(alpha), out, cubeMathType)
+
+
+@_cube_api(
+    "aclnnAddbmm",
+    "addbmm",
+    _SCALED,
+    inplace=Twin(),
+    example="float16[4,5] float16[2,4,3] float16[2,3,5]",
+)
+def addbmm(
+    self: Tensor,
+    batch1: Tensor,
+    batch2: Tensor,
+    beta: Scalar,
+    alpha: Scalar,
+    out: Out,
+    cubeMathType: Int8,
+) -> None:
+    """beta * self + alpha * the sum over the batch of batch1 @ batch2."""
+    _require_ranks(3, batch1, batch2)
+    require_broadcasts_to(self, _product_shape(batch1, batch2)[1:])
+    products = _multiply(batch1, batch2, factor_dtype(cubeMathType, batch1, batch2), dt.float32)
+    total = ReduceSumOp(products, axes=(0,), keepdims=False)
+    result = _scaled_sum(_number(beta), self, _number(alpha), total)
+    out.store(result, allocate=promote(self, batch1, batch2))
+
+
+@_cube_api(
+    "aclnnAddmv",
+    "addmv",
+    {"self mat vec out": _COMMON, "alpha beta": dt.REAL},
+    example="float16[4] float16[4,3] float16[3]",
+)
+def addmv(
+    self: Tensor,
+    mat: Tensor,
+    vec: Tensor,
+    alpha: Scalar,
+    beta: Scalar,
+    out: Out,
+    cubeMathType: Int8,
+) -> None:
+    """beta * self + alpha * (mat @ vec). Note that alpha comes first here."""
+    require_rank(mat, 2)
+    require_rank(vec, 1)
+    require_broadcasts_to(self, _product_shape(mat, vec))
+    dtype = promote(self, mat, vec)
+    if {mat.dtype, vec.dtype, dtype} <= dt.CORE_FLOATS:
+        product = _multiply(mat, vec, factor_dtype(cubeMathType, mat, vec), dt.float32)
+    else:
+        terms = _times(mat.load(dtype.widened), vec.load(dtype.widened))
+        total = ReduceAny if dtype is dt.bool_ else ReduceSumOp
+        product = total(terms, axes=(1,), keepdims=False)
+    out.store(_scaled_sum(_number(beta), self, _number(alpha), product), allocate=dtype)
+
+
+@api(
+    "aclnnAddr",
+    "addr",
+    {"self vec1 vec2 betaOptional alphaOptional out": _COMMON},
+    inplace=Twin(),
+    example="float16[4,3] float16[4] float16[3]",
+)
+def addr(
+    self: Tensor,
+    vec1: Tensor,
+    vec2: Tensor,
+    betaOptional: Scalar | None,
+    alphaOptional: Scalar | None,
+    out: Out,
+) -> None:
+    """beta * self + alpha * the outer product of vec1 and vec2. A null factor is 1."""
+    dtype = promote(self, vec1, vec2)
+    for scalar in filter(None, (betaOptional, alphaOptional)):
+        if scalar.dtype is dt.bool_ and dtype is not dt.bool_:
+            scalar.refuse(f"is bool, which is only for bool tensors; these promote to {dtype}")
+        if scalar.dtype.is_float and not dtype.is_float:
+            scalar.refuse(f"is {scalar.dtype}; expected an integer for tensors of {dtype}")
+    _require_ranks(1, vec1, vec2)
+    require_broadcasts_to(self, (*vec1.shape, *vec2.shape))
+    product = _outer(vec1.load(dtype).to(dtype.widened), vec2.load(dtype).to(dtype.widened))
+    result = _scaled_sum(_number(betaOptional), self, _number(alphaOptional), product)
+    with unchecked(0 in result.shape):
+        out.store(result, allocate=dtype)
+
+
+def _require_ranks(rank: int, *tensors: Tensor) -> None:
+    for tensor in tensors:
+        require_rank(tensor, rank)
+
+
+def _number(scalar: Scalar | None) -> Number:
+    return 1 if scalar is None else dims.fixed(scalar.value, f"it is {scalar.name}")
+
+
+def _product_shape(left: Tensor, right: Tensor) -> Shape:
+    found = format_shape(right.shape)
+    if right.shape[-min(right.ndim, 2)] != left.shape[-1]:
+        right.refuse(f"has shape {found}; expected {left.shape[-1]} rows, to match {left.name}")
+    try:
+        batch = dims.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    except GraphError:
+        right.refuse(f"has shape {found}, whose batch does not broadcast with {left.name}'s")
+    columns = right.shape[-1:] if right.ndim > 1 else ()
+    return (*batch, *left.shape[-2:-1], *columns)
+
+
+def _transposed(matrix: Tensor) -> Tensor:
+    return Tensor(matrix.name, matrix.library_refusals, swap_last_axes(matrix.value))
+
+
+def _load_factor(factor: Tensor, dtype: DType) -> tuple[Value, bool]:
+    """The factor as it is stored, and whether that is transposed. The kernels take both."""
+    if factor.ndim > 1 and not factor.spec.is_contiguous:
+        stored = _transposed(factor)
+        if stored.spec.is_contiguous:
+            return stored.load(dtype), True
+    return factor.load(dtype), False
+
+
+def _multiply(left: Tensor, right: Tensor, factors: DType, dtype: DType, *bias: Value) -> Value:
+    (x, transpose_x), (y, transpose_y) = _load_factor(left, factors), _load_factor(right, factors)
+    x = x if left.ndim > 1 else UnsqueezeNd(x, axes=(0,))
+    y = y if right.ndim > 1 else UnsqueezeNd(y, axes=(1,))
+    attrs = {"transposed": (transpose_x, transpose_y), "dtype": dtype}
+    if dims.product(y.shape[:-2]) == 1 and not (transpose_x and x.ndim > 2):
+        product = MatMulV3Nd(_as_matrix(x), _as_matrix(y), *bias, **attrs)
+    else:
+        product = BatchMatMulV3Nd(x, y, **attrs)
+    return reshaped(product, _product_shape(left, right))
+
+
+def _as_matrix(x: Value) -> Value:
+    """Batch axes folded into rows, so that one large product does the work of many small ones."""
+    return reshaped(x, (dims.product(x.shape[:-1]), x.shape[-1]))
+
+
+def _add_product(
+    addend: Tensor, left: Tensor, right: Tensor, beta: Number, alpha: Number, out: Out, mode: int
+) -> None:
+    shape = _product_shape(left, right)
+    require_broadcasts_to(addend, shape)
+    factors, allocated = factor_dtype(mode, left, right), promote(addend, left, right)
+    is_bias = len(shape) == 2 and addend.shape in (shape[1:], (1, shape[1]))
+    if alpha == 1 and (beta == 0 or (beta == 1 and is_bias)):
+        bias = [reshaped(addend.load(), shape[1:])] if beta else []
+        result = _multiply(left, right, factors, product_dtype(factors, out, allocated), *bias)
+    else:
+        result = _scaled_sum(beta, addend, alpha, _multiply(left, right, factors, dt.float32))
+    with unchecked(0 in shape):
+        out.store(result, allocate=allocated)
+
+
+def _scaled_sum(beta: Number, addend: Tensor, alpha: Number, product: Value) -> Value:
+    """In the product's type. As in BLAS, a term whose factor is 0 is not read, nor is its NaN."""
+
+    def scaled(factor: Number, term: Value) -> Value:
+        return term if factor == 1 else _times(term, term.like(factor))
+
+    if alpha == 0:
+        total = Fill(constant(0, product.dtype), shape=product.shape)
+    else:
+        total = scaled(alpha, product)
+    if beta == 0:
+        return total
+    term = scaled(beta, addend.load(product.dtype))
+    return term | total if product.dtype is dt.bool_ else term + total
+
+
+def _times(x: Value, y: Value) -> Value:
+    return x & y if x.dtype is dt.bool_ else x * y
+
+
+def _outer(column: Value, row: Value) -> Value:
+    return _times(UnsqueezeNd(column, axes=(1,)), row)

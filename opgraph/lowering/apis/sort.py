@@ -1,0 +1,66 @@
+"""Sorting."""
+
+from __future__ import annotations
+
+from opgraph.ir import Value, dims
+from opgraph.ir import dtypes as dt
+from opgraph.l0.sort import Sort, Topk
+from opgraph.l0.views import reshaped
+from opgraph.lowering.checks import unchecked, wrap_axis
+from opgraph.lowering.errors import AclnnError
+from opgraph.lowering.operands import Casts, Out, Tensor
+from opgraph.lowering.registry import api
+
+_SORTABLE = dt.CORE_FLOATS | dt.COMMON_INTEGERS
+_INT64 = frozenset({dt.int64})
+_DEFAULTS = {"stable": False, "dim": -1, "descending": False, "largest": True, "sorted": True}
+
+
+@api(
+    "aclnnSort",
+    "sort",
+    {"self": _SORTABLE | dt.BOOL, "valuesOut": dt.REAL - dt.WIDE_UNSIGNED, "indicesOut": _INT64},
+    defaults=_DEFAULTS,
+    max_rank=25,
+)
+def sort(
+    self: Tensor, stable: bool, dim: int, descending: bool, valuesOut: Out, indicesOut: Out
+) -> None:
+    """self sorted along dim, and where each value came from. Equal values keep their order."""
+    axis = wrap_axis("dim", dim, self.ndim)
+    values, indices = Sort.results(_load(self), axis=axis, descending=descending)
+    valuesOut.store(values, Casts.ANY, shape=self.shape)
+    indicesOut.store(indices, shape=self.shape)
+
+
+@api("aclnnArgsort", "argsort", {"self": _SORTABLE, "out": _INT64}, defaults=_DEFAULTS)
+def argsort(self: Tensor, dim: int, descending: bool, out: Out) -> None:
+    """The positions that sort self along dim. Equal values keep their order."""
+    axis = wrap_axis("dim", dim, self.ndim)
+    out.store(Sort.results(_load(self), axis=axis, descending=descending)[1], shape=self.shape)
+
+
+@api(
+    "aclnnTopk",
+    "topk",
+    {"self valuesOut": _SORTABLE | {dt.float64}, "indicesOut": _INT64},
+    defaults=_DEFAULTS,
+    example="float16[2,8] 3",
+)
+def topk(
+    self: Tensor, k: int, dim: int, largest: bool, sorted: bool, valuesOut: Out, indicesOut: Out
+) -> None:
+    """The k largest or smallest values along dim and their positions, always sorted."""
+    axis = wrap_axis("dim", dim, self.ndim)
+    x = _load(self)
+    if dims.is_negative(k) or dims.is_negative(x.shape[axis] - k):
+        raise AclnnError("k", f"is {k}; expected 0 to {x.shape[axis]}, the size along dim")
+    results = Topk.results(x, k=k, axis=axis, largest=largest)
+    for target, result in zip((valuesOut, indicesOut), results, strict=True):
+        stays_0d = not self.ndim and k == 1 and not (target.given and target.given.ndim)
+        with unchecked(0 in result.shape):
+            target.store(result, Casts.SAME, shape=() if stays_0d else result.shape)
+
+
+def _load(tensor: Tensor) -> Value:
+    return reshaped(tensor.load(), tensor.shape or (1,))
