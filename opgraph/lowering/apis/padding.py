@@ -6,10 +6,10 @@ from opgraph.ir import Dim, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import format_shape
 from opgraph.l0.shape import MirrorPad, Pads, PadV3, StridedSliceV3, padded_shape
-from opgraph.lowering.checks import require_rank
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.operands import Casts, Ints, Out, Scalar, Tensor
 from opgraph.lowering.registry import api
+from opgraph.lowering.spatial import require_images
 
 
 @api(
@@ -69,11 +69,9 @@ def _declare(kind: str, rank: int, dtypes: dt.DTypes, how: str) -> None:
         example=f"float16{format_shape([3] * (rank + 1))} {format_shape([1, 2] * rank)}",
     )
     def lower(self: Tensor, padding: Ints, out: Out) -> None:
-        require_rank(self, rank + 1, rank + 2)
+        require_images(self, rank)
         if len(padding) != 2 * rank:
             raise AclnnError("padding", f"has {len(padding)} values; expected {2 * rank}")
-        if 0 in self.shape[-rank - 1 :]:
-            self.refuse(f"has shape {format_shape(self.shape)}; only a batch axis may be empty")
         out.store(_padded(kind, self.load(), *_by_axis(padding, self.ndim)), Casts.NONE)
 
 

@@ -1,0 +1,62 @@
+"""Windows that slide over a tensor's last axes, for convolution and pooling."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from opgraph.ir import Dim, Number, Shape, Value, dims
+from opgraph.l0.shape import Pads, pad_with
+from opgraph.l0.views import Window
+
+
+class Sliding(NamedTuple):
+    """One entry for each spatial axis. The fields are also the attributes of a pooling node."""
+
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    pads: Pads
+    dilations: tuple[int, ...]
+    ceil_mode: bool = False
+
+    @property
+    def rank(self) -> int:
+        return len(self.kernel)
+
+    def span(self, axis: int) -> int:
+        return self.dilations[axis] * (self.kernel[axis] - 1) + 1
+
+    def counts(self, shape: Shape) -> Shape:
+        """How many windows fit each spatial axis of `shape`; below 1 if none does."""
+        return tuple([self._count(axis, size) for axis, size in enumerate(shape[-self.rank :])])
+
+    def _count(self, axis: int, size: Dim) -> Dim:
+        (before, after), stride = self.pads[axis], self.strides[axis]
+        room = before + size + after - self.span(axis)
+        if not self.ceil_mode or stride == 1:
+            return room // stride + 1
+        count = -(-room // stride) + 1
+        last_is_all_padding = (count - 1) * stride >= before + size
+        return count - last_is_all_padding
+
+    def taps(self, ndim: int) -> tuple[int, ...]:
+        """The axes of `windows` that run within a window, for an operand of rank `ndim`."""
+        return tuple(range(ndim - self.rank, ndim))
+
+    def windows(self, x: Value, filler: Number) -> Value:
+        """A view of padded `x` with the shape (..., *kernel, *counts).
+
+        The counts come last, so that neighbouring elements of the view are neighbours in memory.
+        """
+        first, counts = x.ndim - self.rank, self.counts(x.shape)
+        pads: list[tuple[Dim, Dim]] = [(0, 0)] * first
+        for axis, (before, after) in enumerate(self.pads):
+            reach = (counts[axis] - 1) * self.strides[axis] + self.span(axis)
+            needed = reach - before - x.shape[first + axis]  # more than `after` in ceil mode
+            pads.append((before, needed if dims.is_negative(after - needed) else after))
+        spatial = self.taps(x.ndim)
+        return Window(
+            shape=(*x.shape[:first], *self.kernel, *counts),
+            axes=(*range(first), *spatial, *spatial),
+            starts=(0,) * x.ndim,
+            steps=(*[1] * first, *self.dilations, *self.strides),
+        )(pad_with(x, x.like(filler), tuple(pads)))

@@ -1,0 +1,139 @@
+"""Convolutions."""
+
+from __future__ import annotations
+
+from opgraph.ir import Shape, dims
+from opgraph.ir import dtypes as dt
+from opgraph.ir.dims import format_shape
+from opgraph.l0.conv import Conv, ConvTranspose, kernel_of
+from opgraph.l0.shape import Pads
+from opgraph.l0.sliding import Sliding
+from opgraph.lowering.checks import promote, require_rank, require_shape
+from opgraph.lowering.cube import CUBE_CHOICES, CUBE_DEFAULTS, factor_dtype, product_dtype
+from opgraph.lowering.errors import AclnnError
+from opgraph.lowering.operands import Int8, Ints, Named, Out, Tensor
+from opgraph.lowering.registry import api
+from opgraph.lowering.spatial import per_axis, require_windows
+
+_DEFAULTS = CUBE_DEFAULTS | {"stride": (1,), "padding": (0,), "dilation": (1,)}
+
+
+@api(
+    "aclnnConvolution",
+    "convolution",
+    dt.CORE_FLOATS,
+    defaults=_DEFAULTS | {"transposed": False, "outputPadding": (0,), "groups": 1},
+    choices=CUBE_CHOICES,
+    example="float16[1,3,8,8] float16[4,3,3,3] float16[4] [1,1] [1,1] [1,1]",
+)
+def convolution(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    outputPadding: Ints,
+    groups: int,
+    output: Out,
+    cubeMathType: Int8,
+) -> None:
+    """The grouped cross-correlation of input with weight in 1 to 3 dimensions, or its transpose."""
+    require_rank(input, 3, 5)
+    require_rank(weight, input.ndim)
+    for tensor, sizes in (input, input.shape[1:]), (weight, weight.shape):
+        if 0 in sizes:
+            tensor.refuse(f"has shape {format_shape(tensor.shape)}; only a batch may be empty")
+    channels = _output_channels(input, weight, groups, transposed)
+    if bias:
+        require_shape(bias, (channels,))
+    sliding = Sliding(
+        kernel_of(weight),
+        _one_an_axis("stride", stride, input),
+        _pads(padding, input),
+        _one_an_axis("dilation", dilation, input),
+    )
+    allocated, factors = promote(input, weight), factor_dtype(cubeMathType, input, weight)
+    operands = [input.load(factors), weight.load(factors), *([bias.load()] if bias else [])]
+    attrs = {"strides": sliding.strides, "pads": sliding.pads, "dilations": sliding.dilations}
+    dtype = product_dtype(factors, output, allocated)
+    if transposed:
+        output.require_dtype(allocated)
+        extra = _one_an_axis("outputPadding", outputPadding, input, least=0)
+        _check_transposed(input, sliding, extra)
+        result = ConvTranspose(*operands, **attrs, output_padding=extra, groups=groups, dtype=dtype)
+    else:
+        require_windows(input, sliding)
+        result = Conv(*operands, **attrs, groups=groups, dtype=dtype)
+    output.store(result, allocate=allocated)
+
+
+@api(
+    "aclnnConvDepthwise2d",
+    "_conv_depthwise2d",
+    dt.CORE_FLOATS,
+    defaults=_DEFAULTS,
+    choices=CUBE_CHOICES,
+    example="float16[1,3,8,8] float16[3,1,3,3] [3,3] float16[3] [1,1] [1,1] [1,1]",
+)
+def conv_depthwise2d(
+    self: Tensor,
+    weight: Tensor,
+    kernelSize: Ints,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    out: Out,
+    cubeMathType: Int8,
+) -> None:
+    """A 2-D convolution with one group for each channel of self."""
+    require_rank(self, 4)
+    require_rank(weight, 4)
+    if per_axis("kernelSize", kernelSize, 2) != weight.shape[2:]:
+        found, wanted = format_shape(kernelSize), format_shape(weight.shape[2:])
+        raise AclnnError("kernelSize", f"is {found}; expected weight's {wanted}")
+    groups = dims.fixed(self.shape[1], "it is the number of groups")
+    geometry = stride, padding, dilation
+    convolution.body(self, weight, bias, *geometry, False, (), groups, out, cubeMathType)
+
+
+def _output_channels(input: Tensor, weight: Tensor, groups: int, transposed: bool) -> dims.Dim:
+    filters, width = weight.shape[:2]
+    if groups < 1 or filters % groups:
+        raise AclnnError(
+            "groups", f"is {groups}; expected a divisor of weight's first size, {filters}"
+        )
+    taken, made = (filters, width * groups) if transposed else (width * groups, filters)
+    if input.shape[1] != taken:
+        input.refuse(f"has {input.shape[1]} channels; weight in {groups} groups expects {taken}")
+    return made
+
+
+def _one_an_axis(name: str, given: Ints, input: Tensor, least: int = 1) -> Ints:
+    values = per_axis(name, given, input.ndim - 2, least)
+    if len(given) < len(values):
+        reason = f"has one value, as PyTorch allows; the library wants {len(values)}"
+        Named(name, input.library_refusals).library_refuses(reason)
+    return values
+
+
+def _pads(padding: Ints, input: Tensor) -> Pads:
+    """In 1 and 2 dimensions, each side may have its own: top, bottom, left, right."""
+    rank = input.ndim - 2
+    if len(padding) == 2 * rank and rank < 3:
+        sides = per_axis("padding", padding, 2 * rank, least=0)
+        return tuple(zip(sides[::2], sides[1::2], strict=True))
+    return tuple([(size, size) for size in _one_an_axis("padding", padding, input, least=0)])
+
+
+def _check_transposed(input: Tensor, sliding: Sliding, extra: Shape) -> None:
+    for axis, size in enumerate(input.shape[2:]):
+        stride = sliding.strides[axis]
+        if extra[axis] >= max(stride, sliding.dilations[axis]):
+            reason = f"is {format_shape(extra)}; expected each below its stride or its dilation"
+            raise AclnnError("outputPadding", reason)
+        length = (size - 1) * stride + sliding.span(axis) + extra[axis]
+        if dims.is_negative(length - sum(sliding.pads[axis]) - 1):
+            raise AclnnError("padding", f"leaves nothing of an output axis of size {length}")

@@ -1,0 +1,233 @@
+"""Pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from opgraph.ir import DType, Value, dims
+from opgraph.ir import dtypes as dt
+from opgraph.ir.dims import format_shape
+from opgraph.l0.pool import (
+    AdaptiveAvgPool,
+    AdaptiveMaxPool,
+    AvgPoolV2,
+    MaxPoolV3,
+    MaxPoolWithArgmaxV1,
+    MaxPoolWithArgmaxV3,
+)
+from opgraph.l0.reduce import ReduceMax, ReduceMean
+from opgraph.l0.sliding import Sliding
+from opgraph.lowering.checks import require_rank
+from opgraph.lowering.cube import CUBE_CHOICES, CUBE_DEFAULTS, factor_dtype
+from opgraph.lowering.errors import AclnnError
+from opgraph.lowering.operands import Casts, Int8, Ints, Named, Out, Tensor
+from opgraph.lowering.registry import api
+from opgraph.lowering.spatial import per_axis, require_images, require_windows
+
+_DEFAULTS = {
+    **dict.fromkeys(("stride", "strides"), ()),
+    **dict.fromkeys(("padding", "paddings", "pads"), (0,)),
+    **dict.fromkeys(("dilation", "dilations"), (1,)),
+    **{"ceilMode": False, "countIncludePad": True, "divisorOverride": 0, "autoPad": 0},
+    **CUBE_DEFAULTS,
+}
+
+
+def _example(rank: int) -> str:
+    return f"float16{format_shape([1, 2, *[6] * rank])} {format_shape([2] * rank)}"
+
+
+_pool_api = partial(api, defaults=_DEFAULTS, example=_example(2))
+
+
+def _sliding(
+    self: Tensor, rank: int, ceil_mode: bool, dilation: Ints = (1,), **arrays: Ints
+) -> Sliding:
+    """`arrays` are the kernel size, stride and padding, under their C names."""
+    require_images(self, rank)
+    (kernel_name, kernel), (stride_name, stride), (padding_name, padding) = arrays.items()
+    kernel = per_axis(kernel_name, kernel, rank)
+    padding = per_axis(padding_name, padding, rank, least=0)
+    strides = per_axis(stride_name, stride or kernel, rank)
+    pads = tuple(zip(padding, padding, strict=True))
+    sliding = Sliding(kernel, strides, pads, per_axis("dilation", dilation, rank), ceil_mode)
+    _check(self, sliding, padding_name, "dilation")
+    return sliding
+
+
+def _check(self: Tensor, sliding: Sliding, padding_name: str, dilation_name: str) -> None:
+    for size, pair in zip(sliding.kernel, sliding.pads, strict=True):
+        if sum(pair) > size:
+            reason = f"adds {sum(pair)} elements to an axis; expected at most the kernel's {size}"
+            raise AclnnError(padding_name, reason)
+    require_windows(self, sliding)
+    if max(sliding.dilations) > 1:
+        reason = f"is {format_shape(sliding.dilations)}; the 910B takes only 1"
+        Named(dilation_name, self.library_refusals).library_refuses(reason)
+
+
+def _store_maxima(results: Sequence[Value], out: Out, indices: Out, allocated: DType) -> None:
+    out.store(results[0], Casts.NONE)
+    indices.store(results[1].to(indices.dtype_or(allocated)), Casts.NONE)
+
+
+@_pool_api("aclnnMaxPool", "max_pool2d", frozenset({dt.float32, dt.float16}))
+def max_pool(
+    self: Tensor,
+    kernelShape: Ints,
+    strides: Ints,
+    autoPad: int,
+    pads: Ints,
+    dilations: Ints,
+    ceilMode: int,
+    out: Out,
+) -> None:
+    """Each 2-D window's maximum. No strides means 1; four pads are top, left, bottom, right."""
+    require_images(self, 2)
+    if autoPad:
+        raise AclnnError("autoPad", f"is {autoPad}; expected 0")
+    sides = per_axis("pads", (pads * 2 if len(pads) == 2 else pads) or (0,), 4, least=0)
+    sliding = Sliding(
+        per_axis("kernelShape", kernelShape, 2),
+        per_axis("strides", strides or (1,), 2),
+        tuple(zip(sides[:2], sides[2:], strict=True)),
+        per_axis("dilations", (1,) if dilations in ((), (1,) * 4) else dilations, 2),
+        bool(ceilMode),
+    )
+    _check(self, sliding, "pads", "dilations")
+    out.store(MaxPoolV3(self.load(), **sliding._asdict()), Casts.NONE)
+
+
+def _declare_max_pool(name: str, rank: int, indices_dtypes: dt.DTypes, what: str) -> None:
+    allocated = dt.in_order(indices_dtypes)[-1]
+    primitive = MaxPoolWithArgmaxV1 if allocated is dt.int8 else MaxPoolWithArgmaxV3
+
+    @_pool_api(
+        name,
+        f"max_pool{rank}d_with_indices",
+        {"self out": dt.CORE_FLOATS, "indices": indices_dtypes},
+        summary=f"Each {rank}-D window's maximum, and {what}.",
+        example=_example(rank),
+    )
+    def lower(
+        self: Tensor,
+        kernelSize: Ints,
+        stride: Ints,
+        padding: Ints,
+        dilation: Ints,
+        ceilMode: bool,
+        out: Out,
+        indices: Out,
+    ) -> None:
+        arrays = {"kernelSize": kernelSize, "stride": stride, "padding": padding}
+        sliding = _sliding(self, rank, ceilMode, dilation, **arrays)
+        _store_maxima(primitive.results(self.load(), **sliding._asdict()), out, indices, allocated)
+
+
+_declare_max_pool("aclnnMaxPool2dWithIndices", 2, dt.INDICES, "its flat position in the image")
+_declare_max_pool("aclnnMaxPool3dWithArgmax", 3, frozenset({dt.int32}), "its flat position")
+_declare_max_pool("aclnnMaxPool2dWithMask", 2, frozenset({dt.int8}), "a mask of where it lies")
+
+
+@_pool_api("aclnnAvgPool2d", "avg_pool2d", dt.CORE_FLOATS, choices=CUBE_CHOICES)
+def avg_pool2d(
+    self: Tensor,
+    kernelSize: Ints,
+    strides: Ints,
+    paddings: Ints,
+    ceilMode: bool,
+    countIncludePad: bool,
+    divisorOverride: int,
+    cubeMathType: Int8,
+    out: Out,
+) -> None:
+    """Each 2-D window's mean, or its sum over divisorOverride if that is not 0."""
+    sliding = _sliding(self, 2, ceilMode, kernelSize=kernelSize, strides=strides, paddings=paddings)
+    x = self.load().to(factor_dtype(cubeMathType, self)).to(self.dtype)
+    out.store(_averages(x, sliding, countIncludePad, divisorOverride), Casts.NONE)
+
+
+@_pool_api("aclnnAvgPool3d", "avg_pool3d", dt.CORE_FLOATS, example=_example(3))
+def avg_pool3d(
+    self: Tensor,
+    kernelSize: Ints,
+    stride: Ints,
+    padding: Ints,
+    ceilMode: bool,
+    countIncludePad: bool,
+    divisorOverride: int,
+    out: Out,
+) -> None:
+    """Each 3-D window's mean, or its sum over divisorOverride if that is not 0."""
+    sliding = _sliding(self, 3, ceilMode, kernelSize=kernelSize, stride=stride, padding=padding)
+    sizes = self.shape[-3:]
+    if any(dims.is_negative(size - taps) for size, taps in zip(sizes, sliding.kernel, strict=True)):
+        found, wanted = format_shape(kernelSize), format_shape(sizes)
+        raise AclnnError("kernelSize", f"is {found}; expected at most self's {wanted}")
+    out.store(_averages(self.load(), sliding, countIncludePad, divisorOverride), Casts.NONE)
+
+
+def _averages(x: Value, sliding: Sliding, count_include_pad: bool, divisor: int) -> Value:
+    return AvgPoolV2(x, **sliding._asdict(), count_include_pad=count_include_pad, divisor=divisor)
+
+
+def _adaptive_counts(self: Tensor, output_size: Ints, rank: int) -> Ints:
+    require_images(self, rank)
+    if len(output_size) != rank:
+        raise AclnnError("outputSize", f"has {len(output_size)} values; expected {rank}")
+    return per_axis("outputSize", output_size, rank, least=0)
+
+
+def _declare_adaptive(rank: int, maximum_dtypes: dt.DTypes, index_dtype: DType) -> None:
+    windows = f"each of outputSize windows that share out the last {rank} axes"
+
+    @api(
+        f"aclnnAdaptiveAvgPool{rank}d",
+        f"adaptive_avg_pool{rank}d",
+        dt.CORE_FLOATS,
+        summary=f"The mean of {windows}.",
+        example=_example(rank),
+    )
+    def average(self: Tensor, outputSize: Ints, out: Out) -> None:
+        counts = _adaptive_counts(self, outputSize, rank)
+        if {*counts} == {1}:
+            axes = tuple(range(self.ndim - rank, self.ndim))
+            out.store(ReduceMean(self.load(), axes=axes, keepdims=True), Casts.NONE)
+        else:
+            out.store(AdaptiveAvgPool(self.load(), counts=counts), Casts.NONE)
+
+    @api(
+        f"aclnnAdaptiveMaxPool{rank}d",
+        f"adaptive_max_pool{rank}d",
+        {"self outputOut": maximum_dtypes, "indicesOut": frozenset({index_dtype})},
+        summary=f"The maximum of {windows}, and its flat position.",
+        example=_example(rank),
+    )
+    def maximum(self: Tensor, outputSize: Ints, outputOut: Out, indicesOut: Out) -> None:
+        counts = _adaptive_counts(self, outputSize, rank)
+        results = AdaptiveMaxPool.results(self.load(), counts=counts)
+        _store_maxima(results, outputOut, indicesOut, index_dtype)
+
+
+_declare_adaptive(2, dt.FLOATS, dt.int64)
+_declare_adaptive(3, dt.CORE_FLOATS, dt.int32)
+
+
+@api("aclnnGlobalAveragePool", "mean", dt.FLOATS, example="float16[1,2,6,6]")
+def global_average_pool(self: Tensor, out: Out) -> None:
+    """The mean over all axes after the first two, which are kept with size 1."""
+    out.store(ReduceMean(self.load(), axes=_spatial_axes(self), keepdims=True), Casts.NONE)
+
+
+@api("aclnnGlobalMaxPool", "amax", dt.FLOATS - {dt.bfloat16}, example="float16[1,2,6,6]")
+def global_max_pool(self: Tensor, out: Out) -> None:
+    """The maximum over all axes after the first two, which are kept with size 1."""
+    if 0 in self.shape[2:]:
+        self.meaningless(f"has shape {format_shape(self.shape)}, so there is no maximum")
+    out.store(ReduceMax(self.load(), axes=_spatial_axes(self), keepdims=True), Casts.NONE)
+
+
+def _spatial_axes(self: Tensor) -> tuple[int, ...]:
+    require_rank(self, 3, 8)
+    return tuple(range(2, self.ndim))

@@ -1,0 +1,34 @@
+"""Argument rules that padding, convolution and pooling share."""
+
+from __future__ import annotations
+
+from opgraph.ir import Shape, dims
+from opgraph.ir.dims import format_shape
+from opgraph.l0.sliding import Sliding
+from opgraph.lowering.checks import require_rank
+from opgraph.lowering.errors import AclnnError
+from opgraph.lowering.operands import Ints, Tensor
+
+
+def require_images(tensor: Tensor, rank: int) -> None:
+    """Channels and `rank` spatial axes, none empty, perhaps after a batch axis."""
+    require_rank(tensor, rank + 1, rank + 2)
+    if 0 in tensor.shape[-rank - 1 :]:
+        tensor.refuse(f"has shape {format_shape(tensor.shape)}; only a batch axis may be empty")
+
+
+def per_axis(name: str, given: Ints, count: int, least: int = 1) -> Ints:
+    """`count` values, for which a single one may stand."""
+    if len(given) not in (1, count):
+        wanted = f"1 or {count}" if count > 1 else "1"
+        raise AclnnError(name, f"has {len(given)} values; expected {wanted}")
+    if min(given) < least:
+        raise AclnnError(name, f"is {format_shape(given)}; expected values of at least {least}")
+    return given * count if len(given) == 1 else given
+
+
+def require_windows(tensor: Tensor, sliding: Sliding) -> None:
+    if any(dims.is_negative(count - 1) for count in sliding.counts(tensor.shape)):
+        spans: Shape = tuple(map(sliding.span, range(sliding.rank)))
+        found, window = format_shape(tensor.shape), format_shape(spans)
+        tensor.refuse(f"has shape {found}, in which, even padded, no window of {window} fits")
