@@ -9,11 +9,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from opgraph.ir import Dim, Primitive, Shape, TensorSpec
+from opgraph.ir.calls import Scalar
 from opgraph.ir.dims import fixed
 from opgraph.l0.views import Reshape, View, Window, reshaped_strides
 from opgraph.lowering.arrays import is_tensor
 from opgraph.lowering.errors import TraceError
 from opgraph.lowering.indexing import complete_shape, index_window, sequence_argument
+from opgraph.lowering.parameters import as_scalar
+from opgraph.lowering.promotion import promote_with_scalar
 from opgraph.lowering.tape import Handle
 
 if TYPE_CHECKING:
@@ -42,6 +45,15 @@ def _reflected(with_tensor: str) -> Binary:
         return self._call(with_tensor, other, self)
 
     return apply
+
+
+def _greater(self: Traced, other: Any) -> Traced:
+    """aclnnGtScalar alone may compare a Python number in its own type; `>` must mirror `<=`."""
+    if isinstance(other, int | float):
+        number = as_scalar(other)
+        dtype = promote_with_scalar(self.spec.dtype, number.dtype) or number.dtype
+        other = Scalar(dtype.convert(number.value), dtype)
+    return _binary("aclnnGtTensor", "aclnnGtScalar")(self, other)
 
 
 def _is_tensor(given: Any) -> bool:
@@ -233,10 +245,12 @@ class Traced:
     __or__ = __ror__ = _binary("aclnnBitwiseOrTensor", "aclnnBitwiseOrScalar")
     __xor__ = __rxor__ = _binary("aclnnBitwiseXorTensor", "aclnnBitwiseXorScalar")
     __lshift__ = _binary("aclnnLeftShift", "aclnnLeftShifts")
+    __rlshift__ = _reflected("aclnnLeftShift")
     __rshift__ = _binary("aclnnRightShift", None)
+    __rrshift__ = _reflected("aclnnRightShift")
     __lt__ = _binary("aclnnLtTensor", "aclnnLtScalar")
     __le__ = _binary("aclnnLeTensor", "aclnnLeScalar")
-    __gt__ = _binary("aclnnGtTensor", "aclnnGtScalar")
+    __gt__ = _greater
     __ge__ = _binary("aclnnGeTensor", "aclnnGeScalar")
     __eq__ = _binary("aclnnEqTensor", "aclnnEqScalar")  # type: ignore[assignment]
     __ne__ = _binary("aclnnNeTensor", "aclnnNeScalar")  # type: ignore[assignment]
