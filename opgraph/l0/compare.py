@@ -10,6 +10,7 @@ from opgraph.l0.accumulate import reduce
 from opgraph.l0.arithmetic import Equal, NotEqual
 from opgraph.l0.casts import Bitcast
 from opgraph.l0.declare import compound, pointwise
+from opgraph.l0.floats import is_infinite
 
 
 @pointwise(result=dt.bool_, exact=True)
@@ -19,7 +20,7 @@ def IsFinite(x: Value) -> Value:
 
 @pointwise(result=dt.bool_, exact=True)
 def IsInf(x: Value) -> Value:
-    return Equal(abs(x), math.inf)
+    return is_infinite(x)
 
 
 @pointwise(result=dt.bool_, exact=True)
@@ -34,6 +35,7 @@ def IsNegInf(x: Value) -> Value:
 
 @pointwise(result=dt.bool_, exact=True)
 def Signbit(x: Value) -> Value:
+    """By the bit itself, which a NaN has too."""
     return Bitcast(x, dtype=dt.int64 if x.dtype is dt.float64 else dt.int32) < 0
 
 

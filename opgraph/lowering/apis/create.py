@@ -6,7 +6,7 @@ import math
 
 from opgraph.ir import Dim, Expr, Value
 from opgraph.ir import dtypes as dt
-from opgraph.ir.dims import format_shape
+from opgraph.ir.dims import format_shape, is_negative
 from opgraph.l0 import views
 from opgraph.l0.create import Arange, Eye, FillDiagonal, Linspace, OneHot, OnesLike, ZerosLike
 from opgraph.l0.layout import Fill
@@ -25,7 +25,7 @@ _ONE_HOT_DTYPES = {
 
 
 def _require_at_least(name: str, count: Dim, least: int = 0) -> None:
-    if not isinstance(count, Expr) and count < least:
+    if is_negative(count - least):
         raise AclnnError(name, f"is {count}; expected at least {least}")
 
 

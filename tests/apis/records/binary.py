@@ -77,7 +77,7 @@ def modes(sampler):
         yield next(tame_integers(sampler, "none")(make))
         if not make.dtype.is_complex:
             yield from tame_integers(sampler, "floor")(make)
-            # PyTorch's own half quotient is rounded before it is truncated; this reference's is not.
+            # Quarters: a half quotient is rounded before it is truncated, but not the reference's.
             for x, y, _ in tame_integers(sampler, "trunc")(make):
                 yield *[quarters(given) for given in (x, y)], "trunc"
 
