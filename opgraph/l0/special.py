@@ -30,8 +30,8 @@ def Sinc(x: Value) -> Value:
     """x is reduced before it meets π, so the zeros are exact."""
     whole = Rint(x)
     rest = x - whole
-    shrink = SelectV2(Equal(whole, 0), 1, rest / x)
-    return _central_sinc(rest) * negated_if(is_odd(whole) & (abs(rest) > 0), shrink)
+    shrink = SelectV2(Equal(rest, 0), 0, negated_if(is_odd(whole), rest / x))
+    return _central_sinc(rest) * SelectV2(Equal(whole, 0), 1, shrink)
 
 
 @pointwise(parameters=1, costly=True)

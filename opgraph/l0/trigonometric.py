@@ -8,10 +8,10 @@ from opgraph.ir import Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.arithmetic import SelectV2, Sqrt
 from opgraph.l0.casts import Complex, Imag, Real
-from opgraph.l0.compare import IsInf
+from opgraph.l0.compare import IsInf, Signbit
 from opgraph.l0.declare import pointwise
-from opgraph.l0.floats import either, hypotenuse, odd_extension
-from opgraph.l0.transcendental import Atan2, Cos, Exp, Expm1, Log1p, Sin, Tanh
+from opgraph.l0.floats import either, hypotenuse, negated_if, odd_extension
+from opgraph.l0.transcendental import Atan2, Cos, Exp, Expm1, Log, Log1p, Sin, Tanh
 
 _ONE_SIDED = 40.0  # beyond this, exp(-x) is lost beside exp(x)
 _STEP = 89 / 128  # just above ln 2, and short enough to subtract exactly
@@ -117,26 +117,34 @@ def _root(real: Value, imag: Value) -> tuple[Value, Value]:
     return Real(root), Imag(root)
 
 
+def _asinh_of_products(a: Value, b: Value, c: Value, d: Value) -> Value:
+    """asinh(ab + cd) for parts of those roots. A huge sum is halved, lest it overflow."""
+    is_huge = abs(a) + abs(c) > _HUGE
+    scale = either(is_huge, 0.5, 1, a)
+    total = a * scale * b + c * scale * d
+    angle = Asinh(SelectV2(IsInf(a) | IsInf(c), math.inf, abs(total)))
+    return angle + either(is_huge, math.log(2), 0, a)
+
+
 def _complex_asinh(x: Value, y: Value) -> Value:
     (a, b), (c, d) = _root(1 - y, -x), _root(1 + y, x)
-    is_far = IsInf(x) | IsInf(y)
-    stretch = SelectV2(is_far, either(x < 0, -math.inf, math.inf, x), a * d - b * c)
-    return Complex(Asinh(stretch), Atan2(y, SelectV2(is_far, abs(x), a * c - b * d)))
+    across = SelectV2(IsInf(x) | IsInf(y), abs(x), a * c - b * d)
+    return Complex(negated_if(Signbit(x), _asinh_of_products(a, d, -b, c)), Atan2(y, across))
 
 
 def _complex_acosh(x: Value, y: Value) -> Value:
     (a, b), (c, d) = _root(x - 1, y), _root(x + 1, y)
     is_far = IsInf(x) | IsInf(y)
     angle = Atan2(SelectV2(is_far, y, b), SelectV2(is_far, x, c)) * either(is_far, 1, 2, x)
-    return Complex(Asinh(SelectV2(is_far, math.inf, a * c + b * d)), angle)
+    return Complex(_asinh_of_products(a, c, b, d), angle)
 
 
 def _complex_atanh(x: Value, y: Value) -> Value:
     size = abs(x)
     distance = hypotenuse(1 - size, y)
-    at_pole = distance < 1 / _HUGE  # where the square of the distance could underflow
-    ratio = SelectV2(at_pole, 2 / distance - 1, size / distance / distance * 4)
-    real = Log1p(SelectV2(IsInf(distance), 0, ratio)) * either(at_pole, 0.5, 0.25, x)
+    ratio = SelectV2(IsInf(distance), 0, size / distance / distance * 4)
+    at_pole = distance < 2.0**-60  # where that ratio could overflow
+    real = SelectV2(at_pole, (math.log(2) - Log(distance)) * 0.5, Log1p(ratio) * 0.25)
     across = SelectV2(IsInf(distance), -math.inf, ((1 - x) * (1 + x) - y * y) * 0.5)
     up = SelectV2(IsInf(y), either(y < 0, -1, 1, y), y)
     return Complex(odd_extension(x, real), Atan2(up, across) * 0.5)
