@@ -7,10 +7,12 @@ from functools import partial
 from opgraph.ir import DType, GraphError, Number, Shape, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import format_shape
+from opgraph.l0.arithmetic import Add
+from opgraph.l0.binary import Axpy, Muls
 from opgraph.l0.layout import Fill, UnsqueezeNd
+from opgraph.l0.logical import LogicalAnd, LogicalOr
 from opgraph.l0.matmul import BatchMatMulV3Nd, Dot, MatMulV3Nd, swap_last_axes
 from opgraph.l0.reduce import ReduceAny, ReduceSumOp
-from opgraph.l0.sources import constant
 from opgraph.l0.views import reshaped
 from opgraph.lowering.checks import (
     promote,
@@ -304,22 +306,24 @@ def _add_product(
 
 def _scaled_sum(beta: Number, addend: Tensor, alpha: Number, product: Value) -> Value:
     """In the product's type. As in BLAS, a term whose factor is 0 is not read, nor is its NaN."""
-
-    def scaled(factor: Number, term: Value) -> Value:
-        return term if factor == 1 else _times(term, term.like(factor))
-
     if alpha == 0:
-        total = Fill(constant(0, product.dtype), shape=product.shape)
-    else:
-        total = scaled(alpha, product)
+        alpha, product = 1, Fill(product.like(0), shape=product.shape)
     if beta == 0:
-        return total
-    term = scaled(beta, addend.load(product.dtype))
-    return term | total if product.dtype is dt.bool_ else term + total
+        return _scaled(product, alpha)
+    term = _scaled(addend.load(product.dtype), beta)
+    if alpha != 1 and product.dtype is dt.float32:
+        return Axpy(term, product, alpha)
+    return (LogicalOr if product.dtype is dt.bool_ else Add)(term, _scaled(product, alpha))
+
+
+def _scaled(x: Value, factor: Number) -> Value:
+    if factor == 1:
+        return x
+    return Muls(x, factor) if x.dtype is dt.float32 else _times(x, x.like(factor))
 
 
 def _times(x: Value, y: Value) -> Value:
-    return x & y if x.dtype is dt.bool_ else x * y
+    return LogicalAnd(x, y) if x.dtype is dt.bool_ else x * y
 
 
 def _outer(column: Value, row: Value) -> Value:
