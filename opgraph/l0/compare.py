@@ -10,7 +10,6 @@ from opgraph.l0.accumulate import reduce
 from opgraph.l0.arithmetic import Equal, NotEqual
 from opgraph.l0.casts import Bitcast
 from opgraph.l0.declare import compound, pointwise
-from opgraph.l0.floats import is_infinite
 
 
 @pointwise(result=dt.bool_, exact=True)
@@ -20,7 +19,7 @@ def IsFinite(x: Value) -> Value:
 
 @pointwise(result=dt.bool_, exact=True)
 def IsInf(x: Value) -> Value:
-    return is_infinite(x)
+    return Equal(abs(x), math.inf)
 
 
 @pointwise(result=dt.bool_, exact=True)
