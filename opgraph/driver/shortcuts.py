@@ -113,7 +113,9 @@ def shortcut_for(
         places[position] = owners[name], arrays.address(inputs[position]) - arrays.address(tensor)
 
     def number(leaf: Any) -> Any:
-        return owners[leaf] if isinstance(leaf, str) else None if leaf is None else len(passed) + leaf
+        return (
+            owners[leaf] if isinstance(leaf, str) else None if leaf is None else len(passed) + leaf
+        )
 
     if not _only_tuples(compiled.returns):
         return None

@@ -154,7 +154,9 @@ def test_what_only_the_header_promises_runs_but_does_not_pass_the_check(call, ex
 @pytest.mark.parametrize("given_out", [False, True])
 def test_greater_is_the_headers_diagram_node_for_node(api, given_out):
     drawn = nx.DiGraph()
-    nx.add_path(drawn, ["Input 1", "Contiguous 1", "Cast 1", "Greater", "Cast", "ViewCopy", "Output"])
+    nx.add_path(
+        drawn, ["Input 1", "Contiguous 1", "Cast 1", "Greater", "Cast", "ViewCopy", "Output"]
+    )
     nx.add_path(drawn, ["Input 2", "Contiguous 2", "Cast 2", "Greater"])
     nx.set_node_attributes(drawn, {key: key.split()[0] for key in drawn}, "op")
     x = np.ones(3, np.float32)

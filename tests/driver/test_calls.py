@@ -173,7 +173,12 @@ def test_a_wrong_argument_count_shows_the_signature():
 
 
 ODD_ARGUMENTS = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3) | st.just(...)
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text(max_size=3)
+    | st.just(...)
     | st.sampled_from([make(2), make(), make(2, 2), np.array(["a"]), np.array([None]), b"x", 1j]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=1), inner),
     max_leaves=3,

@@ -20,7 +20,9 @@ def compiled(function, *examples):
     return og.compile(og.trace(function, *examples), "numpy")
 
 
-@given(basic_indices(SHAPE, allow_newaxis=True), st.permutations(range(3)), st.sampled_from(LAYOUTS))
+@given(
+    basic_indices(SHAPE, allow_newaxis=True), st.permutations(range(3)), st.sampled_from(LAYOUTS)
+)
 def test_reads_and_writes_through_views_match_numpy(key, order, layout):
     def program(x):
         before = x[key]

@@ -1,0 +1,88 @@
+"""Each library made ready for a case as its users would: compiled, with inputs in its own type."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import onnxruntime
+import torch
+
+import opgraph as og
+from benchmarks.cases import Case, Operand
+from benchmarks.timing import THREADS
+from opgraph.ir.structure import leaves
+from opgraph.lowering.arrays import as_array
+
+Call = Callable[[], Any]
+
+jax.config.update("jax_cpu_enable_async_dispatch", False)  # quicker for one call at a time
+torch.set_num_threads(THREADS)
+torch.set_grad_enabled(False)
+
+
+def as_torch(array: np.ndarray) -> torch.Tensor:
+    """A copy in PyTorch's own, aligned memory."""
+    if array.dtype.name == "bfloat16":
+        return as_torch(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array).clone()
+
+
+def as_numbers(results: Any) -> list[np.ndarray]:
+    arrays = (as_array(x) if torch.is_tensor(x) else np.asarray(x) for x in leaves(results))
+    return [array.astype(np.float32) for array in arrays]
+
+
+def _on_storage(function: Callable[..., Any], operands: Sequence[Operand]) -> Callable[..., Any]:
+    return lambda *stored: function(*[x.view(y) for x, y in zip(operands, stored, strict=True)])
+
+
+def opgraph(case: Case, operands: Sequence[Operand]) -> Call:
+    return functools.partial(case.ours, *[x.view(x.storage) for x in operands])
+
+
+def eager(case: Case, operands: Sequence[Operand]) -> Call:
+    return functools.partial(case.torch, *[x.view(as_torch(x.storage)) for x in operands])
+
+
+def inductor(case: Case, operands: Sequence[Operand]) -> Call:
+    torch.compiler.reset()
+    compiled = torch.compile(lambda *tensors: case.torch(*tensors), dynamic=False, fullgraph=True)
+    return functools.partial(compiled, *[x.view(as_torch(x.storage)) for x in operands])
+
+
+def xla(case: Case, operands: Sequence[Operand]) -> Call:
+    compiled = jax.jit(_on_storage(case.jax, operands))
+    stored = [jax.numpy.array(x.storage) for x in operands]
+    if isinstance(compiled(*stored), tuple):
+        return lambda: jax.block_until_ready(compiled(*stored))
+    return lambda: compiled(*stored).block_until_ready()
+
+
+def onnx_runtime(case: Case, operands: Sequence[Operand]) -> Call | None:
+    """On torch.onnx's model, or on opgraph's where torch.onnx has none."""
+    if any(x.storage.dtype.name == "bfloat16" for x in operands) or "bfloat16" in case.name:
+        return None  # it has no bfloat16 kernels
+    stored = [x.storage for x in operands]
+    module, file = torch.nn.Module(), io.BytesIO()
+    module.forward = _on_storage(case.torch, operands)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            torch.onnx.export(module, tuple(map(as_torch, stored)), file, dynamo=False)
+        model = file.getvalue()
+    except torch.onnx.errors.UnsupportedOperatorError:
+        graph = og.trace(_on_storage(case.ours, operands), *stored)
+        model = og.to_onnx(graph, opset=26).SerializeToString()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(model, options)
+    feeds = {item.name: x for item, x in zip(session.get_inputs(), stored, strict=True)}
+    return functools.partial(session.run, [item.name for item in session.get_outputs()], feeds)
+
+
+PEERS = {"eager": eager, "Inductor": inductor, "XLA": xla, "onnxruntime": onnx_runtime}

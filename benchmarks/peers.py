@@ -1,0 +1,110 @@
+"""opgraph beside torch eager, Inductor, XLA and onnxruntime. `--help` lists the options."""
+
+from __future__ import annotations
+
+import argparse
+import secrets
+import statistics
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks import contenders
+from benchmarks.cases import CASES, Case, Draw
+from benchmarks.chart import ratio_chart
+from benchmarks.timing import duration, hardware, race, seconds_per_call
+from opgraph.ir.structure import leaves
+
+SIZES = {"small": 64, "medium": 250_000, "large": 16_000_000}
+
+
+@dataclass
+class Result:
+    case: Case
+    size: str
+    ours: float
+    peers: dict[str, float]
+    bytes_moved: int
+
+    @property
+    def best_peer(self) -> str:
+        return min(self.peers, key=self.peers.__getitem__)
+
+    @property
+    def ratio(self) -> float:
+        return self.peers[self.best_peer] / self.ours
+
+
+def measure(case: Case, size: str, peers: Sequence[str], seed: int) -> Result:
+    operands = case.operands(Draw(SIZES[size], np.random.default_rng([seed, CASES.index(case)])))
+    calls = {"opgraph": contenders.opgraph(case, operands)}
+    calls |= {name: call for name in peers if (call := contenders.PEERS[name](case, operands))}
+    expected = contenders.as_numbers(contenders.eager(case, operands)())
+    tolerance = 3e-2 if "16" in case.name else 2e-4
+    for name, call in calls.items():
+        for got, wanted in zip(contenders.as_numbers(call()), expected, strict=True):
+            error, scale = np.abs(got - wanted).max(), np.abs(wanted).max()
+            assert error <= tolerance * scale, f"{name} is off by {error} in {case.name}"
+    arrays = [*(x.storage for x in operands), *leaves(calls["opgraph"]())]
+    bytes_moved = sum(array.nbytes for array in arrays)
+    del arrays, expected
+    times = race(calls)
+    return Result(case, size, times.pop("opgraph"), times, bytes_moved)
+
+
+def streaming_bandwidth() -> float:
+    """Bytes a second: the best of reading, copying and adding in PyTorch, with no allocation."""
+    a, b, out = (torch.ones(SIZES["large"]) for _ in range(3))
+    both = torch.ones(2 * SIZES["large"])
+    streams = [(2, both.sum), (2, lambda: out.copy_(a)), (3, lambda: torch.add(a, b, out=out))]
+    return max(count * a.nbytes / seconds_per_call(call) for count, call in streams)
+
+
+def summary(results: Sequence[Result], sizes: Sequence[str]) -> list[str]:
+    """A Markdown table: a row for each case, then the geometric means."""
+    rows = [["Case", *(f"{SIZES[size]:,} elements" for size in sizes)], ["---"] * (1 + len(sizes))]
+    for name in dict.fromkeys(result.case.name for result in results):
+        own = [result for result in results if result.case.name == name]
+        rows.append([name, *(f"{x.ratio:.2f}x {x.best_peer} ({duration(x.ours)})" for x in own)])
+    for group in *dict.fromkeys(result.case.group for result in results), "all":
+        chosen = [result for result in results if group in (result.case.group, "all")]
+        means = [statistics.geometric_mean(x.ratio for x in chosen if x.size == s) for s in sizes]
+        rows.append([f"**Geometric mean, {group}**", *(f"**{mean:.2f}x**" for mean in means)])
+    return [f"| {' | '.join(row)} |" for row in rows]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help="parts of case or group names; default: all")
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--peers", nargs="+", choices=contenders.PEERS, default=contenders.PEERS)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10_000))
+    parser.add_argument("--chart", type=Path, help="write an SVG chart of the ratios")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    print(f"{hardware()}, seed {options.seed}")
+    results = []
+    for case in CASES:
+        if any(part in f"{case.name} {case.group}" for part in options.cases or [""]):
+            for size in options.sizes:
+                results.append(result := measure(case, size, options.peers, options.seed))
+                times = {"opgraph": result.ours, **result.peers}
+                listed = ", ".join(f"{name} {duration(time)}" for name, time in times.items())
+                print(f"{result.ratio:5.2f}x  {case.name}, {size}: {listed}", flush=True)
+    print("", *summary(results, options.sizes), sep="\n")
+    if streamed := [x for x in results if x.size == "large" and x.case.memory_bound]:
+        bandwidth = streaming_bandwidth()
+        print(f"\nShare of the streaming bandwidth, {bandwidth / 1e9:.0f} GB/s:")
+        for result in streamed:
+            print(f"{result.bytes_moved / result.ours / bandwidth:5.0%}  {result.case.name}")
+    if options.chart:
+        points = [(x.case.name, f"{SIZES[x.size]:,} elements", x.ratio) for x in results]
+        options.chart.write_text(ratio_chart(points), "utf-8")
+
+
+if __name__ == "__main__":
+    main()
