@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from opgraph.driver.inspection import check as check
     from opgraph.driver.inspection import lower as lower
     from opgraph.driver.jit import jit as jit
+    from opgraph.driver.verify import verify as verify
     from opgraph.ir import Graph as Graph
     from opgraph.ir import OpgraphError as OpgraphError
     from opgraph.ir import TensorSpec as TensorSpec
@@ -27,11 +28,15 @@ if TYPE_CHECKING:
     from opgraph.lowering.errors import AclnnError as AclnnError
     from opgraph.lowering.program import parse as parse
     from opgraph.lowering.tracing import trace as trace
+    from opgraph.passes.fusion import FusionPolicy as FusionPolicy
+    from opgraph.passes.pipeline import default_passes as default_passes
     from opgraph.passes.pipeline import optimize as optimize
+    from opgraph.passes.rewrite import rule as rule
 
 # Each public name and its module, which is imported on first use.
 _HOMES = {
     "AclnnError": "lowering.errors",
+    "FusionPolicy": "passes.fusion",
     "Graph": "ir",
     "OpgraphError": "ir",
     "TensorSpec": "ir",
@@ -40,15 +45,18 @@ _HOMES = {
     "call": "driver.eager",
     "check": "driver.inspection",
     "compile": "driver.compiled",
+    "default_passes": "passes.pipeline",
     "jit": "driver.jit",
     "l0": "l0",
     "launches": "ascend",
     "lower": "driver.inspection",
     "optimize": "passes.pipeline",
     "parse": "lowering.program",
+    "rule": "passes.rewrite",
     "spec": "lowering.arrays",
     "to_onnx": "driver.export",
     "trace": "lowering.tracing",
+    "verify": "driver.verify",
 }
 __all__ = list(_HOMES)
 

@@ -5,8 +5,54 @@ from __future__ import annotations
 import bisect
 import heapq
 from collections.abc import Sequence
+from typing import NamedTuple
+
+from opgraph.ir import Graph, Value
+from opgraph.passes.schedule import Launch, schedule
 
 ALIGNMENT = 64
+
+
+class Buffer(NamedTuple):
+    """Room for an intermediate, and for the values that stores then make of it in place."""
+
+    values: tuple[Value, ...]
+    size: int
+    first: int  # the launch that writes it
+    last: int  # the last launch that needs it
+    offset: int
+
+
+class MemoryPlan(NamedTuple):
+    launches: Sequence[Launch]
+    buffers: Sequence[Buffer]
+    size: int  # of the workspace, in bytes
+
+
+def plan_memory(graph: Graph) -> MemoryPlan:
+    """Place what one kernel writes and a later one reads. Outputs have memory of their own."""
+    planned = schedule(graph)
+    tenants: dict[Value, list[Value]] = {value: [value] for value in graph.inputs}
+    first: dict[Value, int] = {}
+    last: dict[Value, int] = {}
+    for step, launch in enumerate(planned.launches):
+        for value in launch.reads:
+            last[tenants[value][0]] = step
+        for value in launch.writes if launch.nodes else ():
+            if launch.in_place:
+                tenants[value] = tenants[value.node.operands[0]]
+                tenants[value].append(value)
+            else:
+                tenants[value] = [value]
+                first[value] = last[value] = step
+    inner = [value for value in first if tenants[value][-1] not in planned.outputs]
+    needs = [(int(value.spec.nbytes), first[value], last[value]) for value in inner]
+    offsets, size = assign_offsets(needs)
+    buffers = [
+        Buffer(tuple(tenants[value]), *need, offset)
+        for value, need, offset in zip(inner, needs, offsets, strict=True)
+    ]
+    return MemoryPlan(planned.launches, buffers, size)
 
 
 def assign_offsets(

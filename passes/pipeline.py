@@ -1,9 +1,97 @@
-"""Runs passes in order."""
+"""Runs passes: the rewrites until they settle, then fusion, then the memory plan."""
 
 from __future__ import annotations
 
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Protocol, TypeAlias
+
 from opgraph.ir import Graph
+from opgraph.passes import algebra, broadcasts, casts, constants, copies, cse, dce, noops, views
+from opgraph.passes.account import Account, Step
+from opgraph.passes.fusion import FusionPolicy
+from opgraph.passes.rewrite import PassError, Rewrites, Rule
 
 
-def optimize(graph: Graph) -> Graph:
-    return graph.pruned()
+class Pass(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def __call__(self, graph: Graph) -> Step:
+        """The step's `after` is `graph` itself where there was nothing to do."""
+
+
+Choice: TypeAlias = str | Rule | FusionPolicy
+
+MEMORY = "memory"
+MAX_ROUNDS = 12
+
+_BUILT_IN: Sequence[Pass] = (
+    *(dce.PASS, noops.PASS, copies.PASS, views.PASS, constants.PASS),
+    *(algebra.PASS, broadcasts.PASS, cse.PASS, casts.PASS, FusionPolicy()),
+)
+PASSES = {item.name: item for item in _BUILT_IN}
+default_passes: tuple[str, ...] = (*PASSES, MEMORY)
+
+
+def optimize(graph: Graph, passes: Iterable[Choice] | Choice = default_passes) -> Graph:
+    """A new graph, whose `account` says what fired and what declined.
+
+    A pass is a name from `default_passes`, a rule, or a `FusionPolicy`. The rewriting ones run in
+    the order given, round after round until none has more to do. Fusion follows, wherever it
+    stands in the list, under the last policy given.
+    """
+    if not isinstance(graph, Graph):
+        raise PassError(f"optimize takes a graph, not a {type(graph).__name__}; see og.trace")
+    rewrites, policy, plans_memory = _DEFAULT if passes is default_passes else _arrange(passes)
+    runs, settled = _rewrite(graph, rewrites)
+    last_runs = runs[-len(rewrites) :]
+    after = runs[-1].after if runs else graph
+    if policy:
+        fusion = policy(after)
+        runs, last_runs, after = [*runs, fusion], [*last_runs, fusion], fusion.after
+    steps = [step for step in runs if step.after is not step.before]
+    return after.replace(account=Account(graph, after, steps, last_runs, plans_memory, settled))
+
+
+def _rewrite(graph: Graph, rewrites: Sequence[Pass]) -> tuple[list[Step], bool]:
+    """Every run, and whether they ended because each pass in turn left the graph alone."""
+    runs: list[Step] = []
+    quiet = 0
+    while quiet < len(rewrites) and len(runs) < MAX_ROUNDS * len(rewrites):
+        step = rewrites[len(runs) % len(rewrites)](graph)
+        quiet = quiet + 1 if step.after is graph else 0
+        graph = step.after
+        runs.append(step)
+    return runs, quiet == len(rewrites)
+
+
+def _arrange(passes: Iterable[Choice] | Choice) -> tuple[list[Pass], FusionPolicy | None, bool]:
+    is_list = isinstance(passes, Iterable) and not isinstance(passes, str)
+    choices = list(dict.fromkeys(passes)) if is_list else [passes]  # type: ignore[arg-type]
+    chosen = [_find(choice) for choice in choices if choice != MEMORY]
+    policies = [item for item in chosen if isinstance(item, FusionPolicy)]
+    rewrites = [item for item in chosen if not isinstance(item, FusionPolicy)]
+    return rewrites, policies[-1] if policies else None, MEMORY in choices
+
+
+def _find(choice: object) -> Pass:
+    if isinstance(choice, Rule):
+        return Rewrites(choice.name, choice)
+    if isinstance(choice, FusionPolicy):
+        return choice
+    if not isinstance(choice, str):
+        raise PassError(
+            f"{choice!r} is not a pass; expected a name, a function under @og.rule or an"
+            " og.FusionPolicy()"
+        )
+    if choice not in PASSES:
+        hints = [
+            f" (did you mean {name}?)" for name in difflib.get_close_matches(choice, PASSES, 1)
+        ]
+        known = ", ".join(default_passes)
+        raise PassError(f"unknown pass {choice!r}{''.join(hints)}; expected one of {known}")
+    return PASSES[choice]
+
+
+_DEFAULT = _arrange(default_passes)

@@ -1,0 +1,153 @@
+"""Tests that two graphs compute the same, by running both."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opgraph import backends
+from opgraph.ascend.model import with_sizes
+from opgraph.ir import DType, Graph, GraphError, Number, TensorSpec
+from opgraph.ir import dtypes as dt
+from opgraph.ir.graph import Array
+from opgraph.l0.casts import cast_array
+from opgraph.l0.sources import Constant
+from opgraph.l0.structural import IndexOutOfRange
+from opgraph.passes.edge_values import differ, edge_values, special_values
+
+_ELEMENTS_WANTED = 2048  # of each input and kind of value; small tensors take several runs
+_MAX_ROUNDS = 64
+
+
+@dataclass(frozen=True, repr=False)
+class Difference:
+    """The first element in which two graphs differ, and the inputs that show it."""
+
+    output: str
+    index: tuple[int, ...]
+    before: Number
+    after: Number
+    inputs: Mapping[str, Array]
+    operands: Mapping[str, Number]  # at the same index, of the inputs that broadcast to the output
+
+    def __repr__(self) -> str:
+        where = ", ".join(f"{name} = {value!r}" for name, value in self.operands.items())
+        found = f"{self.output}{list(self.index)} was {self.before!r} and is now {self.after!r}"
+        return f"{found}, where {where}" if where else found
+
+
+def verify(
+    before: Graph,
+    after: Graph,
+    backend: str = "numpy",
+    *,
+    rtol: float = 0.0,
+    atol: float = 0.0,
+    sizes: Mapping[str, int] | None = None,
+    seed: int = 0,
+) -> Difference | None:
+    """Run both graphs as they are on edge and random inputs, and give the first difference.
+
+    Without a tolerance, bits are compared; all NaNs count as equal. None is evidence, not proof.
+    """
+    if not (isinstance(before, Graph) and isinstance(after, Graph)):
+        raise GraphError("verify takes two graphs; see og.trace and og.optimize")
+    if _interface(before) != _interface(after):
+        raise GraphError(f"the graphs take and give {_interface(before)} and {_interface(after)}")
+    before, sizes = with_sizes(before, sizes or {})
+    after = with_sizes(after, sizes)[0]
+    executables = [backends.load(backend).prepare(graph) for graph in (before, after)]
+    compared = 0
+    for inputs in _trials(before, np.random.default_rng(seed)):
+        try:
+            expected = _run(executables[0], before, inputs)
+        except IndexOutOfRange:
+            continue
+        compared += 1
+        found = _run(executables[1], after, inputs)
+        for name in expected:
+            wrong = _mismatch(expected[name], found[name], rtol, atol)
+            if wrong.any():
+                return _difference(before, inputs, name, wrong, expected[name], found[name])
+    if not compared:
+        raise GraphError("nothing was compared: every input tried has an index out of range")
+    return None
+
+
+def _interface(graph: Graph) -> str:
+    inputs, outputs = (
+        ", ".join(str(value.spec.dense()) for value in values)
+        for values in (graph.inputs, graph.outputs)
+    )
+    written = [graph.inputs.index(write.target) for write in graph.writes]
+    return f"({inputs}) -> ({outputs})" + f", writing inputs {written}" * bool(written)
+
+
+def _run(executable: backends.Executable, graph: Graph, given: Sequence[Array]) -> dict[str, Array]:
+    """The results, and each input that is written."""
+    written = [graph.inputs.index(write.target) for write in graph.writes]
+    inputs = [array.copy() if i in written else array for i, array in enumerate(given)]
+    results = executable.plan(inputs, {}).run(inputs)
+    outputs = {f"result {index}": result for index, result in enumerate(results)}
+    return outputs | {graph.inputs[i].node.attrs["name"]: inputs[i] for i in written}
+
+
+def _mismatch(expected: Array, found: Array, rtol: float, atol: float) -> Array:
+    if not (rtol or atol):
+        return differ(expected, found)
+    wide = [array.astype(np.complex128) for array in (found, expected)]
+    with np.errstate(all="ignore"):
+        return np.asarray(~np.isclose(wide[0], wide[1], rtol, atol, equal_nan=True))
+
+
+def _difference(
+    graph: Graph, inputs: Sequence[Array], output: str, wrong: Array, expected: Array, found: Array
+) -> Difference:
+    index = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
+    named = {value.node.attrs["name"]: x for value, x in zip(graph.inputs, inputs, strict=True)}
+    operands = {
+        name: x[index[len(index) - x.ndim :]].item()
+        for name, x in named.items()
+        if x.shape == wrong.shape[max(0, wrong.ndim - x.ndim) :]
+    }
+    return Difference(output, index, expected[index].item(), found[index].item(), named, operands)
+
+
+def _trials(graph: Graph, random: np.random.Generator) -> Iterator[list[Array]]:
+    """Inputs of each kind of value in turn. The graph's own weights stay as they are."""
+    constants = [node.attrs["value"] for node in graph.nodes if node.op is Constant]
+    free = [int(x.spec.size) for i, x in enumerate(graph.inputs) if i not in graph.weights]
+    rounds = min(-(-_ELEMENTS_WANTED // (max(free, default=0) or _ELEMENTS_WANTED)), _MAX_ROUNDS)
+    for kind, _ in itertools.product(("special", "edge", "plain", "index", "bits"), range(rounds)):
+        yield [
+            graph.weights[i] if i in graph.weights else _draw(kind, value.spec, constants, random)
+            for i, value in enumerate(graph.inputs)
+        ]
+
+
+def _draw(
+    kind: str, spec: TensorSpec, constants: list[Number], random: np.random.Generator
+) -> Array:
+    dtype, size = spec.dtype, int(spec.size)
+    shape: Any = spec.shape
+    if kind in ("special", "edge"):
+        pool = special_values(dtype) if kind == "special" else edge_values(dtype)
+        thresholds = np.array([dtype.convert(number) for number in constants], dtype.numpy)
+        pool = np.concatenate([pool, np.unique(thresholds)])
+        values = random.permutation(np.resize(random.permutation(pool), size))
+    elif kind == "bits" and dtype is not dt.bool_:
+        values = np.frombuffer(random.bytes(size * dtype.itemsize), dtype.numpy).copy()
+    elif dtype is dt.bool_ or (kind == "index" and dtype.is_integer):
+        values = random.integers(0, 2, size).astype(dtype.numpy)
+    else:
+        values = _plain(dtype, size, random)
+    return values.reshape(shape)
+
+
+def _plain(dtype: DType, size: int, random: np.random.Generator) -> Array:
+    real, imaginary = 3 * random.standard_normal((2, size))
+    return cast_array(real + 1j * imaginary, dtype=dtype).copy()

@@ -1,0 +1,232 @@
+"""Removes and moves casts, where that changes no value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from opgraph.ir import DType, GraphError, Kind, Node, Value
+from opgraph.ir import dtypes as dt
+from opgraph.l0 import arithmetic as ops
+from opgraph.l0.casts import Cast
+from opgraph.l0.reduce import ReduceMax, ReduceMin
+from opgraph.l0.sources import constant
+from opgraph.l0.structural import Concat
+from opgraph.l0.ternary import ClipByValueV2, MaskedFill
+from opgraph.passes.patterns import behind, beneath_views, broadcast, constant_of, estimate
+from opgraph.passes.rewrite import Outcome, Rewrites, Sweep, rule
+from opgraph.passes.value_sets import can_skip, holds, holds_number, keeps_order
+from opgraph.passes.witnesses import explain_casts
+
+_COMPARISONS = (ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual)
+_EXTREMES = (ops.Maximum, ops.Minimum, ClipByValueV2)
+_CHOICES = (ops.SelectV2, MaskedFill, Concat, *_EXTREMES)  # each result is one of the operands
+_MASK_POSITION = {ops.SelectV2: 0, MaskedFill: 1}
+_ROUNDED_ONCE = frozenset({ops.Add, ops.Sub, ops.Mul, ops.RealDiv, ops.Sqrt})
+_NEVER_ROUNDED = frozenset({ops.Neg, ops.Abs, ops.Floor, ops.Ceil, ops.Trunc, ops.Rint, ops.Mod})
+_MODULAR = frozenset(
+    {ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Invert, ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor}
+)
+_BY_WIDTH = sorted(dt.in_order(dt.REAL), key=lambda dtype: (dtype.itemsize, dtype.is_float))
+
+
+def _source_type(value: Value) -> DType | None:
+    """The dtype that `value` was cast from, looking through views."""
+    base = beneath_views(value)[0]
+    return base.node.operands[0].dtype if base.op is Cast else None
+
+
+def _recast(value: Value, dtype: DType) -> Value:
+    """`value` as `dtype`, from the operand of the cast that made it. Constants are converted."""
+    if value.dtype is dtype:
+        return value
+    if (number := constant_of(value)) is not None:
+        return broadcast(constant(number, dtype), value.shape)
+    base, views = beneath_views(value)
+    return (behind(views, base.node.operands[0]) if base.op is Cast else value).to(dtype)
+
+
+def _fits(value: Value, dtype: DType) -> bool:
+    """Whether `value` is of `dtype`, or a constant or exactly widened tensor that it holds."""
+    if value.dtype is dtype:
+        return True
+    if (number := constant_of(value)) is not None:
+        return holds_number(dtype, number)
+    source = _source_type(value)
+    return source is not None and holds(value.dtype, source) and holds(dtype, source)
+
+
+def _has_one_reader(value: Value, sweep: Sweep) -> bool:
+    """Whether the node beneath `value`'s views goes once `value` is no longer read."""
+    base, views = beneath_views(value)
+    return all(sweep.readers(item) == 1 for item in (base, *(view.result for view in views)))
+
+
+def _chosen(node: Node) -> Sequence[Value]:
+    mask = _MASK_POSITION.get(node.op)
+    return [operand for position, operand in enumerate(node.operands) if position != mask]
+
+
+def _choosing(node: Node, chosen: Sequence[Value]) -> Value | None:
+    operands = list(chosen)
+    if (mask := _MASK_POSITION.get(node.op)) is not None:
+        operands.insert(mask, node.operands[mask])
+    return _built(node, operands)
+
+
+@rule(Cast)
+def fold_chain(node: Node) -> Outcome:
+    """The middle type loses nothing that the last cast would have kept."""
+    x, target = node.operands[0], node.result.dtype
+    source = _source_type(x)
+    return _recast(x, target) if source and can_skip(source, x.dtype, target) else None
+
+
+@rule(Cast)
+def operate_narrow(node: Node, sweep: Sweep) -> Outcome:
+    """Widening, operating and narrowing again gives what the narrow operation gives: integers wrap
+    alike, and rounding twice is harmless with more than twice the digits in between."""
+    x, narrow = node.operands[0], node.result.dtype
+    inner, views = beneath_views(x)
+    operation = inner.node
+    if not (_same_when_narrow(operation, narrow) and _has_one_reader(x, sweep)):
+        return None
+    fitting = takewhile(lambda operand: _fits(operand, narrow), operation.operands)
+    narrowed = [_recast(operand, narrow) for operand in fitting]
+    while narrowed:  # trailing parameters, such as the factor of Muls, stay wide
+        made = _built(operation, [*narrowed, *operation.operands[len(narrowed) :]])
+        if made is not None and made.dtype is narrow:
+            return behind(views, made)
+        narrowed.pop()
+    return None
+
+
+def _same_when_narrow(node: Node, narrow: DType) -> bool:
+    op, wide = node.op, node.result.dtype
+    if wide.is_integer and narrow.is_integer:
+        return op in _MODULAR and narrow.bits < wide.bits
+    if not (wide.is_float and narrow.is_float and wide is not narrow and holds(wide, narrow)):
+        return False
+    if op in _ROUNDED_ONCE:
+        return wide.precision >= 2 * narrow.precision + 2
+    is_defined_so = op.exact and op.widens and wide is narrow.widened and len(node.results) == 1
+    return is_defined_so or op in _NEVER_ROUNDED
+
+
+def _built(node: Node, operands: Sequence[Value]) -> Value | None:
+    """The node's result on other operands, if its primitive takes their types."""
+    try:
+        return node.with_operands(operands).result
+    except GraphError:
+        return None
+
+
+@rule(ops.Add, ops.Mul, ops.RealDiv)
+def mix_types(node: Node, sweep: Sweep) -> Outcome:
+    """The primitive takes a half type beside float32, and widens it itself."""
+    if node.result.dtype is not dt.float32:
+        return None
+    operands = tuple([_as_half(operand, sweep) for operand in node.operands])
+    made = None if operands == node.operands else _built(node, operands)
+    return made if made is not None and made.dtype is dt.float32 else None
+
+
+def _as_half(value: Value, sweep: Sweep) -> Value:
+    source = _source_type(value) if value.dtype is dt.float32 else None
+    if source and source.is_half and _has_one_reader(value, sweep):
+        return _recast(value, source)
+    return value
+
+
+@rule(ReduceMax, ReduceMin)
+def reduce_narrow(node: Node, sweep: Sweep) -> Outcome:
+    """The extreme of exactly widened values is the widened extreme."""
+    x = node.operands[0]
+    source = _source_type(x)
+    if source is None or source.itemsize >= x.dtype.itemsize or not _has_one_reader(x, sweep):
+        return None
+    # Floats of two widths may break a tie of 0 and -0 differently; integers differ when empty.
+    has_elements = isinstance(x.spec.size, int) and x.spec.size > 0
+    widens_integers = source.is_integer and x.dtype.is_integer and holds(x.dtype, source)
+    if x.dtype is source.widened or (widens_integers and has_elements):
+        return node.with_operands([_recast(x, source)]).result.to(x.dtype)
+    return None
+
+
+@rule(*_COMPARISONS)
+def compare_narrow(node: Node) -> Outcome:
+    """Both sides were widened exactly, so a narrower type orders them the same."""
+    sources = [source for source in map(_source_type, node.operands) if source]
+    for dtype in (*sources, *_BY_WIDTH) if sources else ():
+        saves = dtype in sources or dtype.itemsize < node.operands[0].dtype.itemsize
+        is_new = dtype is not node.operands[0].dtype and (dtype in sources or len(sources) == 2)
+        if saves and is_new and all(_fits(operand, dtype) for operand in node.operands):
+            return node.with_operands([_recast(side, dtype) for side in node.operands]).result
+    return None
+
+
+@rule(*_CHOICES)
+def choose_narrow(node: Node, sweep: Sweep) -> Outcome:
+    """Picking among exactly widened values commutes with widening them, and moves fewer bytes."""
+    chosen, wide = _chosen(node), node.result.dtype
+    tensors = [value for value in chosen if constant_of(value) is None]
+    if not all(_source_type(value) and _has_one_reader(value, sweep) for value in tensors):
+        return None
+    for dtype in filter(None, map(_source_type, tensors)):
+        if dtype.itemsize < wide.itemsize and all(_fits(value, dtype) for value in chosen):
+            made = _choosing(node, [_recast(value, dtype) for value in chosen])
+            return None if made is None else made.to(wide)
+    return None
+
+
+@rule(Cast)
+def cast_the_choices(node: Node, sweep: Sweep) -> Outcome:
+    """A cast commutes with a select, and a monotonic one with max and min; there it cancels."""
+    x, target = node.operands[0], node.result.dtype
+    if x.op not in _CHOICES or sweep.readers(x) > 1:
+        return None
+    if x.op in _EXTREMES and not keeps_order(x.dtype, target):
+        return None
+    chosen = []
+    saved = 1
+    for value in _chosen(x.node):
+        source = _source_type(value)
+        if source and can_skip(source, x.dtype, target):
+            saved += _has_one_reader(value, sweep) - (source is not target)
+            chosen.append(_recast(value, target))
+        elif constant_of(value) is not None:
+            chosen.append(_recast(value, target))
+        else:
+            saved -= 1
+            chosen.append(value.to(target))
+    return _choosing(x.node, chosen) if saved > 0 else None
+
+
+@rule(Cast)
+def cast_before_repeating(node: Node) -> Outcome:
+    """A cast commutes with a view, and before this one it converts fewer elements."""
+    view = node.operands[0].node
+    if view.op.kind is not Kind.VIEW or _growth(view) <= 0:
+        return None
+    return behind([view], node.with_operands(view.operands).result)
+
+
+@rule(Kind.VIEW)
+def cast_after_slicing(node: Node, sweep: Sweep) -> Outcome:
+    """A cast commutes with a view, and after this one it converts fewer elements."""
+    x = node.operands[0]
+    if x.op is not Cast or sweep.readers(x) > 1 or _growth(node) >= 0:
+        return None
+    return x.node.with_operands([behind([node], x.node.operands[0])]).result
+
+
+def _growth(view: Node) -> int:
+    return estimate(view.result.spec.size) - estimate(view.operands[0].spec.size)
+
+
+PASS = Rewrites(
+    "casts",
+    *(fold_chain, operate_narrow, cast_the_choices, cast_before_repeating),
+    *(cast_after_slicing, compare_narrow, choose_narrow, reduce_narrow, mix_types),
+    explain=explain_casts,
+)

@@ -1,0 +1,36 @@
+"""Merges common subexpressions."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from opgraph.ir import Node, Value
+from opgraph.l0.arithmetic import Add, BitwiseAnd, BitwiseOr, BitwiseXor, Equal, Mul, NotEqual
+from opgraph.l0.sources import Constant, DimSize
+from opgraph.passes.rewrite import Outcome, Rewrites, Sweep, rule
+
+_COMMUTATIVE = frozenset({Add, Mul, Equal, NotEqual, BitwiseAnd, BitwiseOr, BitwiseXor})
+# These stay apart, so that a kernel keeps its arguments when two scalars happen to be equal.
+_SCALARS = frozenset({Constant, DimSize})
+
+
+def _identity(value: Value) -> Hashable:
+    return repr(value.node.attrs) if value.node.op in _SCALARS else value
+
+
+@rule
+def same_computation(node: Node, sweep: Sweep) -> Outcome:
+    """An earlier node applies the same primitive to the same operands."""
+    if node.op in _SCALARS:
+        return None
+    gather = frozenset if node.op in _COMMUTATIVE else tuple
+    # repr tells 0.0 from -0.0, and 1 from True.
+    key = (node.op, gather(map(_identity, node.operands)), repr(node.attrs))
+    earlier: Node | None = sweep.memo.get(key)
+    if earlier and sweep.is_placed(earlier):
+        return earlier.results
+    sweep.memo[key] = node
+    return None
+
+
+PASS = Rewrites("cse", same_computation)

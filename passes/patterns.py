@@ -1,0 +1,120 @@
+"""Questions that several passes ask about nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opgraph.ir import Dim, Input, Kind, Node, Number, Shape, Value, dims
+from opgraph.ir.node import reachable, watermark
+from opgraph.ir.spec import row_major
+from opgraph.l0.decompose import expand
+from opgraph.l0.layout import BroadcastTo
+from opgraph.l0.sources import Constant, DimSize
+from opgraph.l0.views import Reshape, View, Window, reshaped_strides
+
+_TYPICAL_SIZE = 64
+_MAX_VIEWS = 6  # looking further through views would make long chains of them quadratic
+
+
+def estimate(size: Dim) -> int:
+    """A number for weighing costs, also where the size is named. Never decides a value."""
+    if isinstance(size, int):
+        return size
+    return int(dims.substitute(size, dict.fromkeys(size.names, _TYPICAL_SIZE)))
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple([size for size in shape if size != 1]) if 1 in shape else shape
+
+
+def long_axes(shape: Shape) -> tuple[int, ...]:
+    """The axes whose size is not 1."""
+    return tuple([axis for axis, size in enumerate(shape) if size != 1])
+
+
+def window_of(node: Node) -> Window | None:
+    """The window that a node takes of its operand, if it is a view that one window describes."""
+    if node.op is View:
+        return Window(**node.attrs)
+    if node.op.kind is not Kind.VIEW:
+        return None
+    x, shape = node.operands[0], node.result.shape
+    if node.op is Reshape:
+        if squeezed(x.shape) != squeezed(shape):
+            return None
+        old = iter(long_axes(x.shape))
+        return Window.of(shape, [None if size == 1 else next(old) for size in shape], x.ndim)
+    made = node.op.define(*node.operands, **node.attrs) if node.op.define else None
+    if made is x:
+        return Window.whole(shape)
+    return window_of(made.node) if isinstance(made, Value) and made.node.operands == (x,) else None
+
+
+def whole_axes(window: Window, source: Shape) -> tuple[int, ...] | None:
+    """The window's axes that walk the source's long axes, if it takes those whole and in order."""
+    walking = tuple([k for k in long_axes(window.shape) if window.axes[k] is not None])
+    walks = [(window.axes[k], window.shape[k], window.steps[k]) for k in walking]
+    wanted = [(axis, source[axis], 1) for axis in long_axes(source)]
+    return walking if walks == wanted and all(start == 0 for start in window.starts) else None
+
+
+def viewed(x: Value, window: Window) -> Value:
+    """`window` of `x`, by the plainest node: none, a BroadcastTo or a View."""
+    added = len(window.shape) - x.ndim
+    if added >= 0 and whole_axes(window, x.shape) == tuple(a + added for a in long_axes(x.shape)):
+        return broadcast(x, window.shape)
+    return window(x)
+
+
+def broadcast(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else BroadcastTo(x, shape=shape)
+
+
+def beneath_views(value: Value, limit: int | None = _MAX_VIEWS) -> tuple[Value, list[Node]]:
+    """What `value` is a view of, and the views on the way, the outermost first."""
+    views: list[Node] = []
+    while value.node.op.kind is Kind.VIEW and len(views) != limit:
+        views.append(value.node)
+        value = value.node.operands[0]
+    return value, views
+
+
+def behind(views: Sequence[Node], base: Value) -> Value:
+    """The views that `beneath_views` found, on another base."""
+    for view in reversed(views):
+        base = view.with_operands([base]).result
+    return base
+
+
+def constant_of(value: Value) -> Number | None:
+    """The number that every element of `value` is, if it is known."""
+    node = beneath_views(value)[0].node
+    number = node.attrs["value"] if node.op is Constant else None
+    if node.op is DimSize and isinstance(node.attrs["size"], int):
+        number = node.attrs["size"]
+    return number
+
+
+def is_elementwise(node: Node) -> bool:
+    """Whether each result element depends on its operands' alone, and not on shape or position."""
+    if node.kind is not Kind.POINTWISE:
+        return False
+    if node.op.evaluate:
+        return True
+    mark = watermark()
+    parts = reachable(expand(node) or (), stop=lambda other: other.serial < mark)
+    return all(part.op is Constant or is_elementwise(part) for part in parts)
+
+
+def memory_strides(value: Value) -> tuple[Any, ...]:
+    """The long axes' strides, where views share memory and all else is computed into dense."""
+    base, views = beneath_views(value, limit=None)
+    strides = base.spec.strides if base.op is Input else row_major(base.shape)
+    for view in reversed(views):
+        window, shape = window_of(view), view.result.shape
+        if window:
+            strides = window.layout(strides)[0]
+        else:
+            strides = reshaped_strides(view.operands[0].shape, strides, shape) or row_major(shape)
+    return tuple([strides[axis] for axis in long_axes(value.shape)])

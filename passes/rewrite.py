@@ -1,0 +1,272 @@
+"""The rewrite engine: rules, and the sweep that applies them to a graph in linear time."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias, overload
+
+from opgraph.ir import Graph, Input, Kind, Node, OpgraphError, Primitive, Value
+from opgraph.ir.node import adopt, watermark
+from opgraph.passes.account import Declined, Firing, Step
+from opgraph.passes.patterns import beneath_views, memory_strides
+
+# The values that replace the node's results; or a reason for leaving it; or None for no match.
+Outcome: TypeAlias = Value | Sequence[Value] | str | None
+RuleFunction: TypeAlias = Callable[..., Outcome]
+
+_FIRINGS_PER_NODE = 30
+_LAYOUT_MATTERS = "a matrix product reads it, and BLAS rounds differently for another layout"
+
+
+class PassError(OpgraphError):
+    """A pass is unknown, failed, or would have broken the graph."""
+
+
+class Rule:
+    """A function of a node, and optionally of the `Sweep`, that returns an `Outcome`."""
+
+    def __init__(self, function: RuleFunction, targets: Sequence[Primitive | Kind] = ()) -> None:
+        self.function = function
+        self.targets = tuple(targets)
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        self.why = " ".join((function.__doc__ or "").split())
+        self.takes_sweep = len(inspect.signature(function).parameters) > 1
+
+    def matches(self, node: Node) -> bool:
+        return not self.targets or node.op in self.targets or node.kind in self.targets
+
+    def __repr__(self) -> str:
+        return f"<rule {self.name}>"
+
+
+@overload
+def rule(*targets: Primitive | Kind) -> Callable[[RuleFunction], Rule]: ...
+@overload
+def rule(function: RuleFunction, /) -> Rule: ...
+def rule(*targets: Any) -> Any:
+    """Make a rewrite rule of a function, for nodes of these primitives or kinds, or for all nodes.
+
+    The function takes a node. It returns the value that replaces the node's result, a string
+    that says why it declines, or None. Its docstring says why the rewrite is right.
+    """
+    if len(targets) == 1 and callable(targets[0]) and not isinstance(targets[0], Primitive):
+        return Rule(targets[0])
+    for target in targets:
+        if not isinstance(target, Primitive | Kind):
+            raise PassError(f"a rule matches primitives such as og.l0.Cast, not {target!r}")
+    return lambda function: Rule(function, targets)
+
+
+class Rewrites:
+    """A pass made of rules. At each node, the first rule that gives a replacement fires.
+
+    `explain` adds reasons that can only be given once the whole graph is known.
+    """
+
+    def __init__(
+        self, name: str, *rules: Rule, explain: Callable[[Graph], Iterable[Declined]] | None = None
+    ) -> None:
+        self.name = name
+        self.rules = rules
+        self.explain = explain
+        self._by_op: dict[Primitive, list[Rule]] = {}
+
+    def rules_for(self, node: Node) -> list[Rule]:
+        found = self._by_op.get(node.op)
+        if found is None:
+            found = [rule for rule in self.rules if rule.matches(node)]
+            if isinstance(node.op.kind, Kind):
+                self._by_op[node.op] = found
+        return found
+
+    def __call__(self, graph: Graph) -> Step:
+        if any(map(self.rules_for, graph.nodes)):
+            return Sweep(self, graph).run()
+        return Step(self.name, graph, graph)
+
+
+class Sweep:
+    """One walk over a graph, operands first. What a rule builds is walked in its turn.
+
+    A rule may ask for `readers(value)`, and keep notes for the length of the walk in `memo`.
+    """
+
+    def __init__(self, rewrites: Rewrites, graph: Graph) -> None:
+        self.memo: dict[Any, Any] = {}
+        self._rewrites = rewrites
+        self._graph = graph
+        self._start = watermark()
+        self._pending = list(reversed(graph.nodes))
+        self._placed: dict[Node, None] = {}
+        self._new: dict[Value, Value] = {}
+        self._successors: dict[Node, Node] = {}
+        self._fired: list[tuple[Rule, list[Node], list[Node]]] = []
+        self._declined: list[tuple[Rule, Node, str]] = []
+
+    def readers(self, value: Value) -> int:
+        """How many times the graph now reads `value`. Being an output counts as a read."""
+        return self._reads.get(value, 0)
+
+    def is_placed(self, node: Node) -> bool:
+        """Whether the walk has passed `node`, and it is still in the graph."""
+        return node in self._placed
+
+    @cached_property
+    def _reads(self) -> dict[Value, int]:
+        """First needed before the first change, and kept up to date from then on."""
+        reads: dict[Value, int] = {}
+        for values in (*[node.operands for node in self._graph.nodes], self._graph.outputs):
+            for value in values:
+                reads[value] = reads.get(value, 0) + 1
+        return reads
+
+    @cached_property
+    def _pinned(self) -> set[Value]:
+        """The values whose layout in memory decides the last bits of a result."""
+        pinned: set[Value] = set()
+        for node in self._graph.nodes:
+            if node.op.kind is Kind.OPAQUE and not node.op.exact:
+                for operand in node.operands:
+                    _pin(operand, pinned)
+        return pinned
+
+    def run(self) -> Step:
+        pending, name = self._pending, self._rewrites.name
+        while pending:
+            node = pending.pop()
+            if self._new:
+                node = self._carry(node)
+            for rule in self._rewrites.rules_for(node):
+                try:
+                    if self._try(rule, node):
+                        break
+                except Exception as error:
+                    raise _failure(name, rule, node, error) from error
+            else:
+                self._placed[node] = None
+        before = after = self._graph
+        if self._fired:
+            after = before.rebuilt(self._placed, {v: self._resolve(v) for v in before.outputs})
+        carried = {new: old for old, new in self._successors.items() if old.serial < self._start}
+
+        def list_fired() -> Iterator[Firing]:
+            for rule, removed, added in self._fired:
+                gone = tuple([carried.get(node, node) for node in removed])
+                made = tuple([self._successors.get(node, node) for node in added])
+                yield Firing(name, rule.name, rule.why, gone[0], gone, made)
+
+        def list_declined() -> Iterator[Declined]:
+            for rule, node, reason in self._declined:
+                if node in self._placed:
+                    yield Declined(name, rule.name, node, reason)
+            yield from self._rewrites.explain(after) if self._rewrites.explain else ()
+
+        return Step(name, before, after, list_fired, list_declined, carried)
+
+    def _resolve(self, value: Value) -> Value:
+        while value in self._new:
+            value = self._new[value]
+        return value
+
+    def _carry(self, node: Node) -> Node:
+        """The node on its operands' replacements."""
+        carried = node.with_operands(map(self._resolve, node.operands))
+        if carried is not node:
+            self._successors[node] = carried
+            self._forward(node.results, carried.results)
+        return carried
+
+    def _forward(self, olds: Sequence[Value], news: Sequence[Value]) -> None:
+        reads, pinned = self._reads, self._pinned
+        for old, new in zip(olds, news, strict=True):
+            self._new[old] = new
+            reads[new] = reads.get(new, 0) + reads.pop(old, 0)
+            if old in pinned:
+                _pin(new, pinned)
+
+    def _try(self, rule: Rule, node: Node) -> bool:
+        mark = watermark()
+        outcome = rule.function(node, self) if rule.takes_sweep else rule.function(node)
+        if outcome is None:
+            return False
+        if isinstance(outcome, str):
+            self._declined.append((rule, node, outcome))
+            return False
+        made = tuple(outcome) if isinstance(outcome, tuple | list) else (outcome,)
+        if made == node.results:
+            return False
+        values = _checked(node, made)
+        if self._pinned and self._moves_pinned(node, values):
+            self._declined.append((rule, node, _LAYOUT_MATTERS))
+            return False
+        self._replace(rule, node, values, mark)
+        return True
+
+    def _moves_pinned(self, node: Node, values: Sequence[Value]) -> bool:
+        return any(
+            old in self._pinned and memory_strides(old) != memory_strides(new)
+            for old, new in zip(node.results, values, strict=True)
+        )
+
+    def _replace(self, rule: Rule, node: Node, values: Sequence[Value], mark: int) -> None:
+        if len(self._fired) > _FIRINGS_PER_NODE * len(self._graph.nodes):
+            raise PassError("it never settles; it must decline the nodes that it builds itself")
+        is_new = any(value.node.serial > mark for value in values)
+        added = adopt(values, mark, node.origin) if is_new else []
+        reads = self._reads
+        operands = [operand for part in added for operand in part.operands]
+        for value in (*values, *operands):
+            self._check_defined(value, node, mark)
+        for operand in operands:
+            reads[operand] = reads.get(operand, 0) + 1
+        self._forward(node.results, values)
+        self._fired.append((rule, self._release(node), added))
+        self._pending.extend(reversed(added))
+
+    def _check_defined(self, value: Value, replaced: Node, mark: int) -> None:
+        node = value.node
+        if node is replaced:
+            raise PassError("the replacement reads the node that it replaces")
+        if node.op is Input:
+            known = value in self._reads or value in self._graph.inputs
+        else:
+            known = node.serial > mark or node in self._placed
+        if not known:
+            raise PassError(f"the replacement reads {value!r}, which is not defined before it")
+
+    def _release(self, node: Node) -> list[Node]:
+        """Remove a replaced node, and those that only it read."""
+        reads, removed = self._reads, [node]
+        for dead in removed:
+            for operand in dead.operands:
+                reads[operand] -= 1
+                source = operand.node
+                if source in self._placed and not any(map(reads.get, source.results)):
+                    del self._placed[source]
+                    removed.append(source)
+        return removed
+
+
+def _pin(value: Value, pinned: set[Value]) -> None:
+    base, views = beneath_views(value, limit=None)
+    pinned.update([base, *(view.result for view in views)])
+
+
+def _checked(node: Node, made: Sequence[Any]) -> Sequence[Value]:
+    if len(made) != len(node.results):
+        raise PassError(f"it returned {len(made)} values for {len(node.results)} results")
+    for old, new in zip(node.results, made, strict=True):
+        if not isinstance(new, Value):
+            raise PassError(f"it returned {new!r}; expected a value, a reason or None")
+        if new.spec.dtype is not old.spec.dtype or new.spec.shape != old.spec.shape:
+            raise PassError(f"it returned {new.spec.dense()}; expected {old.spec.dense()}")
+    return made
+
+
+def _failure(pass_name: str, rule: Rule, node: Node, error: Exception) -> PassError:
+    who = f"pass {pass_name}" + ("" if rule.name == pass_name else f", rule {rule.name},")
+    place = f" from {node.origin.source}" if node.origin and node.origin.file else ""
+    cause = error if isinstance(error, OpgraphError) else f"{type(error).__name__}: {error}"
+    return PassError(f"{who} failed at {node!r}{place}: {cause}")

@@ -1,0 +1,38 @@
+"""Composes views, so that a chain of them is one node or none."""
+
+from __future__ import annotations
+
+from opgraph.ir import Kind, Node
+from opgraph.l0.views import Reshape
+from opgraph.passes.patterns import viewed, whole_axes, window_of
+from opgraph.passes.rewrite import Outcome, Rewrites, rule
+
+
+@rule(Kind.VIEW)
+def compose_windows(node: Node) -> Outcome:
+    """A window of a window picks the same elements as one window."""
+    inner = node.operands[0].node
+    first = window_of(inner)
+    second = first and window_of(node)
+    return viewed(inner.operands[0], first.then(second)) if first and second else None
+
+
+@rule(Kind.VIEW)
+def compose_reshapes(node: Node) -> Outcome:
+    """Both views keep every element, in row-major order."""
+    inner = node.operands[0].node
+    if not (inner.op.kind is Kind.VIEW and _keeps_order(inner) and _keeps_order(node)):
+        return None
+    x, shape = inner.operands[0], node.result.shape
+    return x if x.shape == shape else Reshape(x, shape=shape)
+
+
+def _keeps_order(node: Node) -> bool:
+    if node.op is Reshape:
+        return True
+    x = node.operands[0]
+    window = window_of(node) if x.spec.size == node.result.spec.size else None
+    return window is not None and whole_axes(window, x.shape) is not None
+
+
+PASS = Rewrites("views", compose_windows, compose_reshapes)

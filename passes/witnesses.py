@@ -1,0 +1,146 @@
+"""Says why each cast of a graph stays, with a value that would change without it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from opgraph.ir import DType, Graph, GraphError, Input, Kind, Node, TensorSpec, Value
+from opgraph.ir.graph import Array
+from opgraph.l0.casts import Cast, cast_array
+from opgraph.l0.decompose import decompose, evaluate
+from opgraph.passes.account import Declined, Witness
+from opgraph.passes.edge_values import differ, edge_values, special_values
+from opgraph.passes.patterns import beneath_views, constant_of, estimate, is_elementwise
+from opgraph.passes.value_sets import holds
+
+
+def explain_casts(graph: Graph) -> Iterator[Declined]:
+    found: dict[str, Witness | None] = {}  # a model repeats the same few cases
+    for node in graph.nodes:
+        if node.op is Cast and node.operands[0].dtype is not node.result.dtype:
+            yield Declined("casts", "keep", node, *_why(graph, node, found))
+
+
+def _why(graph: Graph, cast: Node, found: dict[str, Witness | None]) -> tuple[str, Witness | None]:
+    source, target = cast.operands[0].dtype, cast.result.dtype
+    readers = _readers(graph, cast.result)
+    for reader, _ in readers:
+        if reader.op is Cast and (witness := chain_witness(source, target, reader.result.dtype)):
+            return f"{source} to {reader.result.dtype} by way of {target} is not one cast", witness
+    if not holds(target, source):
+        return f"{target} does not hold every {source}", _loss_witness(source, target)
+    for reader, operand in readers:
+        case = repr([reader, reader.attrs, source, [_role(x, operand) for x in reader.operands]])
+        if case not in found:
+            found[case] = _reader_witness(reader, operand, source)
+        if found[case]:
+            return f"{reader.op.name} gives other results in {source} than in {target}", found[case]
+    needs = f"{readers[0][0].op.name} takes" if readers else "the output is"
+    return f"it changes no value, but {needs} {target}", None
+
+
+def _readers(graph: Graph, value: Value) -> list[tuple[Node, Value]]:
+    """The nodes that compute on `value`, each with the view of it that they read."""
+    readers, values = [], [value]
+    for seen in values:
+        for node in graph.users[seen]:
+            if node.kind is Kind.VIEW:
+                values.append(node.result)
+            else:
+                readers.append((node, seen))
+    return readers
+
+
+@cache
+def chain_witness(source: DType, middle: DType, target: DType) -> Witness | None:
+    """A value that comes out differently without the middle cast."""
+    values = edge_values(source)
+    with np.errstate(all="ignore"):
+        kept = cast_array(cast_array(values, dtype=middle), dtype=target)
+        return _first_difference([values], kept, cast_array(values, dtype=target))
+
+
+@cache
+def _loss_witness(source: DType, target: DType) -> Witness | None:
+    for value in edge_values(source).tolist():
+        if value == value and target.convert(value) != value:
+            return Witness((value,), target.convert(value), value)
+    return None
+
+
+def _first_difference(inputs: Sequence[Array], kept: Array, dropped: Array) -> Witness | None:
+    for index in np.flatnonzero(differ(kept, dropped))[:1]:
+        *values, with_it, without = (array.flat[index].item() for array in (*inputs, kept, dropped))
+        return Witness(tuple(values), with_it, without)
+    return None
+
+
+def _role(value: Value, widened: Value) -> tuple[Any, ...]:
+    """What an operand can be: the cast's result, a constant, or any value of some dtype."""
+    base = beneath_views(value)[0]
+    source = base.node.operands[0].dtype if base.op is Cast else value.dtype
+    return value is widened, constant_of(value), source
+
+
+def _candidates(value: Value, widened: Value) -> Array:
+    _, number, source = _role(value, widened)
+    if number is not None:
+        return np.array([number], value.dtype.numpy)
+    return cast_array(edge_values(source), dtype=value.dtype)
+
+
+def _reader_witness(reader: Node, widened: Value, narrow: DType) -> Witness | None:
+    """Operands for which `reader` would give another result if it worked in the narrow type."""
+    operands = list(dict.fromkeys([widened, *reader.operands]))
+    try:
+        with np.errstate(all="ignore"):
+            if is_elementwise(reader):
+                return _elementwise_witness(reader, operands, narrow)
+            return _uniform_witness(reader, operands, narrow)
+    except (GraphError, IndexError):  # no narrow form, or none for such small operands
+        return None
+
+
+def _elementwise_witness(reader: Node, operands: list[Value], narrow: DType) -> Witness | None:
+    choices = [_candidates(operand, operands[0]) for operand in operands]
+    count = 1 << 14
+    random = np.random.default_rng(0)
+    picks = np.stack([random.integers(len(values), size=count) for values in choices])
+    picks = picks[:, np.argsort(picks.sum(axis=0), stable=True)]  # plain values first
+    arrays = [values[picked] for values, picked in zip(choices, picks, strict=True)]
+    both = _both_ways(reader, operands, [(count,)] * len(operands), narrow)
+    return _first_difference(arrays, *evaluate(both, arrays))
+
+
+def _uniform_witness(reader: Node, operands: list[Value], narrow: DType) -> Witness | None:
+    """For reductions and the like: short tensors, each filled with one value."""
+    shapes = [tuple(min(estimate(size), 3) for size in operand.shape) for operand in operands]
+    both = _both_ways(reader, operands, shapes, narrow)
+    for value in special_values(narrow):
+        arrays = [
+            cast_array(np.full(shape, value), dtype=operand.dtype)
+            for shape, operand in zip(shapes, operands, strict=True)
+        ]
+        kept, dropped = evaluate(both, arrays)
+        if witness := _first_difference([np.full(kept.shape, value)], kept, dropped):
+            return witness
+    return None
+
+
+def _both_ways(
+    reader: Node, operands: list[Value], shapes: Sequence[tuple[int, ...]], narrow: DType
+) -> Graph:
+    """A graph of the reader's result as it is, and as it would be in the narrow type."""
+    inputs = {
+        operand: Input(spec=TensorSpec(shape, operand.dtype), name="")
+        for operand, shape in zip(operands, shapes, strict=True)
+    }
+    wide = [inputs[operand] for operand in reader.operands]
+    narrowed = [x.to(narrow) if x.dtype is operands[0].dtype else x for x in wide]
+    kept = reader.with_operands(wide).result
+    dropped = reader.with_operands(narrowed).result.to(kept.dtype)
+    return decompose(Graph.of(list(inputs.values()), [kept, dropped]))
