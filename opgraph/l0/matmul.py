@@ -32,6 +32,29 @@ def BatchMatMulV3Nd(x: Value, y: Value, *, transposed: tuple[bool, bool], dtype:
     return _product(x, y, *transposed).to(dtype)
 
 
+@compound(Kind.OPAQUE, widens=False)
+def GemmV3Nd(
+    x: Value,
+    y: Value,
+    addend: Value,
+    *,
+    transposed: tuple[bool, bool],
+    alpha: float,
+    beta: float,
+    dtype: DType,
+) -> Value:
+    return _scaled_sum(beta, addend, alpha, _product(x, y, *transposed)).to(dtype)
+
+
+@compound(Kind.POINTWISE, exact=True)
+def Addr(addend: Value, column: Value, row: Value, *, alpha: float, beta: float) -> Value:
+    return _scaled_sum(beta, addend, alpha, column * row)
+
+
+def _scaled_sum(beta: float, addend: Value, alpha: float, product: Value) -> Value:
+    return product * alpha + addend.to(product.dtype) * beta if beta else product * alpha
+
+
 @compound(Kind.REDUCE)
 def Dot(x: Value, y: Value) -> Value:
     return reduce(x * y, "sum", keepdims=False)

@@ -30,9 +30,9 @@ def LayerNormV4(x: Value, weight: Value, bias: Value, *, axes: Axes, eps: float)
     return _layer_norm(x, weight, bias, axes, eps)
 
 
-@compound(Kind.ROW, widens=False)
+@compound(Kind.ROW)
 def GroupNorm(x: Value, gamma: Value, beta: Value, *, axes: Axes, eps: float) -> list[Value]:
-    """As LayerNormV4, on (N, groups, channels a group, positions), with factors by channel."""
+    """As LayerNormV4, on (N, groups, channels a group, positions), with statistics of its type."""
     return _layer_norm(x, gamma, beta, axes, eps)
 
 

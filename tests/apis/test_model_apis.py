@@ -9,9 +9,10 @@ import opgraph as og
 from opgraph import aclnn
 from opgraph.l0 import conv
 from opgraph.l0.decompose import decompose
+from tests.apis import test_diagrams as diagrams
 from tests.apis.test_catalog import match_rate
 from tests.arrays import Maker, assert_close, assert_same_bits, numpy_dtype
-from tests.reference_data import needs_shared
+from tests.reference_data import catalog, needs_shared
 
 on_both = pytest.mark.parametrize("backend", ["numpy", "cpu"])
 
@@ -19,6 +20,19 @@ on_both = pytest.mark.parametrize("backend", ["numpy", "cpu"])
 @needs_shared
 def test_statuses():
     assert match_rate({2}) >= 0.99
+
+
+@needs_shared
+def test_lowerings_are_the_diagrams():
+    rows = [row for row in catalog().values() if row["tier"] == 2 and "diagram" in row]
+    names = [row["name"] for row in rows if "diagram_doubt" not in row]
+    assert names
+    for name in names:
+        drawn = diagrams.without_sources_of_copies(diagrams.drawn_graph(name))
+        # CANN turns an axis or a size into a small tensor, where a node here has an attribute.
+        labels = catalog()[name]["diagram"]["nodes"]
+        drawn.remove_nodes_from(k for k in labels if labels[k]["label"].endswith("Tensor"))
+        assert any(diagrams.matches(lowered, drawn) for lowered in diagrams.lowerings(name)), name
 
 
 def nodes(graph, name):

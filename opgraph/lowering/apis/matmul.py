@@ -11,7 +11,7 @@ from opgraph.l0.arithmetic import Add
 from opgraph.l0.binary import Axpy, Muls
 from opgraph.l0.layout import Fill, UnsqueezeNd
 from opgraph.l0.logical import LogicalAnd, LogicalOr
-from opgraph.l0.matmul import BatchMatMulV3Nd, Dot, MatMulV3Nd, swap_last_axes
+from opgraph.l0.matmul import Addr, BatchMatMulV3Nd, Dot, GemmV3Nd, MatMulV3Nd, swap_last_axes
 from opgraph.l0.reduce import ReduceAny, ReduceSumOp
 from opgraph.l0.views import reshaped
 from opgraph.lowering.checks import (
@@ -94,7 +94,7 @@ def ger(self: Tensor, vec2: Tensor, out: Out) -> None:
     """The outer product of two vectors."""
     _require_ranks(1, self, vec2)
     dtype = promote(self, vec2)
-    out.store(_outer(self.load(dtype), vec2.load(dtype)))
+    out.store(_times(UnsqueezeNd(self.load(dtype), axes=(1,)), vec2.load(dtype)))
 
 
 @_cube_api(
@@ -231,8 +231,12 @@ def addr(
             scalar.refuse(f"is {scalar.dtype}; expected an integer for tensors of {dtype}")
     _require_ranks(1, vec1, vec2)
     require_broadcasts_to(self, (*vec1.shape, *vec2.shape))
-    product = _outer(vec1.load(dtype).to(dtype.widened), vec2.load(dtype).to(dtype.widened))
-    result = _scaled_sum(_number(betaOptional), self, _number(alphaOptional), product)
+    beta, alpha = _number(betaOptional), _number(alphaOptional)
+    column, row = UnsqueezeNd(vec1.load(dtype), axes=(1,)), vec2.load(dtype)
+    if dtype in dt.CORE_FLOATS:
+        result = Addr(self.load(dtype), column, row, alpha=alpha, beta=beta)
+    else:
+        result = _scaled_sum(beta, self, alpha, _times(column, row))
     with unchecked(0 in result.shape):
         out.store(result, allocate=dtype)
 
@@ -262,24 +266,28 @@ def _transposed(matrix: Tensor) -> Tensor:
     return Tensor(matrix.name, matrix.library_refusals, swap_last_axes(matrix.value))
 
 
-def _load_factor(factor: Tensor, dtype: DType) -> tuple[Value, bool]:
-    """The factor as it is stored, and whether that is transposed. The kernels take both."""
-    if factor.ndim > 1 and not factor.spec.is_contiguous:
-        stored = _transposed(factor)
-        if stored.spec.is_contiguous:
-            return stored.load(dtype), True
-    return factor.load(dtype), False
+def _is_stored_transposed(factor: Tensor) -> bool:
+    is_strided = factor.ndim > 1 and not factor.spec.is_contiguous
+    return is_strided and _transposed(factor).spec.is_contiguous
+
+
+def _load_factors(dtype: DType, *factors: Tensor) -> tuple[list[Value], tuple[bool, ...]]:
+    """The factors as they are stored, and which are transposed. The kernels take those as well."""
+    flags = tuple(map(_is_stored_transposed, factors))
+    stored = [_transposed(x) if flag else x for x, flag in zip(factors, flags, strict=True)]
+    return [factor.load(dtype) for factor in stored], flags
 
 
 def _multiply(left: Tensor, right: Tensor, factors: DType, dtype: DType, *bias: Value) -> Value:
-    (x, transpose_x), (y, transpose_y) = _load_factor(left, factors), _load_factor(right, factors)
+    (x, y), transposed = _load_factors(factors, left, right)
     x = x if left.ndim > 1 else UnsqueezeNd(x, axes=(0,))
     y = y if right.ndim > 1 else UnsqueezeNd(y, axes=(1,))
-    attrs = {"transposed": (transpose_x, transpose_y), "dtype": dtype}
-    if dims.product(y.shape[:-2]) == 1 and not (transpose_x and x.ndim > 2):
-        product = MatMulV3Nd(_as_matrix(x), _as_matrix(y), *bias, **attrs)
+    if dims.product(y.shape[:-2]) == 1 and not (transposed[0] and x.ndim > 2):
+        product = MatMulV3Nd(
+            _as_matrix(x), _as_matrix(y), *bias, transposed=transposed, dtype=dtype
+        )
     else:
-        product = BatchMatMulV3Nd(x, y, **attrs)
+        product = BatchMatMulV3Nd(x, y, transposed=transposed, dtype=dtype)
     return reshaped(product, _product_shape(left, right))
 
 
@@ -294,10 +302,16 @@ def _add_product(
     shape = _product_shape(left, right)
     require_broadcasts_to(addend, shape)
     factors, allocated = factor_dtype(mode, left, right), promote(addend, left, right)
+    dtype = product_dtype(factors, out, allocated)
     is_bias = len(shape) == 2 and addend.shape in (shape[1:], (1, shape[1]))
     if alpha == 1 and (beta == 0 or (beta == 1 and is_bias)):
         bias = [reshaped(addend.load(), shape[1:])] if beta else []
-        result = _multiply(left, right, factors, product_dtype(factors, out, allocated), *bias)
+        result = _multiply(left, right, factors, dtype, *bias)
+    elif dtype.is_half and alpha != 0:  # one kernel, so that it rounds once
+        (x, y), transposed = _load_factors(factors, left, right)
+        result = GemmV3Nd(
+            x, y, addend.load(), transposed=transposed, alpha=alpha, beta=beta, dtype=dtype
+        )
     else:
         result = _scaled_sum(beta, addend, alpha, _multiply(left, right, factors, dt.float32))
     with unchecked(0 in shape):
@@ -324,7 +338,3 @@ def _scaled(x: Value, factor: Number) -> Value:
 
 def _times(x: Value, y: Value) -> Value:
     return LogicalAnd(x, y) if x.dtype is dt.bool_ else x * y
-
-
-def _outer(column: Value, row: Value) -> Value:
-    return _times(UnsqueezeNd(column, axes=(1,)), row)

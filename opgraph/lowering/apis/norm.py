@@ -142,7 +142,7 @@ def group_norm(
     )
     out.store(reshaped(result, self.shape), Casts.NONE)
     for target, statistic in zip((meanOut, rstdOut), statistics, strict=True):
-        target.store(reshaped(statistic, (N, group)), allocate=dtype)
+        target.store(reshaped(statistic, (N, group)), Casts.NONE)
 
 
 @api(
