@@ -38,6 +38,15 @@ class Sliding(NamedTuple):
         last_is_all_padding = (count - 1) * stride >= before + size
         return count - last_is_all_padding
 
+    def needed_pads(self, shape: Shape) -> Pads:
+        """`pads`, and in ceil mode what the last windows reach beyond them."""
+        pads, counts = [], self.counts(shape)
+        for axis, (before, after) in enumerate(self.pads):
+            reach = (counts[axis] - 1) * self.strides[axis] + self.span(axis)
+            needed = reach - before - shape[axis - self.rank]
+            pads.append((before, needed if dims.is_negative(after - needed) else after))
+        return tuple(pads)
+
     def taps(self, ndim: int) -> tuple[int, ...]:
         """The axes of `windows` that run within a window, for an operand of rank `ndim`."""
         return tuple(range(ndim - self.rank, ndim))
@@ -48,15 +57,11 @@ class Sliding(NamedTuple):
         The counts come last, so that neighbouring elements of the view are neighbours in memory.
         """
         first, counts = x.ndim - self.rank, self.counts(x.shape)
-        pads: list[tuple[Dim, Dim]] = [(0, 0)] * first
-        for axis, (before, after) in enumerate(self.pads):
-            reach = (counts[axis] - 1) * self.strides[axis] + self.span(axis)
-            needed = reach - before - x.shape[first + axis]  # more than `after` in ceil mode
-            pads.append((before, needed if dims.is_negative(after - needed) else after))
+        pads = ((0, 0),) * first + self.needed_pads(x.shape)
         spatial = self.taps(x.ndim)
         return Window(
             shape=(*x.shape[:first], *self.kernel, *counts),
             axes=(*range(first), *spatial, *spatial),
             starts=(0,) * x.ndim,
             steps=(*[1] * first, *self.dilations, *self.strides),
-        )(pad_with(x, x.like(filler), tuple(pads)))
+        )(pad_with(x, x.like(filler), pads))
