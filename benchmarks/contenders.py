@@ -9,33 +9,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 import onnxruntime
 import torch
 
 import opgraph as og
 from benchmarks.cases import Case, Operand
 from benchmarks.timing import THREADS
-from opgraph.ir.structure import leaves
-from opgraph.lowering.arrays import as_array
+from benchmarks.torch_arrays import as_torch
 
 Call = Callable[[], Any]
 
 jax.config.update("jax_cpu_enable_async_dispatch", False)  # quicker for one call at a time
 torch.set_num_threads(THREADS)
 torch.set_grad_enabled(False)
-
-
-def as_torch(array: np.ndarray) -> torch.Tensor:
-    """A copy in PyTorch's own, aligned memory."""
-    if array.dtype.name == "bfloat16":
-        return as_torch(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array).clone()
-
-
-def as_numbers(results: Any) -> list[np.ndarray]:
-    arrays = (as_array(x) if torch.is_tensor(x) else np.asarray(x) for x in leaves(results))
-    return [array.astype(np.float32) for array in arrays]
 
 
 def _on_storage(function: Callable[..., Any], operands: Sequence[Operand]) -> Callable[..., Any]:

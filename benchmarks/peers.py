@@ -17,6 +17,7 @@ from benchmarks import contenders
 from benchmarks.cases import CASES, Case, Draw
 from benchmarks.chart import ratio_chart
 from benchmarks.timing import duration, hardware, race, seconds_per_call
+from benchmarks.torch_arrays import as_numbers
 from opgraph.ir.structure import leaves
 
 SIZES = {"small": 64, "medium": 250_000, "large": 16_000_000}
@@ -43,10 +44,10 @@ def measure(case: Case, size: str, peers: Sequence[str], seed: int) -> Result:
     operands = case.operands(Draw(SIZES[size], np.random.default_rng([seed, CASES.index(case)])))
     calls = {"opgraph": contenders.opgraph(case, operands)}
     calls |= {name: call for name in peers if (call := contenders.PEERS[name](case, operands))}
-    expected = contenders.as_numbers(contenders.eager(case, operands)())
+    expected = as_numbers(contenders.eager(case, operands)())
     tolerance = 3e-2 if "16" in case.name else 2e-4
     for name, call in calls.items():
-        for got, wanted in zip(contenders.as_numbers(call()), expected, strict=True):
+        for got, wanted in zip(as_numbers(call()), expected, strict=True):
             error, scale = np.abs(got - wanted).max(), np.abs(wanted).max()
             assert error <= tolerance * scale, f"{name} is off by {error} in {case.name}"
     arrays = [*(x.storage for x in operands), *leaves(calls["opgraph"]())]
