@@ -112,7 +112,7 @@ def _adaptive_windows(x: Value, filler: Number, counts: tuple[int, ...]) -> Valu
             x = views.permute(x, [*range(axis), axis + 1, axis, *range(axis + 2, x.ndim)])
             continue
         size = dims.fixed(size, f"{count} adaptive windows do not divide it")
-        longest = (size + 2 * count - math.gcd(size, count) - 1) // (count or 1)
+        longest = (size + 2 * count - math.gcd(size, count) - 1) // count
         starts, ends = _bounds(size, count)
         places = views.unsqueeze(Iota(size=longest), [1]) + starts
         inside = views.unsqueeze(places < ends, range(2, 2 + len(after)))

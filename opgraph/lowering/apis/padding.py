@@ -72,10 +72,11 @@ def _declare(kind: str, rank: int, dtypes: dt.DTypes, how: str) -> None:
         require_images(self, rank)
         if len(padding) != 2 * rank:
             raise AclnnError("padding", f"has {len(padding)} values; expected {2 * rank}")
-        out.store(_padded(kind, self.load(), *_by_axis(padding, self.ndim)), Casts.NONE)
+        out.store(_padded(kind, self, *_by_axis(padding, self.ndim)), Casts.NONE)
 
 
-def _padded(kind: str, x: Value, added: Pads, removed: Pads) -> Value:
+def _padded(kind: str, self: Tensor, added: Pads, removed: Pads) -> Value:
+    x = self.load()
     if kind == "Replication":
         return _cropped(PadV3(x, pads=added, mode="edge"), removed, "padding")
     if kind == "Reflection":
@@ -83,6 +84,8 @@ def _padded(kind: str, x: Value, added: Pads, removed: Pads) -> Value:
         return _cropped(MirrorPad(x, pads=added), removed, "padding")
     x = _cropped(x, removed, "padding")
     _require_room(x, added, spare=0)
+    if any(size != 0 and size in pair for size, pair in zip(self.shape, added, strict=True)):
+        self.library_refuses("is padded by the whole size of an axis; the library takes less")
     return PadV3(x, pads=added, mode="circular")
 
 

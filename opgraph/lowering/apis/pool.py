@@ -176,7 +176,7 @@ def _adaptive_counts(self: Tensor, output_size: Ints, rank: int) -> Ints:
     require_images(self, rank)
     if len(output_size) != rank:
         raise AclnnError("outputSize", f"has {len(output_size)} values; expected {rank}")
-    return per_axis("outputSize", output_size, rank, least=0)
+    return per_axis("outputSize", output_size, rank)
 
 
 def _declare_adaptive(rank: int, maximum_dtypes: dt.DTypes, index_dtype: DType) -> None:
@@ -230,4 +230,6 @@ def global_max_pool(self: Tensor, out: Out) -> None:
 
 def _spatial_axes(self: Tensor) -> tuple[int, ...]:
     require_rank(self, 3, 8)
+    if self.ndim == 3:
+        self.library_refuses("has rank 3; the library takes 4 to 8")
     return tuple(range(2, self.ndim))

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from opgraph.ir import Dim, DType, Primitive, Shape, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import format_shape
+from opgraph.ir.limits import MAX_NODES
 from opgraph.l0.layout import Expand, Transpose, UnsqueezeNd
 from opgraph.l0.shape import (
     ConcatD,
@@ -77,8 +78,9 @@ def split_tensor(self: Tensor, splitSections: UInt64, dim: int, out: Outs) -> No
     require_rank(self, 1, 8)
     size = self.shape[wrap_axis("dim", dim, self.ndim)]
     size = dims.fixed(size, "it sets the number of pieces")
-    if size and not splitSections:
-        raise AclnnError("splitSections", f"is 0, which cannot split an axis of size {size}")
+    if size > splitSections * MAX_NODES:
+        reason = f"is {splitSections}, which cuts {size} elements into more than {MAX_NODES} pieces"
+        raise AclnnError("splitSections", reason)
     sizes = [min(splitSections, size - start) for start in range(0, size, splitSections or 1)]
     split_with_size.body(self, tuple(sizes or [0]), dim, out)
 
