@@ -103,6 +103,7 @@ def compound(
     *,
     widens: bool = True,
     exact: bool = False,
+    costly: bool = False,
 ) -> Callable[[Definition], Primitive]:
     """Declare any other primitive by its definition, which also serves as its type rule.
 
@@ -119,7 +120,9 @@ def compound(
             return [value.spec.dense(narrow.get(value.dtype)) for value in results]
 
         name = define.__name__
-        return Primitive(name, kind, infer, define=define, widens=widens, exact=exact)
+        return Primitive(
+            name, kind, infer, define=define, widens=widens, exact=exact, costly=costly
+        )
 
     return declare
 

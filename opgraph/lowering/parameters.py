@@ -31,7 +31,7 @@ class _Required:
 REQUIRED = _Required()
 
 _INTEGERS = {"int64_t": dt.int64, "int32_t": dt.int32, "int8_t": dt.int8, "uint64_t": dt.uint64}
-_POINTERS = ("aclTensor", "aclTensorList", "aclScalar", "aclIntArray")
+_POINTERS = ("aclTensor", "aclTensorList", "aclScalar", "aclIntArray", "char*")
 _EXPECTED = {
     "aclScalar": "a number",
     "aclIntArray": "a sequence of integers",
@@ -89,7 +89,7 @@ class Parameter:
         members = given if self.ctype == "aclTensorList" and isinstance(given, tuple) else ()
         missing = given is None and self.ctype in _POINTERS and not self.optional
         if missing or any(member is None for member in members):
-            raise AclnnError(self.name, f"is null; expected an {self.ctype}", NULL_POINTER)
+            raise AclnnError(self.name, f"is null; expected a non-null {self.ctype}", NULL_POINTER)
 
     def convert(self, given: Any) -> Any:
         """The argument in the one form that lowerings and Call nodes hold. Tensors pass through."""
