@@ -4,28 +4,53 @@ from __future__ import annotations
 
 import math
 
-from opgraph.ir import Kind, Value
+from opgraph.ir import Kind, Value, dims
+from opgraph.ir import dtypes as dt
 from opgraph.l0.accumulate import Axes, reduce
 from opgraph.l0.arithmetic import Equal, NotEqual, SelectV2, Sqrt
 from opgraph.l0.declare import compound
+from opgraph.l0.reduce import p_norm
+from opgraph.l0.sources import Iota
+from opgraph.l0.structural import Concat, Take
 from opgraph.l0.transcendental import Power
+from opgraph.l0.unary import Sign
+from opgraph.l0.views import Reshape, Window
 
 
 @compound(Kind.REDUCE)
 def Cdist(x1: Value, x2: Value, *, p: float, axes: Axes) -> Value:
-    def total(terms: Value, combine: str = "sum") -> Value:
-        return reduce(terms, combine, axes, keepdims=False)
-
     if p == 0:  # on the 910B, a NaN counts as one unequal pair
-        return total(NotEqual(x1, x2).to(x1.dtype))
+        return reduce(NotEqual(x1, x2).to(x1.dtype), "sum", axes, keepdims=False)
     difference = x1 - x2
-    if p == 1:
-        return total(abs(difference))
-    if p == 2:
-        return Sqrt(total(difference * difference))
     if p == math.inf:  # a NaN difference counts as 0
-        return total(SelectV2(Equal(difference, difference), abs(difference), 0), "max")
-    return Power(total(Power(abs(difference), p)), 1 / p)
+        difference = SelectV2(Equal(difference, difference), difference, 0)
+    return p_norm(difference, p, axes, keepdims=False)
+
+
+@compound(Kind.OPAQUE)
+def Pdist(x: Value, *, p: float) -> Value:
+    """The distances between rows i < j of a matrix of at least two rows, in row-major order.
+
+    With the rows on a ring, each meets the half that follows it. That covers every pair about once
+    and needs only views; the results are then put in order.
+    """
+    rows, width = dims.fixed(x.shape[0], "the number of pairs depends on it"), x.shape[1]
+    reach = rows // 2
+    shape = (rows, reach, width)
+    own = Window.of(shape, (0, None, 1), 2)(x)
+    following = Window(shape, (0, 0, 1), (1, 0), (1, 1, 1))(Concat(x, x, axis=0))
+    on_ring = Reshape(Cdist(own, following, p=p, axes=(2,)), shape=(rows * reach,))
+    first, gap = _pairs(rows)
+    forward, around = first * reach + gap, (first + gap) * reach + (rows - gap)
+    return Take(on_ring, SelectV2(gap <= reach, forward, around) - 1, axis=0)
+
+
+def _pairs(rows: int) -> tuple[Value, Value]:
+    """i and j - i of each pair i < j. Counted from the end, the pairs of one i fill a triangle."""
+    count = rows * (rows - 1) // 2
+    from_end = (count - 1) - Iota(size=count)
+    level = ((Sqrt((8 * from_end + 1).to(dt.float64)) - 1) * 0.5).to(dt.int64)
+    return (rows - 2) - level, level + 1 - (from_end - ((level * (level + 1)) >> 1))
 
 
 @compound(Kind.REDUCE)
@@ -38,7 +63,7 @@ def _gradient_terms(grad: Value, difference: Value, distance: Value, p: float) -
         return SelectV2(Equal(difference, difference), difference.like(0), 0)
     if p == 2:  # dividing first does so once a pair, not once an element
         return SelectV2(Equal(distance, 0), 0, difference * (grad / distance))
-    sign = SelectV2(difference > 0, 1, SelectV2(difference < 0, -1, difference.like(0)))
+    sign = Sign(difference)
     if p == 1:
         return grad * sign
     if p == math.inf:

@@ -7,7 +7,13 @@ from typing import Any
 
 from opgraph.ir import GraphError, Kind, Value
 from opgraph.l0.accumulate import mean, reduce
-from opgraph.l0.declare import compound
+from opgraph.l0.activation import at_least, softplus, softplus_excess
+from opgraph.l0.arithmetic import Equal, SelectV2
+from opgraph.l0.declare import compound, pointwise
+from opgraph.l0.sources import size_of
+from opgraph.l0.transcendental import Exp, Log, Log1p
+
+_LOWEST_LOG = -100  # PyTorch's floor, which keeps the cross entropy of 0 and 1 finite
 
 
 def _kind(attrs: Mapping[str, Any]) -> Kind:
@@ -30,3 +36,49 @@ def LpLoss(x: Value, target: Value, *, p: int, reduction: str) -> Value:
     if p != 1:
         raise GraphError(f"p is {p}; expected 1")
     return _reduced(abs(x - target), reduction)
+
+
+@compound(_kind)
+def MseLoss(x: Value, target: Value, *, reduction: str) -> Value:
+    difference = x - target
+    return _reduced(difference * difference, reduction)
+
+
+@compound(_kind)
+def SmoothL1Loss(x: Value, target: Value, beta: Value, *, reduction: str) -> Value:
+    distance = abs(x - target)
+    bowl = distance * (distance * (0.5 / beta))
+    return _reduced(SelectV2(distance < beta, bowl, distance - 0.5 * beta), reduction)
+
+
+@compound(_kind, costly=True)
+def SoftMarginLoss(x: Value, target: Value, *, reduction: str) -> Value:
+    return _reduced(softplus(-(target * x)), reduction)
+
+
+@compound(_kind, costly=True)
+def BinaryCrossEntropy(x: Value, target: Value, weight: Value, *, reduction: str) -> Value:
+    of_true, of_false = at_least(Log(x), _LOWEST_LOG), at_least(Log1p(-x), _LOWEST_LOG)
+    return _reduced(((target - 1) * of_false - target * of_true) * weight, reduction)
+
+
+@pointwise(costly=True)
+def SigmoidCrossEntropyWithLogitsV2(
+    x: Value, target: Value, weight: Value, positive_weight: Value
+) -> Value:
+    """Two terms of one sign, so a confident and right answer keeps its small loss."""
+    excess = softplus_excess(x)
+    of_true, of_false = at_least(-x, 0) + excess, at_least(x, 0) + excess
+    return ((1 - target) * of_false + positive_weight * target * of_true) * weight
+
+
+@compound(_kind, costly=True)
+def KlDiv(x: Value, target: Value, *, log_target: bool, reduction: str) -> Value:
+    """`reduction` may also be "batchmean": the sum divided by the size of axis 0."""
+    if log_target:
+        terms = Exp(target) * (target - x)
+    else:
+        terms = target * (SelectV2(Equal(target, 0), 0, Log(target)) - x)
+    if reduction != "batchmean":
+        return _reduced(terms, reduction)
+    return _reduced(terms, "sum") / size_of(terms.shape[0] if terms.ndim else 1, terms.dtype)

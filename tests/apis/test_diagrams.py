@@ -12,7 +12,9 @@ from tests.reference_data import SHARED, catalog, needs_shared
 
 pytestmark = needs_shared
 
-EXCEPTIONS = {}
+EXCEPTIONS = {
+    "aclnnStd": "The diagram draws the expanded mean as a tensor, though the API has no such one.",
+}
 
 
 def usable():

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 
-from opgraph.ir import GraphError, Shape, Value
+from opgraph.ir import GraphError, Shape, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import broadcast_shapes, format_shape
 from opgraph.l0.casts import Cast
-from opgraph.l0.distance import Cdist, CdistGrad
+from opgraph.l0.distance import Cdist, CdistGrad, Pdist
 from opgraph.l0.layout import BroadcastTo, Fill, UnsqueezeNd
 from opgraph.l0.sources import constant
 from opgraph.l0.views import Reshape
-from opgraph.lowering.checks import require_rank, require_shape, same_dtype
+from opgraph.lowering.checks import require_rank, require_shape, same_dtype, unchecked
 from opgraph.lowering.errors import LOWERING_FAILED, AclnnError
-from opgraph.lowering.operands import Casts, Float32, Out, Tensor
+from opgraph.lowering.operands import Casts, Float32, Out, Scalar, Tensor
 from opgraph.lowering.registry import api
 
 
@@ -34,18 +34,12 @@ def cdist(x1: Tensor, x2: Tensor, p: Float32, compute_mode: int, out: Out) -> No
     (*_, rows, width), (*_, columns, other_width) = x1.shape, x2.shape
     if width != other_width:
         x2.refuse(f"has rows of {other_width} elements; expected x1's {width}")
-    if not p >= 0:
-        raise AclnnError("p", f"is {p}; expected a number from 0 to infinity")
+    _check_order("p", p)
     if abs(p - 2) <= 1e-6 and compute_mode != 2:
         raise AclnnError("compute_mode", f"is {compute_mode}; expected 2 when p is 2")
-    unchecked = 0 in (*x1.shape[:-1], *x2.shape[:-1])  # the library returns before the next checks
-    try:
+    with unchecked(0 in (*x1.shape[:-1], *x2.shape[:-1])):
         batch = _broadcast(x1.shape[:-2], x2.shape[:-2], x2)
         out.require_shape((*batch, rows, columns), LOWERING_FAILED)
-    except AclnnError as error:
-        if unchecked:
-            (out if error.argument == out.name else x2).meaningless(error.reason)
-        raise
     if width == 0:
         out.store(Fill(constant(0, dtype), shape=(*batch, rows, columns)), Casts.NONE)
         return
@@ -101,6 +95,34 @@ def cdist_backward(
     operands = [BroadcastTo(operand, shape=pairs) for operand in operands]
     gradient = CdistGrad(*operands, p=math.inf if p == -1 else p, axes=(rank - 1,))
     out.store(gradient.to(dtype), Casts.NONE)
+
+
+_PDIST_DTYPES = {"self out": frozenset({dt.float32, dt.float16}), "pScalar": dt.REAL}
+
+
+@api("aclnnPdist", "pdist", _PDIST_DTYPES, defaults={"p": 2.0})
+def pdist(self: Tensor, p: Float32, out: Out) -> None:
+    """The p-norm of the difference between rows i < j of self, for each pair in turn."""
+    require_rank(self, 2)
+    _check_order("p", p)
+    rows = dims.fixed(self.shape[0], "the number of pairs depends on it")
+    if rows < 2 or self.is_empty:
+        out.store(Fill(constant(0, self.dtype), shape=(math.comb(rows, 2),)), Casts.NONE)
+    else:
+        out.store(Pdist(self.load(), p=p), Casts.NONE)
+
+
+@api("aclnnPdistForward", "_pdist_forward", _PDIST_DTYPES, defaults={"pScalar": 2.0})
+def pdist_forward(self: Tensor, pScalar: Scalar, out: Out) -> None:
+    """aclnnPdist, with p as a scalar."""
+    p = dt.float32.convert(pScalar.value).real
+    _check_order(pScalar.name, p)
+    pdist.body(self, p, out)
+
+
+def _check_order(name: str, p: float) -> None:
+    if not p >= 0:
+        raise AclnnError(name, f"is {p}; expected a number from 0 to infinity")
 
 
 def _widened(x: Value) -> Value:

@@ -7,10 +7,10 @@ from typing import Any
 
 from opgraph.ir import DType, Number, Primitive, Shape, Value
 from opgraph.ir import dtypes as dt
-from opgraph.ir.dims import format_shape, product
+from opgraph.ir.dims import product
 from opgraph.l0.layout import Fill
 from opgraph.l0.sources import constant
-from opgraph.lowering.checks import wrap_axes
+from opgraph.lowering.checks import unchecked, wrap_axes
 from opgraph.lowering.operands import Casts, Out, Tensor
 
 ORDERED = dt.FLOATS | dt.COMMON_INTEGERS | dt.BOOL
@@ -22,9 +22,8 @@ EVERY_AXIS: dict[str, Any] = {"dim": (), "dims": (), **DROP_AXES}
 
 def check_unless_empty(source: Tensor, out: Out, shape: Shape) -> None:
     """Many APIs return on an empty input before they look at the output's shape."""
-    if source.is_empty and out.given and out.given.shape != shape:
-        found = format_shape(out.given.shape)
-        out.meaningless(f"has shape {found}; expected {format_shape(shape)}")
+    with unchecked(source.is_empty):
+        out.require_shape(shape)
 
 
 class Reduction:

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from opgraph.ir import DType
+from opgraph.ir import DType, Primitive, Value
 from opgraph.ir import dtypes as dt
+from opgraph.l0 import scan as l0
 from opgraph.l0.casts import Cast
-from opgraph.l0.scan import Cumprod
 from opgraph.l0.views import Reshape
+from opgraph.lowering.apis.reduce import total_dtype
+from opgraph.lowering.apis.reduce_frame import ORDERED
 from opgraph.lowering.checks import wrap_axis
 from opgraph.lowering.operands import Casts, InOut, Out, Scalar, Tensor
 from opgraph.lowering.registry import api
 
 _CUMPROD_DTYPES = {"input out dtype": dt.NUMERIC, "dim": dt.INDICES}
+_SUMMED = dt.INEXACT | dt.COMMON_INTEGERS
+_EXTREME_DTYPES = {"self valuesOut": ORDERED, "indicesOut": dt.INDICES}
+
+
+def _with_an_axis(x: Value) -> Value:
+    return x if x.ndim else Reshape(x, shape=(1,))
 
 
 @api("aclnnCumprod", "cumprod", _CUMPROD_DTYPES, max_rank=25)
@@ -24,13 +32,53 @@ def cumprod(input: Tensor, dim: Scalar, dtype: DType | None, out: Out) -> None:
     axis = wrap_axis("dim", dim.value, input.ndim)
     out.require_shape(input.shape)
     out.require_dtype(dtype, "as dtype says")
-    x = input.load()
-    x = x if input.ndim else Reshape(x, shape=(1,))
+    x = _with_an_axis(input.load())
     x = x if x.dtype is dtype else Cast(x, dtype=dtype)
-    out.store(Cumprod(x, axes=(axis,)), Casts.NONE, shape=input.shape)
+    out.store(l0.Cumprod(x, axes=(axis,)), Casts.NONE, shape=input.shape)
 
 
 @api("aclnnInplaceCumprod", "cumprod_", _CUMPROD_DTYPES, max_rank=25, twin_of=cumprod)
 def inplace_cumprod(input: InOut, dim: Scalar) -> None:
     """aclnnCumprod in place, in input's dtype."""
     cumprod.body(input, dim, input.dtype, input)
+
+
+def _running_sum(self: Tensor, dim: int, dtype: DType, out: Out, **flags: bool) -> None:
+    axes = (wrap_axis("dim", dim, self.ndim),)
+    sums = l0.Cumsum(_with_an_axis(self.load(dtype)), axes=axes, **flags)
+    out.store(sums, Casts.NONE, shape=self.shape)
+
+
+@api("aclnnCumsum", "cumsum", {"self": _SUMMED | dt.BOOL, "dtype out": _SUMMED})
+def cumsum(self: Tensor, dim: int, dtype: DType | None, out: Out) -> None:
+    """The running sum along dim, of self cast to dtype."""
+    if self.dtype is dt.bool_:
+        self.library_refuses("is bool; the library wants it cast to a number first")
+    _running_sum(self, dim, total_dtype(self, dtype, out), out, exclusive=False, reverse=False)
+
+
+@api("aclnnCumsumV2", "cumsum", _SUMMED, defaults={"exclusive": False, "reverse": False})
+def cumsum_v2(self: Tensor, dim: int, exclusive: bool, reverse: bool, out: Out) -> None:
+    """The running sum along dim: if exclusive, before each element; if reverse, from the end."""
+    _running_sum(self, dim, self.dtype, out, exclusive=exclusive, reverse=reverse)
+
+
+def _running_extreme(op: Primitive, self: Tensor, dim: int, values: Out, indices: Out) -> None:
+    axes = (wrap_axis("dim", dim, self.ndim),)
+    extremes, places = op.results(_with_an_axis(self.load()), axes=axes)
+    values.store(extremes, Casts.ANY, shape=self.shape)
+    indices.store(places, Casts.NONE, shape=self.shape)
+
+
+@api("aclnnCummax", "cummax", _EXTREME_DTYPES)
+def cummax(self: Tensor, dim: int, valuesOut: Out, indicesOut: Out) -> None:
+    """The running maximum along dim, and its latest index."""
+    op = l0.CummaxOutInt64 if indicesOut.dtype_or(dt.int64) is dt.int64 else l0.CummaxOutInt32
+    _running_extreme(op, self, dim, valuesOut, indicesOut)
+
+
+@api("aclnnCummin", "cummin", _EXTREME_DTYPES)
+def cummin(self: Tensor, dim: int, valuesOut: Out, indicesOut: Out) -> None:
+    """The running minimum along dim, and its latest index."""
+    op = l0.CumminOutInt64 if indicesOut.dtype_or(dt.int64) is dt.int64 else l0.CumminOutInt32
+    _running_extreme(op, self, dim, valuesOut, indicesOut)

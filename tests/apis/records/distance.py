@@ -44,3 +44,18 @@ record(
     difference="With p = 0, a NaN counts as one unequal pair, as on the 910B; PyTorch gives NaN.",
 )
 record("aclnnCdistBackward", cdist_backward, with_gradients, slack=8)
+
+
+def rows(make):
+    for p in NORMS:
+        x = make(7, 19)
+        x[5] = x[1]
+        yield x, p
+    for count in 0, 1, 2, 3, 40:
+        yield make(count, 5, layout="transposed"), 2
+    yield make(3, 0), 2
+    yield make.special().reshape(-1, 1), 2
+
+
+for name in "aclnnPdist", "aclnnPdistForward":
+    record(name, torch.pdist, rows, difference="NaN counts as in aclnnCdist.")

@@ -1,3 +1,4 @@
+import numpy as np
 import torch
 
 from tests.apis.harness import record
@@ -23,3 +24,47 @@ def with_own_dtype(make):
 
 record("aclnnCumprod", cumprod, with_own_dtype)
 record("aclnnInplaceCumprod", cumprod, along_each_axis)
+
+
+def a_few_axes(make):
+    yield make(5, 37), 1
+    yield make(3, 5, 19, layout="transposed"), -2
+    yield make(6, 19, layout="stepped"), 0
+    yield make(), 0
+    yield make(0, 3), 0
+    yield make.special(), 0
+
+
+def with_flags(make):
+    yield from a_few_axes(make)
+    for x, dim in a_few_axes(make):
+        yield x, dim, True, True
+    yield make(5, 37), 1, True, False
+    yield make(5, 37), 0, False, True
+
+
+def cumsum_v2(x, dim, exclusive=False, reverse=False):
+    if reverse:
+        return cumsum_v2(x.flip(dim), dim, exclusive).flip(dim)
+    if exclusive:
+        x = x.roll(1, dim) if x.ndim else x.clone()
+        x.movedim(dim, 0)[slice(1) if x.ndim else ...] = 0
+    return torch.cumsum(x, dim, dtype=x.dtype)
+
+
+def with_ties(make):
+    yield from a_few_axes(make)
+    yield make(5, 37, dtype="int8", low=0, high=2).astype(make.dtype.numpy), 1
+    yield np.tile(make.special(), 2), 0
+
+
+record("aclnnCumsum", torch.cumsum, a_few_axes, slack=8)
+record(
+    "aclnnCumsumV2",
+    cumsum_v2,
+    with_flags,
+    slack=8,
+    difference="Integers keep their type, as CANN requires; PyTorch widens them to int64.",
+)
+record("aclnnCummax", lambda x, dim: tuple(torch.cummax(x, dim)), with_ties, slack=0)
+record("aclnnCummin", lambda x, dim: tuple(torch.cummin(x, dim)), with_ties, slack=0)
