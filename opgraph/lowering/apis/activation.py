@@ -94,6 +94,7 @@ _plain(
     "hardswish",
     l0.HardSwish,
     "self * hardsigmoid(self).",
+    casts=Casts.SAFE,
     inplace=Twin("self"),
     max_rank=25,
 )

@@ -121,9 +121,7 @@ def sigmoid_backward(gradOutput: Tensor, output: Tensor, gradInput: Out) -> None
 @api("aclnnTanhBackward", "tanh_backward", dt.FLOATS)
 def tanh_backward(gradOutput: Tensor, output: Tensor, gradInput: Out) -> None:
     """gradOutput * (1 - output^2)."""
-    same_dtype(gradOutput, output)
-    broadcast(gradOutput, output)
-    gradInput.store(l0.TanhGrad(gradOutput.load(), output.load()))
+    _alike(l0.TanhGrad, gradOutput, output, gradInput)
 
 
 @api("aclnnMishBackward", "mish_backward", dt.CORE_FLOATS)

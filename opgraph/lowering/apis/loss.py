@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import partial
-from typing import Any
+from collections.abc import Callable
 
 from opgraph.ir import DType, Shape, Value
 from opgraph.ir import dtypes as dt
@@ -13,6 +12,7 @@ from opgraph.l0.arithmetic import Abs, Sub
 from opgraph.l0.layout import BroadcastTo, Fill
 from opgraph.l0.reduce import ReduceMean, ReduceSumOp
 from opgraph.l0.sources import constant
+from opgraph.lowering.api import Api
 from opgraph.lowering.apis.activation_grad import expanded
 from opgraph.lowering.checks import (
     REDUCTIONS,
@@ -28,13 +28,17 @@ from opgraph.lowering.promotion import can_cast
 from opgraph.lowering.registry import api
 
 KL_REDUCTIONS = (*REDUCTIONS, "batchmean")
-OPTIONS: dict[str, Any] = {
-    "defaults": {"reduction": "mean", "beta": 1.0, "logTarget": False},
-    "choices": {"reduction": REDUCTIONS},
-}
-KL_OPTIONS: dict[str, Any] = {"choices": {"reduction": KL_REDUCTIONS}}
 
-loss_api = partial(api, dtypes=dt.CORE_FLOATS, **OPTIONS)
+
+def loss_api(
+    name: str,
+    torch: str,
+    dtypes: dt.DTypes | None = dt.CORE_FLOATS,
+    reductions: tuple[str, ...] = REDUCTIONS,
+) -> Callable[[Callable[..., None]], Api]:
+    """Declare a loss or its gradient, with PyTorch's defaults."""
+    defaults = {"reduction": "mean", "beta": 1.0, "logTarget": False}
+    return api(name, torch, dtypes, defaults=defaults, choices={"reduction": reductions})
 
 
 @loss_api("aclnnL1Loss", "l1_loss", dtypes=None)
@@ -128,7 +132,7 @@ def soft_margin_loss(self: Tensor, target: Tensor, reduction: int, out: Out) -> 
     _store(out, l0.SoftMarginLoss(*_pair(self, target), reduction=REDUCTIONS[reduction]), reduction)
 
 
-@loss_api("aclnnKlDiv", "kl_div", **KL_OPTIONS)
+@loss_api("aclnnKlDiv", "kl_div", reductions=KL_REDUCTIONS)
 def kl_div(self: Tensor, target: Tensor, reduction: int, logTarget: bool, out: Out) -> None:
     """target * (ln(target) - self), its mean, its sum, or its sum over the size of axis 0."""
     loss = l0.KlDiv(*_pair(self, target), log_target=logTarget, reduction=KL_REDUCTIONS[reduction])

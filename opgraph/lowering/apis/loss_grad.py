@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from opgraph.ir import DType, Primitive, Shape, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0 import loss_grad as l0
@@ -12,7 +10,7 @@ from opgraph.l0.reduce import ReduceSumOp
 from opgraph.l0.sources import constant, size_of
 from opgraph.l0.views import Reshape
 from opgraph.lowering.apis.activation_grad import expanded
-from opgraph.lowering.apis.loss import KL_OPTIONS, KL_REDUCTIONS, OPTIONS, checked_beta, weighting
+from opgraph.lowering.apis.loss import KL_REDUCTIONS, checked_beta, loss_api, weighting
 from opgraph.lowering.checks import (
     broadcast,
     promote,
@@ -21,16 +19,14 @@ from opgraph.lowering.checks import (
     same_shape,
 )
 from opgraph.lowering.operands import Float32, Out, Tensor
-from opgraph.lowering.registry import api
-
-grad_api = partial(api, dtypes=dt.CORE_FLOATS, **OPTIONS)
 
 
 def _count(reduction: int, shape: Shape, dtype: DType) -> Value:
     """What the loss was divided by."""
     counted = {"mean": shape, "batchmean": shape[:1]}.get(KL_REDUCTIONS[reduction], ())
     size = dims.product(counted)
-    return (constant if isinstance(size, int) else size_of)(size, dtype.widened)
+    wide = dtype.widened
+    return constant(size, wide) if isinstance(size, int) else size_of(size, wide)
 
 
 def _of_all_three(op: Primitive, tensors: list[Tensor], reduction: int, out: Out) -> None:
@@ -40,7 +36,7 @@ def _of_all_three(op: Primitive, tensors: list[Tensor], reduction: int, out: Out
     out.store(op(*operands, _count(reduction, operands[0].shape, dtype)))
 
 
-@grad_api("aclnnL1LossBackward", "l1_loss_backward", dtypes=None)
+@loss_api("aclnnL1LossBackward", "l1_loss_backward", dtypes=None)
 def l1_loss_backward(
     gradOutput: Tensor, self: Tensor, target: Tensor, reduction: int, gradInput: Out
 ) -> None:
@@ -48,7 +44,7 @@ def l1_loss_backward(
     _of_all_three(l0.L1LossGrad, [gradOutput, self, target], reduction, gradInput)
 
 
-@grad_api("aclnnSoftMarginLossBackward", "soft_margin_loss_backward")
+@loss_api("aclnnSoftMarginLossBackward", "soft_margin_loss_backward")
 def soft_margin_loss_backward(
     gradOutput: Tensor, self: Tensor, target: Tensor, reduction: int, out: Out
 ) -> None:
@@ -56,7 +52,7 @@ def soft_margin_loss_backward(
     _of_all_three(l0.SoftMarginLossGrad, [gradOutput, self, target], reduction, out)
 
 
-@grad_api("aclnnMseLossBackward", "mse_loss_backward")
+@loss_api("aclnnMseLossBackward", "mse_loss_backward")
 def mse_loss_backward(
     gradOutput: Tensor, self: Tensor, target: Tensor, reduction: int, out: Out
 ) -> None:
@@ -66,7 +62,7 @@ def mse_loss_backward(
     out.store(l0.MseLossGrad(gradOutput.load(), self.load(), target.load(), count))
 
 
-@grad_api("aclnnSmoothL1LossBackward", "smooth_l1_loss_backward")
+@loss_api("aclnnSmoothL1LossBackward", "smooth_l1_loss_backward")
 def smooth_l1_loss_backward(
     gradOut: Tensor, self: Tensor, target: Tensor, reduction: int, beta: Float32, gradInput: Out
 ) -> None:
@@ -89,7 +85,7 @@ def _weighted(
     return [*operands, _count(reduction, shape, dtype)]
 
 
-@grad_api("aclnnBinaryCrossEntropyBackward", "binary_cross_entropy_backward")
+@loss_api("aclnnBinaryCrossEntropyBackward", "binary_cross_entropy_backward")
 def binary_cross_entropy_backward(
     gradOutput: Tensor,
     self: Tensor,
@@ -103,7 +99,7 @@ def binary_cross_entropy_backward(
     out.store(l0.BinaryCrossEntropyGrad(*operands), allocate=self.dtype)
 
 
-@grad_api("aclnnBinaryCrossEntropyWithLogitsBackward", "binary_cross_entropy_with_logits_backward")
+@loss_api("aclnnBinaryCrossEntropyWithLogitsBackward", "binary_cross_entropy_with_logits_backward")
 def binary_cross_entropy_with_logits_backward(
     gradOutput: Tensor,
     self: Tensor,
@@ -118,7 +114,7 @@ def binary_cross_entropy_with_logits_backward(
     out.store(l0.SigmoidCrossEntropyWithLogitsGradV2(*operands), allocate=self.dtype)
 
 
-@grad_api(
+@loss_api(
     "aclnnBinaryCrossEntropyWithLogitsTargetBackward", "binary_cross_entropy_with_logits_backward"
 )
 def binary_cross_entropy_with_logits_target_backward(
@@ -157,7 +153,7 @@ def _kl_gradient(
     out.store(gradient, allocate=of.dtype)
 
 
-@grad_api("aclnnKlDivBackward", "kl_div_backward", **KL_OPTIONS)
+@loss_api("aclnnKlDivBackward", "kl_div_backward", reductions=KL_REDUCTIONS)
 def kl_div_backward(
     gradOutput: Tensor, self: Tensor, target: Tensor, reduction: int, logTarget: bool, out: Out
 ) -> None:
@@ -165,7 +161,7 @@ def kl_div_backward(
     _kl_gradient(l0.KlDivLossGrad, [gradOutput, self, target], reduction, logTarget, self, out)
 
 
-@grad_api("aclnnKlDivTargetBackward", "kl_div_backward", **KL_OPTIONS)
+@loss_api("aclnnKlDivTargetBackward", "kl_div_backward", reductions=KL_REDUCTIONS)
 def kl_div_target_backward(
     gradOutput: Tensor,
     self: Tensor,

@@ -12,7 +12,7 @@ from opgraph.l0.casts import Imag, Real
 from opgraph.lowering.apis.reduce_frame import DROP_AXES, EVERY_AXIS, ORDERED, Reduction
 from opgraph.lowering.checks import require_rank
 from opgraph.lowering.operands import Casts, Ints, Out, Scalar, Tensor
-from opgraph.lowering.promotion import promote_types
+from opgraph.lowering.promotion import can_cast, promote_types
 from opgraph.lowering.registry import api
 
 _SUMMED = ORDERED | dt.COMPLEX
@@ -32,9 +32,9 @@ def _inexact(dtype: DType) -> DType:
 
 def _accumulate(over: Reduction, op: Primitive, dtype: DType, of_nothing: Number, out: Out) -> None:
     if over.source.is_empty:
-        over.store(out, over.filled(of_nothing, dtype), Casts.NONE)
+        over.store(out, over.filled(of_nothing, dtype), Casts.SAFE)
     else:
-        over.store(out, over(op, over.source.load(dtype)), Casts.SAME)
+        over.store(out, over(op, over.source.load(dtype)), Casts.SAFE)
 
 
 def _total(over: Reduction, op: Primitive, dtype: DType | None, identity: int, out: Out) -> None:
@@ -75,7 +75,9 @@ def prod_dim(self: Tensor, dim: int, keepDim: bool, dtype: DType | None, out: Ou
 @api("aclnnMean", "mean", {"self dtype out": _AVERAGED}, defaults=EVERY_AXIS)
 def mean(self: Tensor, dim: Ints, keepDim: bool, dtype: DType | None, out: Out) -> None:
     """The mean over dim, or over all axes, of self cast to dtype."""
-    dtype = total_dtype(self, dtype or out.dtype_or(_inexact(self.dtype)), out)
+    dtype = dtype or out.dtype_or(_inexact(self.dtype))
+    if not can_cast(self.dtype, dtype):
+        self.refuse(f"is {self.dtype}, which cannot be cast to {dtype}")
     _accumulate(Reduction(self, dim, keepDim), l0.ReduceMean, dtype, math.nan, out)
 
 

@@ -29,13 +29,11 @@ def _over_axes(over: Reduction, *wanted: tuple[Primitive, Out]) -> None:
 
 
 def _over_all(self: Tensor, *wanted: tuple[Primitive, Out]) -> None:
-    for _, out in wanted:
-        out.require_dtype(self.dtype)
     if self.is_empty:
         self.meaningless(_no_extreme(self))
     over, x = Reduction(self, None, False), self.load()
     for op, out in wanted:
-        over.store(out, over(op, x), Casts.SAME)
+        over.store(out, over(op, x), Casts.ANY)
 
 
 @reduce_api("aclnnAmax", "amax", ORDERED, defaults=EVERY_AXIS)

@@ -143,7 +143,7 @@ record(
     ALIKE,
 )
 record("aclnnSigmoidBackward", aten.sigmoid_backward, elementwise(2))
-record("aclnnTanhBackward", aten.tanh_backward, elementwise(2))
+record("aclnnTanhBackward", aten.tanh_backward, ALIKE)
 record("aclnnMishBackward", in_float64(aten.mish_backward), finite_gradients(elementwise(2)))
 record("aclnnGeluBackward", gelu_backward, elementwise(2))
 record("aclnnGeluBackwardV2", gelu_backward, with_each(2, ["tanh"], ["none"]))
@@ -191,5 +191,5 @@ record(
     "aclnnGluBackward",
     glu_backward,
     with_gradient(with_halves, halved),
-    difference="Where the first half a is infinite, CANN's a - a * sigmoid(b) makes b's gradient NaN.",
+    difference="Where a is infinite, CANN's a - a * sigmoid(b) makes the gradient for b NaN.",
 )
