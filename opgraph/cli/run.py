@@ -44,7 +44,7 @@ def command(
         overwritten = [path for path in files if _mentions(arguments or [], path) > 1]
         targets.protect_inputs(paths, target, [*read, *map(str, overwritten)], force)
         random = np.random.default_rng(seed)
-        arrays = [_random(x, random) if isinstance(x, TensorSpec) else x for x in tensors]
+        arrays = [random_tensor(x, random) if isinstance(x, TensorSpec) else x for x in tensors]
         compiled = Compiled(graph, backend)
         returned = [x for x in leaves(compiled(*arrays)) if x is not None]
     written = [arrays[index] for index in compiled.written]
@@ -84,7 +84,7 @@ def _load(target: str, arguments: Sequence[str]) -> tuple[Graph, list[Any], list
     return graph, [given[name] for name in names], []
 
 
-def _random(spec: TensorSpec, random: np.random.Generator) -> Array:
+def random_tensor(spec: TensorSpec, random: np.random.Generator) -> Array:
     if spec.names:
         raise OpgraphError(f"{spec} needs sizes to be run")
     shape: Any = spec.shape
