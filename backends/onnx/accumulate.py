@@ -67,14 +67,22 @@ def _extreme(x: Tensor, combine: str, axes: Axes) -> Tensor:
     return found
 
 
+def is_short_sum(x: Tensor, axes: Axes) -> bool:
+    """Whether onnxruntime's own sum is accurate."""
+    return x.dtype is dt.float64 or _at_most(_count(x, axes), _longest_sum(x, axes))
+
+
+def _longest_sum(x: Tensor, axes: Axes) -> int:
+    is_one_run = dims.product(x.shape[axes[0] :]) == _count(x, axes)
+    return LONGEST_RUN * LANES if is_one_run else LONGEST_RUN
+
+
 def _sum_floats(x: Tensor, axes: Axes) -> Tensor:
     """Short runs in float32, for speed, and then their totals in float64."""
-    inner = axes[-1]
-    is_last = dims.product(x.shape[inner + 1 :]) == 1
-    limit = LONGEST_RUN * (LANES if is_last else 1)
-    if x.dtype is dt.float64 or _at_most(_count(x, axes), limit if len(axes) == 1 else LONGEST_RUN):
+    if is_short_sum(x, axes):
         return native_reduce("ReduceSum", x, axes)
-    size = x.shape[inner]
+    inner = axes[-1]
+    size, limit = x.shape[inner], _longest_sum(x, (inner,))
     run = max(n for n in range(1, limit + 1) if size % n == 0) if isinstance(size, int) else 1
     if run >= LANES:
         split = (*x.shape[:inner], size // run, run, *x.shape[inner + 1 :])

@@ -44,7 +44,14 @@ def where(condition: Tensor, x: Operand, y: Operand) -> Tensor:
 @formula(l0.SelectV2)
 def select(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """Keeps the sign of a zero by letting it come only from the false branch."""
-    if not _may_be_negative_zero(x):
+    if x.dtype.is_float and x.number is not None and not math.isnan(x.number):
+        if condition.is_made_by("Less", y, x):
+            # onnxruntime fails to load a float64 Relu that a Clip follows.
+            is_relu = _is_zero(x, 1) and x.dtype is dt.float32
+            return y.apply("Relu") if is_relu else y.apply("Clip", x, math.inf)
+        if condition.is_made_by("Greater", y, x):
+            return y.apply("Clip", -math.inf, x)
+    if not _may_be_negative_zero(x) or condition.is_made_by("Greater", x, x.like(0)):
         return where(condition, x, y)
     if not _may_be_negative_zero(y):
         return where(~condition, y, x)
@@ -83,11 +90,17 @@ def _divisor(y: Tensor) -> tuple[Tensor, Tensor | None]:
     return where(traps, 1, y), traps
 
 
+def _quotient(x: Tensor, y: Tensor) -> Tensor:
+    """onnxruntime would make (1 / y) * z into z / y for integers too."""
+    return where(absolute(y).equals(1), y, 0) if x.number == 1 else x / y
+
+
 @formula(l0.IntDiv)
 def divide_integers(x: Tensor, y: Tensor) -> Tensor:
     """For 0 and -1, the quotient is the product."""
     divisor, traps = _divisor(y)
-    return x / divisor * where(traps, y, 1) if traps else x / divisor
+    quotient = _quotient(x, divisor)
+    return quotient * where(traps, y, 1) if traps else quotient
 
 
 @formula(l0.Mod)
@@ -95,7 +108,7 @@ def remainder(x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.is_float:
         return x.apply("Mod", y, fmod=1)
     divisor, _ = _divisor(y)
-    return x - x / divisor * divisor
+    return x - _quotient(x, divisor) * divisor
 
 
 @formula(l0.Abs)
@@ -140,7 +153,15 @@ def is_negative(x: Tensor) -> Tensor:
 @rule(l0.BitwiseAnd, l0.BitwiseOr, l0.BitwiseXor)
 def bitwise(site: Site, x: Tensor, y: Tensor) -> Tensor:
     name = site.node.op.name
-    return x.apply(name.removeprefix("Bitwise") if x.dtype is dt.bool_ else name, y)
+    if x.dtype is dt.bool_:
+        return x.apply(name.removeprefix("Bitwise"), y)
+    bit = y.number or 0
+    if site.builder.opset >= 18 or bit.bit_count() != 1 or not 0 < 2 * bit <= x.dtype.max:
+        return x.apply(name, y)
+    # Powers and rounding of integers test single bits, which remainders can do at any opset.
+    common = x.apply("Mod", 2 * bit) - x.apply("Mod", bit)
+    either = x + y - common
+    return {"BitwiseAnd": common, "BitwiseOr": either, "BitwiseXor": either - common}[name]
 
 
 @formula(l0.Invert)

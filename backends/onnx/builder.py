@@ -57,6 +57,10 @@ class Tensor:
         """The first input of the step that made this tensor, if that step is an `operator`."""
         return self.step.inputs[0] if self.step and self.step.operator == operator else None
 
+    def is_made_by(self, operator: str, *inputs: Tensor) -> bool:
+        step = self.step
+        return bool(step and step.operator == operator and tuple(step.inputs) == inputs)
+
     def apply(self, operator: str, *others: Operand, **keywords: Any) -> Tensor:
         return self.builder.apply(operator, self, *others, **keywords)
 
@@ -88,6 +92,8 @@ class Tensor:
         return self.apply("Abs")
 
     def __invert__(self) -> Tensor:
+        if self.builder.in_function:  # where a Where outside could not see a Not coming
+            return self.apply("Xor", True)
         return self.source("Not") or self.apply("Not")
 
     __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
@@ -132,8 +138,9 @@ class Body:
 
 
 class Builder:
-    def __init__(self, opset: int) -> None:
+    def __init__(self, opset: int, in_function: bool = False) -> None:
         self.opset = opset
+        self.in_function = in_function
         self.label = Label()
         self.steps: list[Step] = []
         self.sizes = Sizes(self)
@@ -164,19 +171,22 @@ class Builder:
             self.steps.append(step)
         return self._made[key]
 
-    def apply(
+    def apply(self, operator: str, *operands: Operand, **keywords: Any) -> Tensor:
+        return self.results(operator, *operands, **keywords)[0]
+
+    def results(
         self,
         operator: str,
         *operands: Operand,
         sized: Shape | None = None,
         dtype: DType | None = None,
-        result: int = 0,
+        more: Sequence[tuple[DType, Shape]] = (),
         **keywords: Any,
-    ) -> Tensor:
+    ) -> list[Tensor]:
         """An operator on `operands` of one dtype, through a wider one where it has no kernel.
 
-        A keyword is an input or an attribute, whichever the opset makes it. The result has the
-        operands' dtype and broadcast shape, unless `dtype` and `sized` say otherwise.
+        A keyword is an input or an attribute, whichever the opset makes it. The first result has
+        the operands' dtype and broadcast shape, unless `dtype` and `sized` say otherwise.
         """
         like = next(operand for operand in operands if isinstance(operand, Tensor))
         data = [x if isinstance(x, Tensor) else like.like(x) for x in operands]
@@ -186,9 +196,10 @@ class Builder:
         shifted = like.dtype is dt.uint64 and operator in ORDERING
         data = [x.to(running) + dt.int64.min if shifted else x.to(running) for x in data]
         inputs = self._inputs(operator, data, keywords)
-        results = [(running, shape)] * result + [(dtype or running, shape)]
-        made = self.add(operator, inputs, results, **keywords)[result]
-        return made if dtype else (made + dt.int64.min if shifted else made).to(like.dtype)
+        first, *others = self.add(operator, inputs, [(dtype or running, shape), *more], **keywords)
+        if dtype is None:
+            first = (first + dt.int64.min if shifted else first).to(like.dtype)
+        return [first, *others]
 
     def _inputs(
         self, operator: str, data: list[Tensor], keywords: dict[str, Any]

@@ -24,20 +24,23 @@ KERNELS = {
     **_each("Less LessOrEqual Greater GreaterOrEqual", NUMBERS),
     **_each("Div Mod Max Min", NUMBERS | {dt.uint64}),
     **_each("Equal Pad", NUMBERS | dt.BOOL),
+    **_each("Trilu", FLOATS | {dt.int64, dt.bool_}),
     **_each("Where", NUMBERS | {dt.uint8}),
     **_each("Expand Tile", dt.REAL - {dt.bfloat16}),
     **_each("BitShift", frozenset({dt.uint8, dt.uint32, dt.uint64})),
     **_each("Exp Log Sin Cos Tanh Pow Sqrt Reciprocal Floor Ceil Round Clip IsNaN", FLOATS),
+    **_each("Sum IsInf", FLOATS),
     **_each("Erf Atan", SINGLE),
 }
 
 # Wider types that hold every value, best first. int64 holds the bits of uint64.
 _STAND_INS = {
     dt.bool_: (dt.uint8, dt.int32),
-    dt.int8: (dt.int32,),
-    dt.int16: (dt.int32,),
-    dt.uint8: (dt.int32,),
-    dt.uint16: (dt.uint32, dt.int32),
+    dt.int8: (dt.int32, dt.int64),
+    dt.int16: (dt.int32, dt.int64),
+    dt.int32: (dt.int64,),
+    dt.uint8: (dt.int32, dt.int64),
+    dt.uint16: (dt.uint32, dt.int32, dt.int64),
     dt.uint32: (dt.int64,),
     dt.uint64: (dt.int64,),
     dt.float16: (dt.float32,),

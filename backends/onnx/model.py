@@ -76,6 +76,8 @@ def refusal(graph: Graph, opset: int = DEFAULT_OPSET) -> str | None:
 def _body(graph: Graph, opset: int, functions: bool) -> Body:
     if opset not in OPSETS:
         raise OpgraphError(f"opset is {opset!r}; expected {OPSETS[0]} to {OPSETS[-1]}")
+    if not graph.outputs:
+        raise Unsupported("the graph returns and writes nothing, and a model needs an output")
     builder = Builder(operator.index(opset))
     inputs = [builder.input(value.dtype, value.shape) for value in graph.inputs]
     for tensor in inputs:

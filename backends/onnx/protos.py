@@ -106,9 +106,10 @@ class Writer:
 
     def _function(self, name: str, body: Body) -> str:
         """Returns its domain. Bodies of one name differ in that, as old readers know no overloads."""
-        inner = Writer(self.opset, Names(), {})
-        inputs = [inner.name(tensor) for tensor in body.inputs]
-        outputs = [inner.names.take("output") for _ in body.outputs]
+        names = Names()
+        inputs = [names.take("input") for _ in body.inputs]
+        outputs = [names.take("output") for _ in body.outputs]
+        inner = Writer(self.opset, names, dict(zip(body.inputs, inputs, strict=True)))
         nodes = inner.nodes(body, outputs)
         constants = [helper.make_node("Constant", [], [x.name], value=x) for x in inner.constants]
         for node in nodes:

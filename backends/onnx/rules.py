@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from opgraph.ir import Kind, Node, Primitive, Shape
+from opgraph.ir import dtypes as dt
 
 from .builder import Builder, Tensor
 
@@ -62,6 +63,12 @@ def formula(*primitives: Primitive, when: Condition | None = None) -> Callable[[
         return build
 
     return register
+
+
+def in_float32(node: Node, opset: int) -> bool:
+    """Half types too, which are widened first. Few compound operators have float64 kernels."""
+    operands = node.operands
+    return operands[0].dtype.widened is dt.float32 and not any(x.spec.is_empty for x in operands)
 
 
 def direct(operators: dict[Primitive, str], when: Condition | None = None) -> None:

@@ -12,6 +12,7 @@ from opgraph.ir.errors import Unsupported
 from opgraph.l0.arithmetic import Abs, RealDiv
 from opgraph.l0.casts import Bitcast
 from opgraph.l0.decompose import decompose
+from opgraph.l0.decompose import expand as decompose_once
 from opgraph.l0.sources import Constant
 from opgraph.l0.structural import Concat, Take
 from opgraph.l0.transcendental import Atan2, Exp, Power
@@ -22,13 +23,18 @@ from .rules import RULES, Site
 from .shapes import expand
 
 
-def translate(builder: Builder, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """The graph's outputs. Like `inputs`, they may lack the axes that broadcasting would add."""
+def translate(
+    builder: Builder, graph: Graph, inputs: Sequence[Tensor], within: Site | None = None
+) -> list[Tensor]:
+    """The graph's outputs. Like `inputs`, they may lack the axes that broadcasting would add.
+
+    `within` is the node that the graph stands for, if it is not the whole model.
+    """
     labels: dict[Origin | None, Label] = {}
 
     def with_own_origin(node: Node, operands: list[Value]) -> Sequence[Value]:
         origin = dataclasses.replace(node.origin) if node.origin else Origin()
-        labels[origin] = Label(node.op.name, node.origin)
+        labels[origin] = builder.label if within else Label(node.op.name, node.origin)
         return Node(node.op, operands, node.attrs, origin).results
 
     def take_whole(node: Node) -> Sequence[Value] | None:
@@ -38,7 +44,7 @@ def translate(builder: Builder, graph: Graph, inputs: Sequence[Tensor]) -> list[
         return node.results if applies else None
 
     core = decompose(graph.map(with_own_origin), take_whole).pruned()
-    signed = _zero_signs_read(core)
+    signed = _zero_signs_read(core, bool(within and within.zero_sign_is_read))
     tensors = dict(zip(core.inputs, inputs, strict=True))
     for node in core.nodes:
         builder.label = labels[node.origin]
@@ -49,9 +55,15 @@ def translate(builder: Builder, graph: Graph, inputs: Sequence[Tensor]) -> list[
     return [tensors[value] for value in core.outputs]
 
 
-def translate_node(builder: Builder, node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
-    inputs = [Input(spec=operand.spec, name="") for operand in node.operands]
-    return translate(builder, Graph.of(inputs, node.with_operands(inputs).results), operands)
+def define(site: Site, *operands: Tensor) -> list[Tensor]:
+    """The node by its definition, for a rule that covers only some cases or results."""
+    node = _alone(site.node)
+    graph = Graph.of(node.operands, decompose_once(node) or ())
+    return translate(site.builder, graph, operands, site)
+
+
+def _alone(node: Node) -> Node:
+    return node.with_operands([Input(spec=operand.spec, name="") for operand in node.operands])
 
 
 def _apply_rule(site: Site, operands: list[Tensor]) -> Sequence[Tensor]:
@@ -81,9 +93,9 @@ def _naming_refusals(builder: Builder, node: Node) -> Iterator[None]:
         raise Unsupported(f"{call}{what}: {error}") from None
 
 
-def _zero_signs_read(graph: Graph) -> set[Value]:
+def _zero_signs_read(graph: Graph, from_outputs: bool) -> set[Value]:
     """The values in which -0 for +0 could change more than the sign of an output's zero."""
-    read: set[Value] = set()
+    read = set(graph.outputs if from_outputs else ())
     for node in reversed(graph.nodes):
         passes_on = node.kind in (Kind.POINTWISE, Kind.VIEW) or node.op in (Concat, Take, Update)
         if node.op in (Atan2, Bitcast, Power) or (
@@ -103,15 +115,17 @@ def translate_to_functions(
     for node in graph.nodes:
         operands = [tensors[operand] for operand in node.operands]
         builder.label = Label(node.op.name, node.origin)
-        build = translate_node if node.op is Constant else _call
-        tensors.update(zip(node.results, build(builder, node, operands), strict=True))
+        if node.op is Constant:
+            tensors[node.result] = builder.constant(**node.attrs)
+        else:
+            tensors.update(zip(node.results, _call(builder, node, operands), strict=True))
     return [tensors[value] for value in graph.outputs]
 
 
 def _call(caller: Builder, node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
-    inner = Builder(caller.opset)
+    inner = Builder(caller.opset, in_function=True)
     arguments = list(operands)
-    parameters = [inner.input(x.dtype, x.shape) for x in operands]
+    parameters = [Tensor(inner, x.dtype, x.shape, value=x.value) for x in operands]
     for parameter in parameters:
         inner.sizes.learn(parameter)
 
@@ -122,6 +136,8 @@ def _call(caller: Builder, node: Node, operands: Sequence[Tensor]) -> list[Tenso
         return parameters[-1]
 
     inner.sizes.ask_caller = pass_size
-    results = translate_node(inner, node, list(parameters))
+    inner.label, node = caller.label, _alone(node)
+    site = Site(inner, node, zero_sign_is_read=True)  # for all that the function knows
+    results = translate(inner, Graph.of(node.operands, node.results), list(parameters), site)
     function = Body(parameters, inner.steps, results)
     return caller.add(node.op.name, arguments, [(x.dtype, x.shape) for x in results], function)

@@ -132,9 +132,16 @@ def take(site: Site, x: Tensor, index: Tensor, *, axis: int) -> Tensor:
     return x.apply("GatherElements", indices=index, axis=axis, sized=shape)
 
 
+def top(x: Tensor, count: Dim, axis: int, largest: bool) -> list[Tensor]:
+    """Values and positions. TopK is stable, and onnxruntime's takes NaN to be the largest."""
+    shape = replaced(x.shape, axis, count)
+    attrs: dict[str, Any] = {"K": [count], "axis": axis, "largest": int(largest)}
+    return x.builder.results("TopK", x, sized=shape, more=[(dt.int64, shape)], **attrs)
+
+
 @rule(Argsort)
 def argsort(site: Site, x: Tensor, *, axis: int) -> Tensor:
-    return x.apply("TopK", K=[x.shape[axis]], axis=axis, largest=0, result=1, dtype=dt.int64)
+    return top(x, x.shape[axis], axis, largest=False)[1]
 
 
 @rule(MatMul, broadcasts=True)

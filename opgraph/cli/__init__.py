@@ -15,6 +15,7 @@ COMMANDS = {
     "show": "show",
     "check": "check",
     "run": "run",
+    "export": "export",
 }
 
 

@@ -55,7 +55,7 @@ def test_exact_ops_give_the_same_bits(dtype, opset):
         results += [l0.SelectV2(l0.NotEqual(x, y), y, x)]
         for number in 0, -0.0, 1, -1, 3:
             results += applied(binary, x, number) + applied(binary, number, x)
-            for condition in x <= y, l0.NotEqual(x, y):
+            for condition in x <= y, l0.NotEqual(x, y), x < number, x > number:
                 results += [l0.SelectV2(condition, number, x), l0.SelectV2(condition, x, number)]
         return results
 
@@ -77,8 +77,28 @@ def test_zeros_are_ordered_where_a_later_node_can_tell(dtype):
     check(build, edges(dtype)[:, None], edges(dtype))
 
 
-def test_onnxruntime_does_not_regroup_a_reciprocal():
-    check(lambda x, y: 1 / x * y, *Maker()(2, 100))
+@pytest.mark.parametrize("functions", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "build"),
+    [
+        (dt.float32, lambda x, y: 1 / x * y),
+        (dt.int32, lambda x, y: l0.IntDiv(1, x) * y),
+        (dt.int64, lambda x, y: l0.Mod(1, x)),
+        (dt.float32, lambda x, y: -(x + 0)),
+        (dt.float32, lambda x, y: l0.SelectV2(l0.NotEqual(x, y), 1, x)),
+        (dt.float32, lambda x, y: l0.HardSigmoid(x)),
+        (dt.float64, lambda x, y: l0.HardSigmoid(x)),
+        (dt.float32, lambda x, y: l0.Relu(x)),
+    ],
+)
+def test_patterns_that_onnxruntime_rewrites(dtype, build, functions):
+    """Each in a model of its own, since a second reader of a node keeps it from being fused."""
+    check(build, edges(dtype)[:, None], edges(dtype), functions=functions)
+
+
+@pytest.mark.parametrize("dtype", dt.in_order(dt.INTEGERS), ids=str)
+def test_single_bits_before_opset_18(dtype):
+    check(lambda x: [x & 1, x | 1, x ^ 1, x & 32, x | 32, x ^ 32], edges(dtype), opset=13)
 
 
 def hard_to_cast(dtype):

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from opgraph.ir import Dim, Graph, Input, Node, TensorSpec, Value, dims
+from opgraph.ir import Dim, Input, Node, TensorSpec, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.declare import common_shape
 from opgraph.l0.distance import Cdist, CdistGrad
 from opgraph.l0.views import replaced
 
-from . import shapes
-from .builder import Tensor
-from .rules import Site, rule
-from .translate import translate
+from .. import shapes
+from ..builder import Tensor
+from ..rules import Site, rule
+from ..translate import define
 
 LARGEST_WHOLE = 2**20  # elements
 BLOCK = 2**17  # elements, so that a block's intermediates stay in the cache
@@ -33,16 +33,14 @@ def in_blocks(site: Site, *operands: Tensor, **attrs: Any) -> Tensor:
     operands = tuple([shapes.with_rank(x, len(pairs)) for x in operands])
     rows = pairs[axis]
     height, count = _blocks(site, rows, dims.product(replaced(pairs, axis, 1)))
-    shape = replaced(site.shape, axis, height)
+    part, shape = replaced(pairs, axis, height), replaced(site.shape, axis, height)
 
     def block(number: Tensor, going: Tensor) -> list[Tensor]:
         index = number * builder.integers(height) + shapes.iota(builder, height)
         index = index.apply("Min", builder.integers(rows - 1))
         parts = [x if x.shape[axis] == 1 else shapes.gather(x, index, axis) for x in operands]
-        label = builder.label
-        (made,) = translate(builder, _definition(site.node, axis, height), parts)
-        for step in builder.steps:
-            step.label = builder.label = label
+        inputs = [Input(spec=TensorSpec(part, x.dtype), name="") for x in operands]
+        (made,) = define(Site(builder, site.node.with_operands(inputs), False), *parts)
         return [going, shapes.move_axis(shapes.expand(made, shape), axis, 0)]
 
     body = builder.subgraph([builder.input(dt.int64, ()), builder.input(dt.bool_, ())], block)
@@ -63,12 +61,3 @@ def _blocks(site: Site, rows: Dim, row_size: Dim) -> tuple[Dim, Dim]:
     height = (BLOCK / sizes.vector([row_size]).apply("Max", 1)).apply("Max", 1)
     count = (total.apply("Max", 1) - 1) / height + 1
     return sizes.name(height.apply("Min", total)), sizes.name(count)
-
-
-def _definition(node: Node, axis: int, height: Dim) -> Graph:
-    pairs = replaced(common_shape(node.operands), axis, height)
-    inputs = [Input(spec=TensorSpec(pairs, x.dtype), name="") for x in node.operands]
-    assert node.op.define
-    result = node.op.define(*inputs, **node.attrs)
-    assert isinstance(result, Value)
-    return Graph.of(inputs, [result])

@@ -1,0 +1,79 @@
+"""Softmax, norms, sorting and reductions."""
+
+from __future__ import annotations
+
+from opgraph import l0
+from opgraph.ir import Dim, Node
+from opgraph.ir import dtypes as dt
+from opgraph.l0.accumulate import Axes
+
+from .. import shapes
+from ..accumulate import is_short_sum, native_reduce, reduce
+from ..arithmetic import where
+from ..builder import Tensor
+from ..rules import Site, in_float32, rule
+from ..translate import define
+from ..views import top
+
+
+def _along_one_axis(node: Node, opset: int) -> bool:
+    return in_float32(node, opset) and len(node.attrs["axes"]) == 1
+
+
+@rule(l0.SoftmaxV2, l0.LogSoftmaxV2, when=_along_one_axis)
+def softmax(site: Site, x: Tensor, *, axes: Axes) -> Tensor:
+    return x.apply(site.node.op.name.removesuffix("V2"), axis=axes[0])
+
+
+def _has_layer_norm(node: Node, opset: int) -> bool:
+    return in_float32(node, opset) and opset >= 17
+
+
+@rule(l0.LayerNormV4, when=_has_layer_norm, broadcasts=True)
+def layer_norm(site: Site, x: Tensor, *factors: Tensor, axes: Axes, eps: float) -> list[Tensor]:
+    wide = shapes.expand(x.to(dt.float32), site.shape)
+    row = site.shape[axes[0] :]
+    weight, bias = (shapes.expand(z.to(dt.float32), row) for z in factors)
+    more = [(dt.float32, value.shape) for value in site.node.results[1:]]
+    result, *statistics = site.builder.results(
+        "LayerNormalization", wide, weight, bias, more=more, axis=axes[0], epsilon=float(eps)
+    )
+    return [result.to(x.dtype), *statistics]
+
+
+def _has_elements(node: Node, opset: int) -> bool:
+    return not node.operands[0].spec.is_empty
+
+
+@rule(l0.ReduceMean, when=in_float32)
+def mean(site: Site, x: Tensor, *, axes: Axes, keepdims: bool) -> Tensor:
+    """ReduceMean of no elements is 0, so their number must be known."""
+    if axes and is_short_sum(x, axes):
+        return shapes.reshape(native_reduce("ReduceMean", x, axes), site.shape)
+    return define(site, x)[0]
+
+
+@rule(l0.ArgMaxV2, l0.ArgMin, l0.ArgMaxWithValue, l0.ArgMinWithValue, when=_has_elements)
+def first_extreme(site: Site, x: Tensor, *, axes: Axes, keepdims: bool) -> list[Tensor]:
+    combine = "max" if "Max" in site.node.op.name else "min"
+    extreme = reduce(x, combine=combine, axes=axes)
+
+    def first(operator: str, among: Tensor) -> Tensor:
+        return among.apply(operator, axis=axes[0], dtype=dt.int64, sized=extreme.shape)
+
+    index = first(f"Arg{combine.title()}", x)
+    if x.dtype.is_float:  # ArgMax skips NaN
+        has_nan = native_reduce("ReduceL1", x, axes).is_nan()
+        index = where(has_nan, first("ArgMax", x.is_nan()), index)
+    results = [index.to(site.node.result.dtype), extreme][: len(site.node.results)]
+    return [shapes.reshape(result, site.shape) for result in results]
+
+
+@rule(l0.Sort)
+def sort(site: Site, x: Tensor, *, axis: int, descending: bool) -> list[Tensor]:
+    return top(x, x.shape[axis], axis, descending)
+
+
+@rule(l0.Topk)
+def topk(site: Site, x: Tensor, *, k: Dim, axis: int, largest: bool) -> list[Tensor]:
+    return top(x, k, axis, largest)
