@@ -6,6 +6,7 @@ from functools import partial
 
 from opgraph.ir import DType, Value
 from opgraph.ir import dtypes as dt
+from opgraph.l0.activation import Relu
 from opgraph.l0.arithmetic import MIXED, Add, Maximum, Minimum, Mul, NotEqual, Sub
 from opgraph.l0.binary import AXPY_DTYPES, Axpy, Muls
 from opgraph.l0.logical import LogicalAnd, LogicalOr
@@ -67,6 +68,13 @@ def add(self: Argument, other: Argument, alpha: Scalar, out: Out) -> None:
     dtype = _sum_dtype(self, other, alpha, out)
     x, y = load_mixed(dtype, self, other, MIXED if alpha.value == 1 else frozenset())
     out.store(_add(x, y, alpha), allocate=promote(self, other))
+
+
+@with_alpha("aclnnAddRelu", "_add_relu", COMMON_REAL - {dt.bool_, dt.float64}, inplace=Twin())
+def add_relu(self: Tensor, other: Tensor, alpha: Scalar, out: Out) -> None:
+    """max(self + alpha * other, 0)."""
+    x, y = load(_sum_dtype(self, other, alpha, out), self, other)
+    out.store(Relu(_add(x, y, alpha)))
 
 
 @with_alpha("aclnnSubs", "sub", {_EVERY: COMMON}, scalars="other", inplace=Twin())

@@ -43,6 +43,7 @@ def add_relu(x, y, alpha):
 
 record("aclnnAdd", with_alpha(torch.add), alphas(tensors))
 record("aclnnAdds", with_alpha(torch.add), alphas(tensor_and_scalar), difference=SCALAR_IS_ROUNDED)
+record("aclnnAddRelu", add_relu, alphas(tensors))
 record("aclnnAddV3", with_alpha(torch.add), alphas(scalar_and_tensor))
 record("aclnnSub", with_alpha(torch.sub), alphas(tensors), dtypes=NUMBERS)
 record(
