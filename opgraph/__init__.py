@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from opgraph import aclnn as aclnn
     from opgraph import l0 as l0
     from opgraph.ascend import launches as launches
+    from opgraph.backends.cpu import get_num_threads as get_num_threads
+    from opgraph.backends.cpu import set_num_threads as set_num_threads
     from opgraph.driver.compiled import compile as compile
     from opgraph.driver.eager import call as call
     from opgraph.driver.export import to_onnx as to_onnx
@@ -46,6 +48,7 @@ _HOMES = {
     "check": "driver.inspection",
     "compile": "driver.compiled",
     "default_passes": "passes.pipeline",
+    "get_num_threads": "backends.cpu",
     "jit": "driver.jit",
     "l0": "l0",
     "launches": "ascend",
@@ -53,6 +56,7 @@ _HOMES = {
     "optimize": "passes.pipeline",
     "parse": "lowering.program",
     "rule": "passes.rewrite",
+    "set_num_threads": "backends.cpu",
     "spec": "lowering.arrays",
     "to_onnx": "driver.export",
     "trace": "lowering.tracing",

@@ -26,11 +26,9 @@ _X86_LEVELS = {
 # A linker keeps some kilobytes of every module for good, so each serves only this many.
 _MODULES_PER_LINKER = 64
 
-_lock = threading.RLock()
+LOCK = threading.RLock()
 _serials = itertools.count()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +55,11 @@ class Processor:
     def vector_bytes(self) -> int:
         return 64 if self.has_masks else 32 if "avx2" in self.features else 16
 
+    @property
+    def lanes(self) -> int:
+        """Of the vectors that accumulate, whatever their type."""
+        return 16 if self.has_masks else 8
+
 
 def processor() -> Processor:
     """This machine's processor, or the lesser one that OPGRAPH_CPU names."""
@@ -65,7 +68,7 @@ def processor() -> Processor:
 
 @functools.cache
 def _processor(name: str) -> Processor:
-    with _lock:
+    with LOCK:
         host = frozenset(name for name, on in binding.get_host_cpu_features().items() if on)
         if name in ("", "native"):
             return Processor(binding.get_host_cpu_name(), host)
@@ -109,7 +112,7 @@ class Module:
 
 def _unload(library: Any, linker: Any) -> None:
     """Takes the linker so that it outlives the library."""
-    with _lock:
+    with LOCK:
         library.close()
 
 
@@ -118,7 +121,7 @@ def compile_ir(text: str, target: Processor | None = None) -> Module:
 
     What it declares is looked up in this process: the C library and Python's C API are there.
     """
-    with _lock, binding.create_context() as context:
+    with LOCK, binding.create_context() as context:
         machine = _machine(target or processor())
         with binding.parse_assembly(text, context) as module:
             module.triple, module.data_layout = machine.triple, str(machine.target_data)

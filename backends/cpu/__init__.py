@@ -1,0 +1,8 @@
+"""The default back end: fused, vectorised and threaded kernels, compiled with llvmlite."""
+
+from opgraph.backends.cpu.executable import Executable, generated_code
+from opgraph.backends.cpu.runtime import get_num_threads, set_num_threads
+
+prepare = Executable
+
+__all__ = ["generated_code", "get_num_threads", "prepare", "set_num_threads"]

@@ -1,0 +1,118 @@
+"""Gives a schedule's steps their sizes and the inputs' real strides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from opgraph.backends.cpu import host
+from opgraph.backends.cpu.host import HostCall, Tensor
+from opgraph.backends.cpu.launch import Launch
+from opgraph.backends.cpu.llvm import Processor
+from opgraph.backends.cpu.loops import Loops, Operand, Order, Region, dense_strides, temporary
+from opgraph.backends.cpu.order import arranged
+from opgraph.backends.cpu.program import copying
+from opgraph.backends.cpu.steps import Access, Buffer, HostStep, Nest, Schedule, Step, TakenStride
+from opgraph.backends.cpu.tiling import tiled
+from opgraph.ir import Dim, Expr, Shape, Value, dims
+
+
+class Sizes(dict[Dim, int]):
+    """The value of each dimension, worked out once."""
+
+    def __init__(self, named: Mapping[str, int]) -> None:
+        self.named = named
+
+    def __missing__(self, dim: Dim) -> int:
+        self[dim] = size = dims.substitute(dim, self.named) if isinstance(dim, Expr) else dim
+        return size
+
+    def of(self, shape: Shape) -> tuple[int, ...]:
+        return tuple([self[dim] for dim in shape])
+
+
+class Binding:
+    def __init__(
+        self,
+        schedule: Schedule,
+        strides: Sequence[Sequence[int]],
+        sizes: Sizes,
+        target: Processor,
+        threads: int,
+    ) -> None:
+        self.schedule = schedule
+        self.sizes = sizes
+        self.target = target
+        self.threads = threads
+        self.places: dict[Buffer | None, Operand] = {None: Operand(None, 0, (1,))}
+        for number, buffer in enumerate(schedule.inputs):
+            self.places[buffer] = Operand(Region(number), 0, strides[number])
+        self.dense_copies: dict[Buffer | None, Operand] = {}
+
+    def actions(self) -> Iterator[tuple[int | None, Launch | HostCall]]:
+        """What to run, in order, each with its group."""
+        for buffer in self.schedule.flattened_inputs:
+            shape, place = self.sizes.of(buffer.shape), self.places[buffer]
+            if not Tensor(place, shape, buffer.dtype).is_dense():
+                self.dense_copies[buffer] = copy = temporary(shape, buffer.dtype.itemsize)
+                loops = Loops(copying(buffer.dtype), shape, {0: place, 1: copy})
+                yield None, tiled(loops, self.target, self.threads)
+        for step in self.schedule.steps:
+            for action in self._bound(step):
+                if isinstance(action, HostCall):
+                    yield step.group, action
+                    continue
+                for loops in arranged(action, self.target):
+                    yield step.group, tiled(loops, self.target, self.threads)
+
+    def _bound(self, step: Step) -> Iterator[Loops | HostCall]:
+        if isinstance(step, Nest):
+            return iter([self._loops(step)])
+        assert isinstance(step, HostStep)
+        node = step.node
+        tensors = list(map(self._tensor, step.accesses, (*node.operands, node.result)))
+        if node.op.name == "Argsort":
+            return host.argsort(tensors[0], tensors[1], node.attrs["axis"])
+        return host.matmul(*tensors)
+
+    def _tensor(self, access: Access, value: Value) -> Tensor:
+        region, offset, strides = self._operand(access, value.ndim)
+        return Tensor(
+            Operand(region, offset, strides[:-1]), self.sizes.of(value.shape), value.dtype
+        )
+
+    def _loops(self, nest: Nest) -> Loops:
+        operands = {n: self._operand(x, len(nest.sizes)) for n, x in enumerate(nest.accesses)}
+        scalars = [
+            operands[x.slot].strides[-1] if isinstance(x, TakenStride) else self.sizes[x]
+            for x in nest.scalars
+        ]
+        operands = {slot: Operand(x[0], x[1], x[2][:-1]) for slot, x in operands.items()}
+        order = Order.SEQUENTIAL if nest.sequential else Order.ANY
+        return Loops(
+            nest.program, self.sizes.of(nest.sizes), operands, nest.reduced, scalars, order
+        )
+
+    def _operand(self, access: Access, rank: int) -> Operand:
+        """With a stride for one more axis, along which a Take picks."""
+        buffer, index, flat = access
+        region, offset, own_strides = self.place(buffer)
+        if flat:
+            assert buffer
+            region = self.dense_copies.get(buffer, self.places[buffer]).region
+            own_strides = (buffer.dtype.itemsize,)
+        sizes, strides = self.sizes, [0] * (rank + 1)
+        for (start, steps), stride in zip(index, own_strides, strict=True):
+            offset += sizes[start] * stride
+            for axis, step in steps:
+                strides[axis] += sizes[step] * stride
+        return Operand(region, offset, strides)
+
+    def place(self, buffer: Buffer | None) -> Operand:
+        if buffer not in self.places:
+            assert buffer
+            shape, itemsize = self.sizes.of(buffer.shape), buffer.dtype.itemsize
+            is_own = buffer.argument is None
+            region = Region(size=math.prod(shape) * itemsize) if is_own else Region(buffer.argument)
+            self.places[buffer] = Operand(region, 0, dense_strides(shape, itemsize))
+        return self.places[buffer]

@@ -1,0 +1,185 @@
+"""Loads and stores of vectors. None touches a byte outside the elements that it is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from opgraph.backends.cpu.codegen.builder import Builder, Parts, Reg, integer, sequence, vector_type
+from opgraph.backends.cpu.codegen.casts import element_of
+from opgraph.ir import DType
+from opgraph.ir import dtypes as dt
+
+
+class Span(NamedTuple):
+    """The lanes of a vector, of which the first `count`, or all, are in use."""
+
+    lanes: int
+    count: Reg | None = None
+
+    @property
+    def used(self) -> Reg:
+        return self.count or integer(self.lanes)
+
+
+ONE = Span(1)
+
+
+class Run(NamedTuple):
+    """Evenly spaced elements. `step` is their spacing in elements, if the code may rely on it."""
+
+    address: Reg
+    dtype: DType
+    step: int | None = 1
+    stride: Reg | int = 0  # in bytes
+
+
+def span_at(b: Builder, position: Reg, stop: Reg, lanes: int) -> Span:
+    return (
+        Span(lanes, b.intrinsic("umin", b.op("sub", stop, position), lanes)) if lanes > 1 else ONE
+    )
+
+
+def mask(b: Builder, span: Span, repeat: int = 1, pattern: int = -1) -> Reg:
+    """True for the lanes in use, each `repeat` times, where the bits of `pattern` allow."""
+    lanes = span.lanes * repeat
+    if not b.target.has_masks:
+        count = b.spread(b.convert("trunc", b.op("mul", span.used, repeat), "i32"), lanes)
+        return b.compare("sgt", count, sequence("i32", range(lanes)))
+    unused = b.op("sub", integer(lanes), b.op("mul", span.used, repeat))
+    word = f"i{max(lanes, 64)}"
+    unused = b.convert("zext", unused, word)
+    bits = b.op("and", b.op("lshr", unused.like((1 << lanes) - 1), unused), pattern)
+    bits = b.convert("trunc", bits, f"i{lanes}")
+    return b.emit("i1", lanes, f"bitcast {bits} to <{lanes} x i1>")
+
+
+def load(b: Builder, run: Run, span: Span) -> Parts:
+    if run.step == 0:
+        span = ONE
+    return _unpacked(b, _load_raw(b, run, span), run.dtype)
+
+
+def store(b: Builder, run: Run, span: Span, x: Parts, streaming: bool = False) -> None:
+    """With `streaming`, whole aligned vectors go past the caches."""
+    raw = _packed(b, x, run.dtype)
+    if not (streaming and run.step == 1 and span.count):
+        _store_raw(b, run, span, raw)
+        return
+    alignment = min(raw.lanes * raw.bits // 8, b.target.vector_bytes)
+    misaligned = b.op("and", b.convert("ptrtoint", run.address, "i64"), alignment - 1)
+    awkward = b.op("or", misaligned, b.op("xor", span.count, span.lanes))
+    b.branch(
+        b.compare("ne", awkward, 0),
+        lambda: _store_raw(b, run, span, raw),
+        lambda: b.do(f"store {raw}, {run.address}, align {alignment}, !nontemporal !{{i32 1}}"),
+    )
+
+
+def take(
+    b: Builder, run: Run, span: Span, picks: Reg, stride: Reg, bound: Reg, fault: Reg
+) -> Parts:
+    """The run's elements, each moved by its pick times `stride`. A pick beyond `bound` faults."""
+
+    def checked(address: Reg, pick: Reg) -> Reg:
+        def report() -> None:
+            place = b.convert("inttoptr", fault, "ptr")
+            b.store(pick, place)
+            b.store(bound, b.offset(place, 8))
+
+        b.fault_if(b.compare("uge", pick, bound), report)
+        return b.offset(address, pick, stride)
+
+    if picks.lanes == 1:
+        return load(b, run._replace(address=checked(run.address, b.first_lane(picks))), span)
+    spilled = b.spill(picks)
+
+    def locate(lane: Reg) -> Reg:
+        pick = b.load("i64", 0, b.offset(spilled, lane, 8))
+        return checked(b.offset(run.address, lane, run.stride), pick)
+
+    return _unpacked(b, _gather(b, run.dtype, span, locate), run.dtype)
+
+
+def _raw_type(dtype: DType, lanes: int) -> tuple[str, int]:
+    return "i8" if dtype is dt.bool_ else element_of(dtype), lanes * (1 + dtype.is_complex)
+
+
+def _unpacked(b: Builder, raw: Reg, dtype: DType) -> Parts:
+    if dtype.is_complex:
+        return tuple([b.shuffle(raw, raw, range(part, raw.lanes, 2)) for part in (0, 1)])
+    return (b.compare("ne", raw, 0) if dtype is dt.bool_ else raw,)
+
+
+def _packed(b: Builder, x: Parts, dtype: DType) -> Reg:
+    if dtype.is_complex:
+        lanes = x[0].lanes
+        return b.shuffle(x[0], x[1], [n // 2 + n % 2 * lanes for n in range(2 * lanes)])
+    return b.convert("zext", x[0], "i8") if dtype is dt.bool_ else x[0]
+
+
+def _load_raw(b: Builder, run: Run, span: Span) -> Reg:
+    element, lanes = _raw_type(run.dtype, span.lanes)
+
+    def whole() -> Reg:
+        return b.load(element, lanes, run.address)
+
+    def by_lanes() -> Reg:
+        return _gather(b, run.dtype, span, lambda lane: b.offset(run.address, lane, run.stride))
+
+    def masked(address: Reg, used: Reg) -> Reg:
+        kind = vector_type(element, used.lanes)
+        call = f"call {kind} @llvm.masked.load({address}, {used}, {kind} zeroinitializer)"
+        return b.emit(element, used.lanes, call)
+
+    if span.lanes == 1 or (run.step == 1 and span.count is None):
+        return whole()
+    if run.step == 2:
+        every_other = masked(run.address, mask(b, span, 2, pattern=(1 << 2 * lanes) // 3))
+        return b.shuffle(every_other, every_other, range(0, 2 * lanes, 2))
+    if run.step == -1:
+        used = b.intrinsic("vector.reverse", mask(b, span))
+        lowest = b.offset(run.address, (1 - lanes) * run.dtype.itemsize)
+        return b.intrinsic("vector.reverse", masked(lowest, used))
+    if run.step != 1:
+        return by_lanes()
+    if b.target.has_masks:
+        return masked(run.address, mask(b, span, lanes // span.lanes))
+    loaded = b.branch(b.compare("ult", span.used, span.lanes), by_lanes, whole)
+    assert loaded
+    return loaded
+
+
+def _store_raw(b: Builder, run: Run, span: Span, raw: Reg) -> None:
+    def whole() -> None:
+        b.store(raw, run.address)
+
+    def by_lanes() -> None:
+        spilled = b.spill(raw)
+
+        def one_lane(lane: Reg, _: object) -> None:
+            item = b.load(f"i{run.dtype.bits}", 0, b.offset(spilled, lane, run.dtype.itemsize))
+            b.store(item, b.offset(run.address, lane, run.stride))
+
+        b.loop(span.used, one_lane)
+
+    if span.lanes == 1 or (run.step == 1 and span.count is None):
+        whole()
+    elif run.step != 1:
+        by_lanes()
+    elif b.target.has_masks:
+        used = mask(b, span, raw.lanes // span.lanes)
+        b.do(f"call void @llvm.masked.store({raw}, {run.address}, {used})")
+    else:
+        b.branch(b.compare("ult", span.used, span.lanes), by_lanes, whole)
+
+
+def _gather(b: Builder, dtype: DType, span: Span, locate: Callable[[Reg], Reg]) -> Reg:
+    element, lanes = _raw_type(dtype, span.lanes)
+    gathered = b.spill(Reg(element, lanes, "zeroinitializer"))
+
+    def one_lane(lane: Reg, _: object) -> None:
+        b.store(b.load(f"i{dtype.bits}", 0, locate(lane)), b.offset(gathered, lane, dtype.itemsize))
+
+    b.loop(span.used, one_lane)
+    return b.load(element, lanes, gathered)

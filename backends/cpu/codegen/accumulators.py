@@ -1,0 +1,85 @@
+"""The running state of a Reduce or Scan."""
+
+from __future__ import annotations
+
+from opgraph.backends.cpu.codegen.arithmetic import apply
+from opgraph.backends.cpu.codegen.builder import Builder, Parts, Reg, constant
+from opgraph.backends.cpu.codegen.casts import element_of
+from opgraph.backends.cpu.program import Term, is_ordered
+from opgraph.ir import dtypes as dt
+from opgraph.l0.accumulate import identity
+
+_OPS = {"sum": "Add", "prod": "Mul", "max": "Maximum", "min": "Minimum"}
+# A scan along a row works on groups of this many. The product of 8 float32 values fits a float64.
+SCAN_GROUP = 8
+
+
+class Accumulator:
+    """The extremes of floats are found among integers that are ordered alike, with NaN winning."""
+
+    def __init__(self, b: Builder, term: Term) -> None:
+        self.b = b
+        self.term = term
+        self.keyed = term.dtype.is_float and term.detail in ("max", "min")
+        self.dtype = dt.as_dtype(f"int{term.dtype.bits}") if self.keyed else term.dtype
+
+    def start(self, lanes: int) -> Parts:
+        first = identity(self.term.detail, self.dtype)
+        parts = [first.real, first.imag] if self.dtype.is_complex else [first.real]
+        if self.term.op == "Scan" and self.term.detail == "sum":
+            parts = [-0.0] * len(parts)  # which changes nothing, not even -0
+        return tuple([constant(element_of(self.dtype), lanes, part) for part in parts])
+
+    def enter(self, x: Parts) -> Parts:
+        if not self.keyed:
+            return x
+        key = self._flip_negatives(self.b.convert("bitcast", x[0], element_of(self.dtype)))
+        winner = self.dtype.max if self.term.detail == "max" else self.dtype.min
+        return (self.b.select(self.b.compare("uno", x[0], x[0]), winner, key),)
+
+    def leave(self, state: Parts) -> Parts:
+        if not self.keyed:
+            return state
+        bits = self._flip_negatives(state[0])
+        return (self.b.convert("bitcast", bits, element_of(self.term.dtype)),)
+
+    def _flip_negatives(self, bits: Reg) -> Reg:
+        sign = self.b.op("ashr", bits, bits.bits - 1)
+        return self.b.op("xor", bits, self.b.op("and", sign, self.dtype.max))
+
+    def combine(self, state: Parts, x: Parts) -> Parts:
+        return apply(self.b, _OPS[self.term.detail], [state, x], self.dtype, self.dtype)
+
+    def _picked(self, x: Parts, y: Parts, picks: range | list[int]) -> Parts:
+        return tuple([self.b.shuffle(*pair, picks) for pair in zip(x, y, strict=True)])
+
+    def across_lanes(self, state: Parts) -> Parts:
+        """Combine the halves until one lane is left. Rotating the lanes first changes nothing."""
+        while (lanes := state[0].lanes) > 1:
+            low = self._picked(state, state, range(lanes // 2))
+            state = self.combine(low, self._picked(state, state, range(lanes // 2, lanes)))
+        return state
+
+    def rotated(self, state: Parts, length: Reg) -> Parts:
+        """After `length` elements, bring the lane whose turn is next to the front."""
+        if not is_ordered(self.term):
+            return state
+        b, lanes = self.b, state[0].lanes
+        turn = b.op("and", length, lanes - 1)
+        twice = [b.spill(part) for part in self._picked(state, state, range(2 * lanes))]
+        return tuple([b.load("double", lanes, b.offset(place, turn, 8)) for place in twice])
+
+    def scan_lanes(self, carry: Parts, x: Parts) -> tuple[Parts, Parts]:
+        """The running values along a vector, and the next carry. A carry has a group's lanes."""
+        groups = []
+        for first in range(0, x[0].lanes, SCAN_GROUP):
+            group = self._picked(x, x, range(first, first + SCAN_GROUP))
+            for shift in (1, 2, 4):
+                picks = range(SCAN_GROUP - shift, 2 * SCAN_GROUP - shift)
+                group = self.combine(self._picked(self.start(SCAN_GROUP), group, picks), group)
+            groups.append(self.combine(carry, group))
+            carry = self.combine(carry, self._picked(group, group, [SCAN_GROUP - 1] * SCAN_GROUP))
+        while len(groups) > 1:
+            pairs = zip(groups[::2], groups[1::2], strict=True)
+            groups = [self._picked(low, high, range(2 * low[0].lanes)) for low, high in pairs]
+        return groups[0], carry

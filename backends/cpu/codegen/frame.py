@@ -1,0 +1,93 @@
+"""The words that a kernel is called with, and the choices that its code is specialized for.
+
+A kernel's loops are, from the outside in: `outer` loops over independent rows, `inner` loops over
+reduced axes, and the vector loop. Its frame holds
+
+    the size of each loop; the address of its scratch; the length of a block of the first inner loop
+    for each slot, an address and then a stride in bytes for each loop
+    the scalars
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from opgraph.backends.cpu.codegen.builder import Builder, Reg
+from opgraph.backends.cpu.program import Program
+
+# The buffers in a kernel's scratch are padded to a multiple of this many elements.
+PADDING = 64
+
+Addresses = dict[int, Reg]
+
+
+class Style(enum.Enum):
+    ROWS = "vectors lie along the last reduced axis, if any is reduced"
+    COLUMNS = "vectors lie along a kept axis, and each lane accumulates by itself"
+    TRANSPOSE = "a copy, whose source is dense along the last loop but one"
+
+
+class Variant(NamedTuple):
+    style: Style
+    outer: int
+    inner: int
+    lanes: int
+    steps: tuple[int | None, ...]  # of each slot along the vector loop: see `access.Run`
+    keeps: bool = False  # dear terms stay in row buffers between passes
+    streams: bool = False  # stores go past the caches
+
+    def saved(self, program: Program) -> Sequence[int]:
+        """The terms that have a buffer in the scratch."""
+        if self.style is Style.COLUMNS:
+            return program.accumulations
+        return program.worth_keeping if self.keeps else ()
+
+
+class Frame:
+    """Reads a frame at the start of a kernel."""
+
+    def __init__(self, b: Builder, program: Program, variant: Variant) -> None:
+        self.b = b
+        self._words = 0
+        depth = variant.outer + variant.inner + 1
+        self.sizes = [self._next("i64") for _ in range(depth)]
+        self.scratch, self.block = self._next("ptr"), self._next("i64")
+        self.addresses: Addresses = {}
+        self.strides: dict[int, list[Reg]] = {}
+        for slot in program.slots:
+            self.addresses[slot] = self._next("ptr")
+            self.strides[slot] = [self._next("i64") for _ in range(depth)]
+
+    def _next(self, element: str) -> Reg:
+        word = self.b.load(element, 0, self.scalar(0))
+        self._words += 1
+        return word
+
+    def scalar(self, position: int) -> Reg:
+        """Its address."""
+        return self.b.offset(Reg("ptr", 0, "%frame"), 8 * (self._words + position))
+
+    def moved(self, addresses: Addresses, loop: int, count: Reg) -> Addresses:
+        return {
+            slot: self.b.offset(address, count, self.strides[slot][loop])
+            for slot, address in addresses.items()
+        }
+
+    def loops(
+        self,
+        loops: range,
+        addresses: Addresses,
+        body: Callable[[Addresses, list[Reg]], Sequence[Reg] | None],
+        carried: Sequence[Reg] = (),
+        first_size: Reg | None = None,
+    ) -> list[Reg]:
+        """Run `body` within these loops, with the addresses that each turn reaches."""
+        if not loops:
+            return list(body(addresses, list(carried)) or ())
+
+        def turn(count: Reg, carried: list[Reg]) -> list[Reg]:
+            return self.loops(loops[1:], self.moved(addresses, loops[0], count), body, carried)
+
+        return self.b.loop(first_size or self.sizes[loops[0]], turn, carried)

@@ -1,0 +1,106 @@
+"""The two steps that NumPy takes: matrix products, for its BLAS, and sorting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+
+from opgraph.backends.cpu.loops import Loops, Operand, Region, dense_strides, temporary
+from opgraph.backends.cpu.program import copying
+from opgraph.ir import DType
+from opgraph.ir.graph import Array
+
+# Up to this many multiplications BLAS has code of its own for each layout, with other last bits.
+_UNPACKED_PRODUCT = 2**20
+
+
+class Tensor(NamedTuple):
+    operand: Operand
+    shape: tuple[int, ...]
+    dtype: DType
+
+    def array(self, address_of: Callable[[Region], int]) -> Array:
+        region, offset, strides = self.operand
+        assert region
+        interface = {
+            "data": (address_of(region) + offset, False),
+            "shape": self.shape,
+            "strides": tuple(strides),
+            "typestr": self.dtype.numpy.str,
+            "version": 3,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    def dense(self, shape: tuple[int, ...]) -> Tensor:
+        """The same memory, which is dense, in this shape."""
+        strides = dense_strides(shape, self.dtype.itemsize)
+        return Tensor(self.operand._replace(strides=strides), shape, self.dtype)
+
+    def is_dense(self, first_axis: int = 0) -> bool:
+        dense = dense_strides(self.shape, self.dtype.itemsize)
+        axes = list(zip(self.shape, self.operand.strides, dense, strict=True))
+        return all(size == 1 or stride == wanted for size, stride, wanted in axes[first_axis:])
+
+
+class HostCall(NamedTuple):
+    function: Callable[..., None]
+    tensors: Sequence[Tensor]
+
+    @property
+    def regions(self) -> list[Region | None]:
+        return [tensor.operand.region for tensor in self.tensors]
+
+    def run(self, address_of: Callable[[Region], int]) -> None:
+        self.function(*[tensor.array(address_of) for tensor in self.tensors])
+
+
+def argsort(x: Tensor, out: Tensor, axis: int) -> Iterator[HostCall]:
+    def sort(x: Array, out: Array) -> None:
+        out[...] = np.argsort(x, axis, stable=True)
+
+    yield HostCall(sort, [x, out.dense(out.shape)])
+
+
+def matmul(x: Tensor, y: Tensor, out: Tensor) -> Iterator[Loops | HostCall]:
+    """BLAS gets an operand as it lies only where the layout cannot change a bit."""
+    rows, depth, columns = x.shape[-2], *y.shape[-2:]
+    is_one_product = math.prod(y.shape[:-2]) == 1 and math.prod(x.shape[:-2]) > 1
+    if is_one_product:
+        rows = math.prod(x.shape[:-1])
+    is_packed = min(rows, columns) > 1 and rows * depth * columns > _UNPACKED_PRODUCT
+    ready = []
+    for tensor, must_be_dense in (x, is_one_product), (y, False):
+        if tensor.is_dense():
+            tensor = tensor.dense(tensor.shape)
+        elif must_be_dense or not (tensor.is_dense(-2) or (is_packed and _suits_blas(tensor))):
+            copy = temporary(tensor.shape, tensor.dtype.itemsize)
+            yield Loops(copying(tensor.dtype), tensor.shape, {0: tensor.operand, 1: copy})
+            tensor = tensor._replace(operand=copy)
+        elif tensor.is_dense(-2):
+            last = dense_strides(tensor.shape[-2:], tensor.dtype.itemsize)
+            strides = [*tensor.operand.strides[:-2], *last]
+            tensor = tensor._replace(operand=tensor.operand._replace(strides=strides))
+        ready.append(tensor)
+    x, y = ready
+    if is_one_product:
+        x, out = x.dense((rows, depth)), out.dense((rows, columns))
+        y = Tensor(y.operand._replace(strides=y.operand.strides[-2:]), y.shape[-2:], y.dtype)
+    yield HostCall(_multiply, [x, y, out.dense(out.shape)])
+
+
+def _suits_blas(matrix: Tensor) -> bool:
+    itemsize = matrix.dtype.itemsize
+    (rows, columns), (down, across) = matrix.shape[-2:], matrix.operand.strides[-2:]
+    by_rows = across == itemsize and down >= columns * itemsize
+    return by_rows or (down == itemsize and across >= rows * itemsize)
+
+
+def _multiply(x: Array, y: Array, out: Array) -> None:
+    if x.strides[-2:] == y.strides[:-3:-1] and np.may_share_memory(x, y):
+        y = y.copy()  # NumPy has another routine for a matrix times its own transpose
+    with np.errstate(all="ignore"):
+        np.matmul(x, y, out=out)

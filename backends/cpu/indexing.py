@@ -1,0 +1,107 @@
+"""Affine maps from one set of axes to another, which is all that views leave behind."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from opgraph.ir import Dim, Shape
+from opgraph.ir.dims import divide_exactly
+from opgraph.ir.spec import row_major
+from opgraph.l0.views import Window
+
+
+class Position(NamedTuple):
+    """`start` plus, for each (axis, step), the step times the position along that axis."""
+
+    start: Dim = 0
+    steps: tuple[tuple[int, Dim], ...] = ()
+
+
+# A position along each axis of a tensor. Axes of size 1 are never among the steps.
+Index = tuple[Position, ...]
+FIRST = Position()
+
+
+def long_sizes(shape: Shape) -> Shape:
+    return tuple([size for size in shape if size != 1])
+
+
+def spread(shape: Shape, axes: Iterable[int]) -> Index:
+    """The index that walks the long axes of `shape`, in order, by `axes`."""
+    remaining = iter(axes)
+    return tuple([FIRST if n == 1 else Position(0, ((next(remaining), 1),)) for n in shape])
+
+
+def identity(shape: Shape) -> Index:
+    return spread(shape, [axis for axis, size in enumerate(shape) if size != 1])
+
+
+def packed(shape: Shape) -> Index:
+    """The index for loops over just the long axes of `shape`."""
+    return spread(shape, range(len(shape)))
+
+
+def axes_of(index: Index) -> set[int]:
+    return {axis for position in index for axis, _ in position.steps}
+
+
+def compose(inner: Index, outer: Index) -> Index:
+    """`inner` speaks of the axes that `outer` gives positions along."""
+    return tuple([_substitute(position, outer) for position in inner])
+
+
+def _substitute(position: Position, outer: Index) -> Position:
+    start, steps = position
+    if start == 0 and len(steps) == 1 and steps[0][1] == 1:
+        return outer[steps[0][0]]
+    total: dict[int, Dim] = {}
+    for via, factor in steps:
+        start += factor * outer[via].start
+        for axis, step in outer[via].steps:
+            total[axis] = total.get(axis, 0) + factor * step
+    return Position(start, tuple([(axis, total[axis]) for axis in sorted(total) if total[axis]]))
+
+
+def strided(shape: Shape, strides: Sequence[Dim], start: Dim = 0) -> Position:
+    walks = enumerate(zip(shape, strides, strict=True))
+    return Position(start, tuple([(axis, step) for axis, (n, step) in walks if n != 1 and step]))
+
+
+def flattened(index: Index, shape: Shape) -> Position:
+    """The row-major position that `index` reaches in a tensor of this shape."""
+    return _substitute(strided(shape, row_major(shape)), index)
+
+
+def of_window(window: Window) -> Index:
+    def position(axis: int, start: Dim) -> Position:
+        walks = zip(window.axes, window.steps, strict=True)
+        return strided(window.shape, [step if via == axis else 0 for via, step in walks], start)
+
+    return tuple([position(axis, start) for axis, start in enumerate(window.starts)])
+
+
+def of_split(source: Shape, shape: Shape) -> Index | None:
+    """The index of a Reshape, unless it joins axes, which no affine map can undo."""
+    axes = [axis for axis, size in enumerate(shape) if size != 1]
+    positions = []
+    for size in source:
+        steps = []
+        left: Dim | None = size
+        while left != 1:
+            left = divide_exactly(left, shape[axes[0]]) if axes and left else None
+            if left is None:
+                return None
+            steps.append((axes.pop(0), left))
+        positions.append(Position(0, tuple(steps)))
+    return tuple(positions)
+
+
+def revisits(index: Index, sizes: Shape) -> bool:
+    """Whether the axes that `index` walks may reach an element twice, as sliding windows do."""
+    for _, steps in index:
+        strides = {step for _, step in steps}
+        nested = sum(step * sizes[axis] in strides for axis, step in steps)
+        if len(strides) < len(steps) or nested < len(steps) - 1:
+            return True
+    return False

@@ -1,0 +1,106 @@
+"""A graph made ready for inputs of certain shapes and strides."""
+
+from __future__ import annotations
+
+import array
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opgraph.backends.cpu.binding import Binding
+from opgraph.backends.cpu.host import HostCall
+from opgraph.backends.cpu.launch import Launch, compiled_kernel
+from opgraph.backends.cpu.llvm import Processor
+from opgraph.backends.cpu.loops import Region
+from opgraph.backends.cpu.outputs import allocate
+from opgraph.backends.cpu.runtime import WORKSPACE, runtime
+from opgraph.ir.graph import Array
+from opgraph.l0.structural import IndexOutOfRange
+from opgraph.passes.memory import assign_offsets
+
+_ALIGNMENT = 64
+_HEAVY_WORK = 30_000  # rough cycles that are worth releasing the GIL for
+
+
+class NativeRun:
+    """Launches that follow one another, with no Python between them."""
+
+    def __init__(self, launches: Sequence[Launch], pointers: int, target: Processor) -> None:
+        self.kernels = []  # keeps their code alive
+        words = [len(launches), pointers]
+        for launch in launches:
+            kernels = [compiled_kernel(call.program, call.variant, target) for call in launch.calls]
+            self.kernels += kernels
+            words += launch.words(kernels)
+            if launch.threads > 1:
+                runtime().need_pool()
+        self.words = array.array("q", words)
+        self.address = self.words.buffer_info()[0]
+
+
+class Plan:
+    """Unless it has host steps, `native` is the addresses of `run` and of its context, in
+
+        int64 run(void *context, void **data)
+
+    `data` points to the inputs, the results and the workspace. The function is re-entrant, and
+    returns 0, or else has written no input.
+    """
+
+    def __init__(
+        self, binding: Binding, results: list[tuple[tuple[int, ...], np.dtype[Any]]]
+    ) -> None:
+        self.results = results
+        actions = [action for _, action in binding.actions()]
+        launches = [action for action in actions if isinstance(action, Launch)]
+        self.heavy = sum([launch.work for launch in launches]) >= _HEAVY_WORK
+        fault = binding.places.get(binding.schedule.fault)
+        self._fault = fault.region if fault else None
+        self.workspace_size = _lay_out_workspace(
+            actions, max([x.scratch for x in launches], default=0)
+        )
+        pointers = len(binding.schedule.inputs) + len(results)
+        self._steps: list[NativeRun | HostCall] = []
+        for kind, alike in itertools.groupby(actions, type):
+            run: list[Any] = list(alike)
+            self._steps += [NativeRun(run, pointers, binding.target)] if kind is Launch else run
+        self.native = None
+        if len(self._steps) == 1 and isinstance(self._steps[0], NativeRun):
+            self.native = (runtime().address, self._steps[0].address)
+
+    def run(self, inputs: Sequence[Array], workspace: Array | None = None) -> list[Array]:
+        results = [allocate(shape, dtype) for shape, dtype in self.results]
+        if workspace is None:
+            workspace = allocate((self.workspace_size,), np.dtype(np.uint8))
+        pointers = array.array("Q", [x.ctypes.data for x in (*inputs, *results, workspace)])
+        padding = -pointers[-1] % _ALIGNMENT
+
+        def address_of(region: Region) -> int:
+            return pointers[region.base] + (region.offset + padding) * (region.base == WORKSPACE)
+
+        for step in self._steps:
+            if isinstance(step, HostCall):
+                step.run(address_of)
+            elif runtime().run(step.address, pointers.buffer_info()[0]):
+                assert self._fault
+                index, size = np.frombuffer(workspace, np.int64, 2, padding + self._fault.offset)
+                raise IndexOutOfRange(f"index {index} is outside an axis of size {size}")
+        return results
+
+
+def _lay_out_workspace(actions: Sequence[Launch | HostCall], scratch: int) -> int:
+    """The caller's scratch comes first, then the intermediates, by their lifetimes."""
+    lives: dict[Region, list[int]] = {}
+    for time, action in enumerate(actions):
+        for region in action.regions:
+            if region and region.base == WORKSPACE:
+                lives.setdefault(region, [time, time])[1] = time
+    size = 0
+    if lives:
+        needs = [(region.size, first, last) for region, (first, last) in lives.items()]
+        offsets, size = assign_offsets(needs, _ALIGNMENT)
+        for region, offset in zip(lives, offsets, strict=True):
+            region.offset = scratch + offset
+    return scratch + size + _ALIGNMENT if scratch + size else 0

@@ -1,0 +1,190 @@
+"""What a kernel computes at each point of its loops, free of sizes, strides and scalar values."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+from opgraph.ir import DType
+
+ACCESSES = frozenset({"Load", "Store", "Take", "Index"})
+ACCUMULATIONS = frozenset({"Reduce", "Scan"})
+_SLOW = {"RealDiv": 8, "Sqrt": 8, "IntDiv": 24, "Mod": 24, "Take": 32, "Libm": 400}
+_WORTH_KEEPING = 12
+
+
+class Term(NamedTuple):
+    """A pointwise core op on earlier terms, or one of these, with its `detail`:
+
+    Load, Store   the slot of the operand
+    Take          the slot; the operands are index, stride, bound and where to report a fault
+    Index         the slot, whose address is the value: an Iota walks one that starts at 0
+    Scalar        the position of its bits among the launch's scalars
+    Literal       its bytes
+    Reduce, Scan  how it combines
+    """
+
+    op: str
+    dtype: DType
+    operands: tuple[int, ...] = ()
+    detail: Any = None
+
+
+class Program:
+    """Terms in running order. The slots in `along` move with the reduced or scanned axes."""
+
+    def __init__(self, terms: Sequence[Term], along: Iterable[int] = ()) -> None:
+        self.terms = tuple(terms)
+        accesses = {term.detail: term for term in self.terms if term.op in ACCESSES}
+        self.slots = tuple(accesses)
+        self.accesses = tuple(accesses.values())
+        self.along = frozenset(along).intersection(self.slots)
+        self.stores = self.find({"Store"})
+        self.accumulations = self.find(ACCUMULATIONS)
+        self._hash = hash((self.terms, self.along))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and (self.terms, self.along) == (other.terms, other.along)
+
+    def find(self, ops: Container[str]) -> list[int]:
+        return [number for number, term in enumerate(self.terms) if term.op in ops]
+
+    @cached_property
+    def itemsizes(self) -> tuple[int, ...]:
+        """For each slot, the stride at which its elements lie side by side."""
+        return tuple([1 if term.op == "Index" else term.dtype.itemsize for term in self.accesses])
+
+    @cached_property
+    def arithmetic(self) -> int:
+        """Roughly, the instructions for one vector."""
+        return _cost(self.terms)
+
+    @cached_property
+    def traffic(self) -> int:
+        """The bytes moved for one element."""
+        slots = zip(self.slots, self.itemsizes, strict=True)
+        return sum([size for slot, size in slots if slot in self.along or not self.along])
+
+    @cached_property
+    def widest(self) -> int:
+        """The largest itemsize that takes part."""
+        return max(term.dtype.itemsize for term in self.terms)
+
+    @cached_property
+    def scans(self) -> bool:
+        return bool(self.find({"Scan"}))
+
+    @cached_property
+    def is_ordered(self) -> bool:
+        """Whether the order of accumulation shows in the bits."""
+        return any(is_ordered(self.terms[number]) for number in self.accumulations)
+
+    def needed(self, targets: Iterable[int], known: Container[int] = ()) -> list[int]:
+        """What to evaluate for `targets`, in order. Known terms and Reduces end the search."""
+        found: set[int] = set()
+        pending = list(targets)
+        while pending:
+            number = pending.pop()
+            if number not in found:
+                found.add(number)
+                if number not in known and self.terms[number].op != "Reduce":
+                    pending.extend(self.terms[number].operands)
+        return sorted(found)
+
+    def moving(self, slots: Container[int], accumulations: Container[str]) -> frozenset[int]:
+        """The terms that change along a loop in which these slots and accumulations do."""
+        found: set[int] = set()
+        for number, term in enumerate(self.terms):
+            if term.op in ACCUMULATIONS:
+                moves = term.op in accumulations
+            else:
+                moves = term.op in ACCESSES and term.detail in slots
+                moves = moves or not found.isdisjoint(term.operands)
+            if moves:
+                found.add(number)
+        return frozenset(found)
+
+    @cached_property
+    def moving_along(self) -> frozenset[int]:
+        return self.moving(self.along, {"Scan"})
+
+    @cached_property
+    def final_stores(self) -> list[int]:
+        """The stores that happen once for each row, after its passes."""
+        return [number for number in self.stores if number not in self.moving_along]
+
+    @cached_property
+    def passes(self) -> list[list[int]]:
+        """For each walk along the reduced axes, the Reduces and Stores that it serves.
+
+        Stores wait for the last walk, since they may overwrite what the others read.
+        """
+        waits: list[int] = []
+        passes: dict[int, list[int]] = {}
+        for number, term in enumerate(self.terms):
+            wait = max([waits[operand] for operand in term.operands], default=0)
+            waits.append(wait + (term.op == "Reduce"))
+            if term.op == "Reduce":
+                passes.setdefault(wait, []).append(number)
+        if stores := [number for number in self.stores if number in self.moving_along]:
+            last = max(*passes, *[waits[number] for number in stores], 0)
+            passes.setdefault(last, []).extend(stores)
+        return [passes[wait] for wait in sorted(passes)]
+
+    @cached_property
+    def worth_keeping(self) -> list[int]:
+        """The terms that a later pass had better read from a row buffer than compute again."""
+        kept: list[int] = []
+        computed: set[int] = set()
+        for targets in self.passes:
+            roots = self.operands_of(targets)
+            needed = set(roots)
+            for number in reversed(self.needed(roots, kept)):
+                if number not in needed or number in kept or number not in self.moving_along:
+                    continue
+                if number in computed and self._is_dear(number, kept):
+                    kept.append(number)
+                else:
+                    computed.add(number)
+                    needed.update(self.terms[number].operands)
+        return kept
+
+    def _is_dear(self, number: int, kept: Sequence[int]) -> bool:
+        parts = self.moving_along.intersection(self.needed([number], kept)).difference(kept)
+        cost = _cost([self.terms[part] for part in parts])
+        return cost >= _WORTH_KEEPING and self.terms[number].dtype.kind != "b"
+
+    def operands_of(self, numbers: Iterable[int]) -> list[int]:
+        return [operand for number in numbers for operand in self.terms[number].operands]
+
+
+def is_ordered(term: Term) -> bool:
+    return term.detail in ("sum", "prod") and term.dtype.kind in "fc"
+
+
+def _cost(terms: Iterable[Term]) -> int:
+    return sum(_SLOW.get(term.op, 1) for term in terms if term.operands)
+
+
+def pruned(terms: Sequence[Term], stores: Sequence[int], along: Iterable[int] = ()) -> Program:
+    """The program of just these stores."""
+    live = set(stores)
+    for number in reversed(range(len(terms))):
+        if number in live:
+            live.update(terms[number].operands)
+    renumbered = {old: new for new, old in enumerate(sorted(live))}
+    kept = [
+        terms[old]._replace(operands=tuple([renumbered[n] for n in terms[old].operands]))
+        for old in renumbered
+    ]
+    return Program(kept, along)
+
+
+@cache
+def copying(dtype: DType) -> Program:
+    """From slot 0 to slot 1."""
+    return Program([Term("Load", dtype, (), 0), Term("Store", dtype, (0,), 1)])

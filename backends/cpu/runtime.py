@@ -1,0 +1,109 @@
+"""The native code that runs plans, and the number of threads that it may use.
+
+A plan is 64-bit words: the number of launches, the workspace's place among the data pointers, and
+the launches. A launch is
+
+    its length; its tasks; the threads worth using; the bytes of scratch for each
+    the length of the frames, and their words for task 0
+    (word, base) for each address: a data pointer's place, WORKSPACE or SCRATCH; then -1
+    for each axis of tasks: their count, and (word, change per task, change in the last); then -1
+    0, then (kernel, first word of its frame) for each call; then 0
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import os
+import string
+import time
+from pathlib import Path
+
+from opgraph.backends.cpu.llvm import LOCK, Module, compile_ir, processor
+from opgraph.ir import OpgraphError
+
+WORKSPACE, SCRATCH = -1, -2
+MOST_THREADS = 256
+# Waking a thread takes tens of microseconds, so a worker watches for more work this long.
+_SPIN_NANOSECONDS = 200_000
+
+
+class Runtime:
+    """There is one, and it is never freed: workers run its code until the process ends."""
+
+    def __init__(self) -> None:
+        threads = _default_threads()
+        self._module = compile_ir(_source("runtime.ll"))
+        self._pool: Module | None = None
+        self.address = self._module.address("run")
+        self.run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)(self.address)
+        self.threads = _variable(self._module, "threads")
+        self.threads.value = threads
+        os.register_at_fork(after_in_child=self._forget_workers)
+
+    def need_pool(self) -> None:
+        """Call this before running a launch that is worth several threads."""
+        if self._pool:
+            return
+        with LOCK:
+            if not self._pool:
+                text = string.Template(_source("pool.ll")).substitute(
+                    task=self._module.address("task"),
+                    most_threads=MOST_THREADS,
+                    spin_nanoseconds=_SPIN_NANOSECONDS,
+                    clock=time.CLOCK_MONOTONIC,
+                    relax="call void @llvm.x86.sse2.pause()" if processor().is_x86 else "",
+                )
+                pool = compile_ir(text)
+                _variable(self._module, "share").value = pool.address("share")
+                self._pool = pool
+
+    def _forget_workers(self) -> None:
+        _variable(self._module, "busy").value = 0
+        if self._pool:
+            _variable(self._pool, "started").value = _variable(self._pool, "gate").value = 0
+
+
+_runtime: Runtime | None = None
+
+
+def runtime() -> Runtime:
+    global _runtime
+    if _runtime is None:
+        with LOCK:
+            _runtime = _runtime or Runtime()
+    return _runtime
+
+
+def _source(name: str) -> str:
+    return Path(__file__).with_name(name).read_text()
+
+
+def _variable(module: Module, name: str) -> ctypes.c_int64:
+    return ctypes.c_int64.from_address(module.address(name))
+
+
+def _default_threads() -> int:
+    if given := os.environ.get("OPGRAPH_NUM_THREADS", "").strip():
+        return _checked(int(given) if given.isdecimal() else given, "OPGRAPH_NUM_THREADS")
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, MOST_THREADS)
+
+
+def _checked(count: object, name: str) -> int:
+    if not hasattr(count, "__index__") or not 1 <= operator.index(count) <= MOST_THREADS:
+        raise OpgraphError(f"{name} is {count!r}; expected a whole number from 1 to {MOST_THREADS}")
+    return operator.index(count)
+
+
+def set_num_threads(count: int | None) -> None:
+    """Let the cpu back end's kernels use this many threads. No result depends on it.
+
+    None restores the default: OPGRAPH_NUM_THREADS, or else the processors that this process may use.
+    """
+    chosen = _default_threads() if count is None else _checked(count, "the number of threads")
+    runtime().threads.value = chosen
+
+
+def get_num_threads() -> int:
+    return runtime().threads.value

@@ -1,0 +1,85 @@
+"""The steps of a scheduled graph, and the buffers between them. Sizes may still be named."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from opgraph.backends.cpu.indexing import Index
+from opgraph.backends.cpu.program import Program
+from opgraph.ir import Dim, DType, Node, Shape
+
+
+@dataclass(eq=False)
+class Buffer:
+    """An input with its caller's strides, or a dense result or intermediate."""
+
+    shape: Shape
+    dtype: DType
+    argument: int | None = None  # its place among the inputs, then the results
+
+
+class Access(NamedTuple):
+    buffer: Buffer | None  # None for an Iota
+    index: Index
+    flat: bool = False  # the index is one row-major position
+
+
+class TakenStride(NamedTuple):
+    """A scalar: the stride of a slot along the axis after the last, where a Take's index walks."""
+
+    slot: int
+
+
+@dataclass(eq=False)
+class Step:
+    accesses: list[Access]
+    written: set[int]  # positions in `accesses`
+    group: int | None
+
+    def reads(self, buffer: Buffer) -> list[Access]:
+        numbered = enumerate(self.accesses)
+        return [x for slot, x in numbered if x.buffer is buffer and slot not in self.written]
+
+    def slot_writing(self, buffer: Buffer) -> int | None:
+        return next((slot for slot in self.written if self.accesses[slot].buffer is buffer), None)
+
+    @property
+    def may_fail(self) -> bool:
+        return False
+
+
+@dataclass(eq=False)
+class Nest(Step):
+    """Loops around a program, whose slots are the accesses."""
+
+    program: Program
+    sizes: Shape
+    reduced: tuple[int, ...] = ()  # or scanned
+    scalars: tuple[Dim | TakenStride, ...] = ()
+    sequential: bool = False  # it accumulates strictly element by element
+
+    @property
+    def may_fail(self) -> bool:
+        return bool(self.program.find({"Take"}))
+
+
+@dataclass(eq=False)
+class HostStep(Step):
+    """A MatMul or Argsort. It accesses its operands, then its result, each by its own axes."""
+
+    node: Node
+
+
+@dataclass
+class Schedule:
+    inputs: list[Buffer]
+    steps: list[Step]
+    fault: Buffer  # where a Take leaves the index that it refuses, and the bound
+
+    @cached_property
+    def flattened_inputs(self) -> list[Buffer]:
+        """The inputs that are read by row-major position, which takes a copy unless they are dense."""
+        flat = {access.buffer for step in self.steps for access in step.accesses if access.flat}
+        return [buffer for buffer in self.inputs if buffer in flat]
