@@ -15,7 +15,7 @@ from opgraph.backends.cpu.launch import Launch, compiled_kernel
 from opgraph.backends.cpu.llvm import Processor
 from opgraph.backends.cpu.loops import Region
 from opgraph.backends.cpu.outputs import allocate
-from opgraph.backends.cpu.runtime import WORKSPACE, runtime
+from opgraph.backends.cpu.runtime import STACK_SCRATCH, WORKSPACE, runtime
 from opgraph.ir.graph import Array
 from opgraph.l0.structural import IndexOutOfRange
 from opgraph.passes.memory import assign_offsets
@@ -58,9 +58,8 @@ class Plan:
         self.heavy = sum([launch.work for launch in launches]) >= _HEAVY_WORK
         fault = binding.places.get(binding.schedule.fault)
         self._fault = fault.region if fault else None
-        self.workspace_size = _lay_out_workspace(
-            actions, max([x.scratch for x in launches], default=0)
-        )
+        scratch = max([launch.scratch for launch in launches], default=0)
+        self.workspace_size = _lay_out_workspace(actions, scratch if scratch > STACK_SCRATCH else 0)
         pointers = len(binding.schedule.inputs) + len(results)
         self._steps: list[NativeRun | HostCall] = []
         for kind, alike in itertools.groupby(actions, type):

@@ -21,7 +21,7 @@ declare i32 @clock_gettime(i32, ptr)
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
 
-define i64 @share(ptr %launch, ptr %data, i64 %workspace, i64 %tasks, i64 %threads) nounwind {
+define i64 @share(ptr %launch, ptr %data, i64 %workspace, i64 %scratch, i64 %tasks, i64 %threads) nounwind {
 entry:
   store ptr %launch, ptr @job
   store ptr %data, ptr getelementptr (%Job, ptr @job, i32 0, i32 1)
@@ -49,7 +49,7 @@ rouse:
   %roused = icmp eq i64 %worker.next, %threads
   br i1 %roused, label %work, label %rouse
 work:
-  call void @work(i64 0, i64 %workspace)
+  call void @work(i64 0, i64 %scratch)
   atomicrmw sub ptr @gate, i64 u0x10000 seq_cst
   br label %wait
 wait:

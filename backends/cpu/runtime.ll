@@ -35,9 +35,16 @@ exit:
   ret i64 %result
 }
 
-; A caller that finds the pool busy works alone. Its scratch is the start of its workspace.
+; A caller that finds the pool busy works alone. Its scratch is on the stack if that will do, and
+; else the start of its workspace.
 define internal i64 @launch(ptr %launch, ptr %data, i64 %workspace) nounwind {
 entry:
+  %stack = alloca [$stack_scratch x i8], align 64
+  %stack.address = ptrtoint ptr %stack to i64
+  %needed.at = getelementptr i64, ptr %launch, i64 3
+  %needed = load i64, ptr %needed.at
+  %fits = icmp ule i64 %needed, $stack_scratch
+  %scratch = select i1 %fits, i64 %stack.address, i64 %workspace
   %tasks.at = getelementptr i64, ptr %launch, i64 1
   %tasks = load i64, ptr %tasks.at
   %useful.at = getelementptr i64, ptr %launch, i64 2
@@ -52,12 +59,12 @@ claim:
   br i1 %free, label %together, label %alone
 together:
   %share = load ptr, ptr @share
-  %shared = call i64 %share(ptr %launch, ptr %data, i64 %workspace, i64 %tasks, i64 %threads)
+  %shared = call i64 %share(ptr %launch, ptr %data, i64 %workspace, i64 %scratch, i64 %tasks, i64 %threads)
   store atomic i64 0, ptr @busy release, align 8
   ret i64 %shared
 alone:
   %task = phi i64 [0, %entry], [0, %claim], [%following, %alone]
-  %status = call i64 @task(ptr %launch, ptr %data, i64 %workspace, i64 %workspace, i64 %task)
+  %status = call i64 @task(ptr %launch, ptr %data, i64 %workspace, i64 %scratch, i64 %task)
   %following = add i64 %task, 1
   %more = icmp ult i64 %following, %tasks
   %fine = icmp eq i64 %status, 0

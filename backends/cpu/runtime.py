@@ -15,15 +15,15 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
-import string
 import time
-from pathlib import Path
 
-from opgraph.backends.cpu.llvm import LOCK, Module, compile_ir, processor
+from opgraph.backends.cpu.handwritten import load_for_good
+from opgraph.backends.cpu.llvm import LOCK, Module, processor
 from opgraph.ir import OpgraphError
 
 WORKSPACE, SCRATCH = -1, -2
 MOST_THREADS = 256
+STACK_SCRATCH = 2**14  # a caller needs no workspace for this much
 # Waking a thread takes tens of microseconds, so a worker watches for more work this long.
 _SPIN_NANOSECONDS = 200_000
 
@@ -33,7 +33,7 @@ class Runtime:
 
     def __init__(self) -> None:
         threads = _default_threads()
-        self._module = compile_ir(_source("runtime.ll"))
+        self._module = load_for_good("runtime.ll", stack_scratch=STACK_SCRATCH)
         self._pool: Module | None = None
         self.address = self._module.address("run")
         self.run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)(self.address)
@@ -47,14 +47,14 @@ class Runtime:
             return
         with LOCK:
             if not self._pool:
-                text = string.Template(_source("pool.ll")).substitute(
+                pool = load_for_good(
+                    "pool.ll",
                     task=self._module.address("task"),
                     most_threads=MOST_THREADS,
                     spin_nanoseconds=_SPIN_NANOSECONDS,
                     clock=time.CLOCK_MONOTONIC,
                     relax="call void @llvm.x86.sse2.pause()" if processor().is_x86 else "",
                 )
-                pool = compile_ir(text)
                 _variable(self._module, "share").value = pool.address("share")
                 self._pool = pool
 
@@ -73,10 +73,6 @@ def runtime() -> Runtime:
         with LOCK:
             _runtime = _runtime or Runtime()
     return _runtime
-
-
-def _source(name: str) -> str:
-    return Path(__file__).with_name(name).read_text()
 
 
 def _variable(module: Module, name: str) -> ctypes.c_int64:

@@ -156,7 +156,7 @@ class RandomProgram:
     def reduce(self, x, keepdims=None):
         combine = self.random.choice(["sum", "sum", "max", "min"])
         keepdims = self.random.random() < 0.5 if keepdims is None else keepdims
-        total = accumulate.reduce(x, combine, self.axes(x), keepdims)
+        total = accumulate.reduce(x, combine, self.axes(x), keepdims) + 0  # never -0
         return self.bounded(total) if x.spec.is_empty else l0.Mod(total, 61)
 
     def normalize(self, x):
