@@ -61,7 +61,20 @@ class Program:
     @cached_property
     def arithmetic(self) -> int:
         """Roughly, the instructions for one vector."""
-        return _cost(self.terms)
+        return _cost([term for n, term in enumerate(self.terms) if n not in self.rare])
+
+    @cached_property
+    def rare(self) -> frozenset[int]:
+        """The arithmetic that serves only the rare operands of SelectRares."""
+        usual: set[int] = set()
+        rare: set[int] = set()
+        for number, term in reversed(list(enumerate(self.terms))):
+            is_arithmetic = term.operands and term.op not in ACCESSES | ACCUMULATIONS
+            if is_arithmetic and number not in usual:
+                rare.add(number)
+            else:
+                usual.update(term.operands[::2] if term.op == "SelectRare" else term.operands)
+        return frozenset(rare)
 
     @cached_property
     def traffic(self) -> int:

@@ -47,7 +47,8 @@ OPS = COMPLEX_OPS.union(
     _INSTRUCTIONS,
     _PREDICATES,
     _INTRINSICS,
-    ("Abs", "Invert", "IntDiv", "Mod", "LeftShift", "RightShift", "Bitcast", "Complex", "Libm"),
+    ("Abs", "Invert", "IntDiv", "Mod", "LeftShift", "RightShift", "Bitcast", "Complex"),
+    ("Libm", "SelectRare"),
 )
 
 

@@ -94,7 +94,7 @@ class _Kernel:
         states: States | None = None,
     ) -> None:
         for number in self.program.needed(targets, self.filled.union(at.values)):
-            if number in at.values or number in skipped:
+            if number in at.values or number in skipped or number in self.program.rare:
                 continue
             term = self.terms[number]
             if number in self.filled:
@@ -127,12 +127,29 @@ class _Kernel:
                 return access.take(
                     b, self.run(term, at), at.span, picks, *map(b.first_lane, scalars)
                 )
+            case "SelectRare":
+                return (self.select_rare(term, at),)
         operands = [self.operand(operand, at) for operand in term.operands]
         if term.op == "Libm":
             return (arithmetic.call_libm(b, term.detail, [x for (x,) in operands], at.span.used),)
         return arithmetic.apply(
             b, term.op, operands, self.terms[term.operands[-1]].dtype, term.dtype
         )
+
+    def select_rare(self, term: Term, at: _Point) -> Reg:
+        """A branch, so that the rare operand costs nothing unless a lane picks it."""
+        b = self.b
+        (picks,), (usual,) = [self.operand(operand, at) for operand in term.operands[::2]]
+
+        def mixed() -> Reg:
+            inside = at.inside(at.addresses)
+            for number in self.program.needed(term.operands[1:2], at.values):
+                if number not in inside.values:
+                    inside.values[number] = self.compute(self.terms[number], inside)
+            return b.select(picks, self.operand(term.operands[1], inside)[0], usual)
+
+        any_lane = b.emit("i1", 0, f"call i1 @llvm.vector.reduce.or({picks})")
+        return b.branch(any_lane, mixed, lambda: usual) or usual
 
     def run(self, term: Term, at: _Point) -> Run:
         slot = term.detail

@@ -38,4 +38,4 @@ def _call_libm(*operands: Array, function: str) -> Array:
 Libm = Primitive("Libm", Kind.POINTWISE, _libm_rule, _call_libm, costly=True)
 
 # SelectV2(condition, rare, usual), where `rare` is computed only if some lane needs it.
-SelectRare = Primitive("SelectRare", Kind.POINTWISE, SelectV2.infer, define=SelectV2, exact=True)
+SelectRare = Primitive("SelectRare", Kind.POINTWISE, SelectV2.infer, np.where, exact=True)

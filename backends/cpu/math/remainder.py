@@ -24,5 +24,5 @@ def fmod(x: Value, y: Value) -> Value:
     for step in reversed(range(_STEPS)):
         rest = _reduce(rest, wide_divisor * 2.0 ** (step * _STEP_BITS))
     at_once = _reduce(wide_size, wide_divisor).to(dt.float32)
-    found = SelectRare(size * 2.0**-_STEP_BITS >= divisor, rest.to(dt.float32), at_once)
+    found = SelectRare(size * 2.0**-_STEP_BITS > divisor, rest.to(dt.float32), at_once)
     return SelectV2(size < divisor, x, flip_sign(found, bits_of(x)))
