@@ -47,6 +47,10 @@ class Maker:
                 values = values + 1j * self.random.uniform(low, high, shape)
         return laid_out(np.asarray(values).astype(dtype.numpy), layout)
 
+    def fitting(self, shape, **options):
+        """For a shape taken from another array, which a maker that scales must leave alone."""
+        return Maker.__call__(self, *shape, **options)
+
     def special(self, dtype=None):
         """A row of zeros, infinities, NaN and the like, or of an integer type's extremes."""
         dtype = as_dtype(dtype or self.dtype)

@@ -160,5 +160,5 @@ def GeluV2(x: Value, *, approximate: str) -> Value:
 def Mish(x: Value) -> Value:
     """tanh(ln(1 + e)) is n / (n + 2) with n = e * (e + 2)."""
     e = Exp(at_most(x, MISH_LINEAR_FROM))
-    n = e * (e + 2)
+    n = e * e + 2 * e  # 2 * e is exact
     return x * (n / (n + 2))

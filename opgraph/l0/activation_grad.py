@@ -154,7 +154,7 @@ def GeluGradV2(grad: Value, x: Value, *, approximate: str) -> Value:
 def MishGrad(grad: Value, x: Value) -> Value:
     """With e and n as in Mish, the slope of n / (n + 2) is 4 e (e + 1) / (n + 2)^2."""
     e = Exp(at_most(x, forward.MISH_LINEAR_FROM))
-    n = e * (e + 2)
+    n = e * e + 2 * e
     inverse = 1 / (n + 2)
     slope = SelectV2(x > forward.MISH_LINEAR_FROM, 0, 4 * e * (e + 1) * inverse)
     return grad * ((n + x * slope) * inverse)

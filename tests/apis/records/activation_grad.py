@@ -84,7 +84,7 @@ def elu_backward(grad, *arguments):
 def with_gradient(samples, forward):
     def extended(make):
         for x, other in samples(make):
-            yield make(*forward(x, other)), x, other
+            yield make.fitting(forward(x, other)), x, other
 
     return extended
 

@@ -30,7 +30,7 @@ def with_gradients(make):
     for x1, x2, p in point_sets(make):
         points = [torch.from_numpy(np.array(widened(x))) for x in (x1, x2)]
         distances = cdist(*points, p).numpy().astype(x1.dtype)
-        yield make(*distances.shape), x1, x2, distances, p
+        yield make.fitting(distances.shape), x1, x2, distances, p
 
 
 def cdist_backward(grad, x1, x2, distances, p):

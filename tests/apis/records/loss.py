@@ -59,7 +59,7 @@ def cross_entropies(weights, low, high):
 
     def samples(make):
         for x, target, reduction in pairs(broadcasts=False, special=False, low=0, high=1)(make):
-            x[...] = make(*x.shape, low=low, high=high)
+            x[...] = make.fitting(x.shape, low=low, high=high)
             yield x, target, *[None] * weights, reduction
         for reduction in "none", "mean":
             given = [make(3, 19, low=0), make(19, low=0)][-weights:]

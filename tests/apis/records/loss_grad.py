@@ -16,7 +16,7 @@ def with_gradient(samples):
         for x, target, *others in samples(make):
             is_reduced = not any(isinstance(item, str) and item == "none" for item in others)
             shape = () if is_reduced else np.broadcast_shapes(x.shape, target.shape)
-            yield make(*shape), x, target, *others
+            yield make.fitting(shape), x, target, *others
 
     return extended
 

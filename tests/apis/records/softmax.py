@@ -15,7 +15,7 @@ def rows(make):
 def with_gradients(**bounds):
     def samples(make):
         for x, dim, _ in along_an_axis(**bounds)(make):
-            yield make(*x.shape), x, dim
+            yield make.fitting(x.shape), x, dim
 
     return samples
 
