@@ -11,6 +11,7 @@ from opgraph.backends.cpu.schedule import ASSEMBLED_OPS, HOST_OPS
 from opgraph.ir import Graph, Kind, Node, Value
 from opgraph.ir.errors import Unsupported
 from opgraph.l0.accumulate import Reduce, identity
+from opgraph.l0.binary import Gcd
 from opgraph.l0.decompose import decompose
 from opgraph.l0.sources import Constant, DimSize, constant
 from opgraph.l0.structural import MatMul
@@ -36,7 +37,7 @@ def to_core(graph: Graph) -> Graph:
             dtype = node.result.dtype
             nothing = constant(identity(node.attrs.get("combine", "sum"), dtype), dtype)
             return [broadcast_to(nothing, node.result.shape)]
-        return expand(node)
+        return node.results if node.op is Gcd else expand(node)
 
     core = decompose(graph.replace(nodes=nodes, kernels=(*groups, *alone)), override)
     for node in core.nodes:

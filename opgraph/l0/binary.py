@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from opgraph.ir import Kind, Value
+from opgraph.ir import DType, Kind, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.arithmetic import Equal, Floor, IntDiv, Maximum, Mod, NotEqual, SelectV2
 from opgraph.l0.declare import compound, pointwise
@@ -56,11 +56,16 @@ def FloorDiv(x: Value, y: Value) -> Value:
     return SelectV2(Equal(y, 0), quotient, SelectV2(Equal(whole, 0), signed_zero, whole))
 
 
+def euclid_steps(dtype: DType) -> int:
+    """Enough for the worst case, the type's largest Fibonacci numbers."""
+    golden_ratio = (1 + math.sqrt(5)) / 2
+    return math.ceil(math.log(dtype.max, golden_ratio)) + 2
+
+
 @pointwise(dt.SIGNED, exact=True, costly=True)
 def Gcd(x: Value, y: Value) -> Value:
-    """Euclid's algorithm, for as many steps as the type's largest Fibonacci numbers need."""
-    golden_ratio = (1 + math.sqrt(5)) / 2
-    for _ in range(math.ceil(math.log(x.dtype.max, golden_ratio)) + 2):
+    """Euclid's algorithm, unrolled. The cpu back end takes it whole, as a loop."""
+    for _ in range(euclid_steps(x.dtype)):
         x, y = SelectV2(Equal(y, 0), x, y), Mod(x, y)
     return abs(x)
 

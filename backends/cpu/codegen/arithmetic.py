@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opgraph.backends.cpu.codegen.builder import Builder, Parts, Reg, constant
+from opgraph.backends.cpu.codegen.builder import Builder, Parts, Reg, constant, integer
 from opgraph.backends.cpu.codegen.casts import cast, element_of
 from opgraph.ir import DType
+from opgraph.l0.binary import euclid_steps
 
 # For floats, signed integers, and unsigned integers or bool.
 _INSTRUCTIONS = {
@@ -48,7 +49,7 @@ OPS = COMPLEX_OPS.union(
     _PREDICATES,
     _INTRINSICS,
     ("Abs", "Invert", "IntDiv", "Mod", "LeftShift", "RightShift", "Bitcast", "Complex"),
-    ("Libm", "SelectRare"),
+    ("Gcd", "Libm", "SelectRare"),
 )
 
 
@@ -109,6 +110,8 @@ def _apply_real(b: Builder, op: str, dtype: DType, x: Reg, *others: Reg) -> Reg:
             return b.op("frem", x, *others)
         case "Mod" | "IntDiv", _:
             return _divide(b, op, dtype, x, *others)
+        case "Gcd", _:
+            return _apply_real(b, "Abs", dtype, _euclid(b, dtype, x, *others))
         case "RightShift", "i":
             return b.op("ashr", x, b.intrinsic("umin", others[0], x.bits - 1))
     shifted = b.op({"LeftShift": "shl", "RightShift": "lshr"}[op], x, *others)
@@ -133,6 +136,20 @@ def _divide(b: Builder, op: str, dtype: DType, x: Reg, y: Reg) -> Reg:
     if op == "IntDiv":
         return b.select(by_zero, 0, quotient)
     return b.op("sub", x, b.op("mul", quotient, divisor))
+
+
+def _euclid(b: Builder, dtype: DType, first: Reg, second: Reg) -> Reg:
+    """Once every lane is done, the remaining steps skip their division."""
+
+    def step(_: Reg, pair: list[Reg]) -> list[Reg]:
+        x, y = pair
+        done = b.compare("eq", y, 0)
+        all_done = b.emit("i1", 0, f"call i1 @llvm.vector.reduce.and({done})")
+        remainder = b.branch(all_done, lambda: y, lambda: _divide(b, "Mod", dtype, x, y))
+        assert remainder
+        return [b.select(done, x, y), remainder]
+
+    return b.loop(integer(euclid_steps(dtype)), step, [first, second])[0]
 
 
 def call_libm(b: Builder, function: str, operands: Sequence[Reg], count: Reg) -> Reg:
