@@ -23,6 +23,7 @@ from benchmarks.torch_arrays import as_numbers, as_torch
 from opgraph import aclnn
 from opgraph.ir.structure import leaves, map_leaves
 from opgraph.lowering.api import Api
+from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.registry import all_apis
 from tests.apis.harness import all_records
 from tests.arrays import Maker
@@ -78,7 +79,7 @@ def torch_call(api: Api, inputs: tuple[Any, ...]) -> Callable[[], Any] | None:
     ours = as_numbers(getattr(aclnn, api.python_name)(*copies))[0]
     for function in _torch_functions(api):
         tensors = map_leaves(lambda x: as_torch(x) if _is_array(x) else x, inputs)
-        with contextlib.suppress(RuntimeError, TypeError, ValueError, IndexError):
+        with contextlib.suppress(RuntimeError, TypeError, ValueError, IndexError, AclnnError):
             theirs = as_numbers(function(*tensors))[0]
             agree = np.isclose(ours, theirs.reshape(ours.shape), 0.05, 0.05, equal_nan=True)
             if agree.mean() > 0.95:  # PyTorch rounds float16 at every step
