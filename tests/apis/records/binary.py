@@ -124,9 +124,8 @@ def scalar_exponents(make):
     exponents = [0, 1, 2, 3, np.int8(7)]
     if make.dtype in dt.INEXACT:
         exponents += [0.5, -0.5, -1, -2.0, 2.5]
-    bases = [x for (x,) in elementwise(1, special=False)(make)]
+    yield from elementwise(1, 5, special=False)(make)
     row = make(9) if make.dtype.is_complex else np.concatenate([make(9), make.special()])
-    yield from ((x, 5) for x in bases)
     yield from ((row, exponent) for exponent in exponents)
 
 

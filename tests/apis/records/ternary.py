@@ -8,16 +8,20 @@ from tests.apis.pairs import chained, on_numbers, scalar_kinds, tame_integers, t
 BOUND_SATURATES = "An integer bound outside the tensor's range saturates, where PyTorch raises."
 
 
+def mask_for(shape, make):
+    return np.asarray(make.random.random(shape) < 0.5)
+
+
 def selections(make):
     for x, y in tensors()(make):
-        yield make(*x.shape[-1:], dtype="bool"), x, y
+        yield mask_for(x.shape[-2:], make), x, y
     yield make(3, 1, low=0, high=2, dtype="uint8"), make(5), make()
 
 
 def masked(value):
     def samples(make):
         for (x,) in elementwise()(make):
-            yield x, make(*x.shape[-2:], dtype="bool"), value(make)
+            yield x, mask_for(x.shape[-2:], make), value(make)
         yield make(2, 3, 4), make(3, 1, dtype="bool"), value(make)
 
     return samples
