@@ -57,10 +57,19 @@ def reduce(x: Tensor, *, combine: str, axes: Axes) -> Tensor:
     return _sum_floats(x, axes)
 
 
+def magnitudes(x: Tensor) -> Tensor:
+    """Terms whose sum is NaN only if one of them is."""
+    return x if x.source("Abs") or x.source("Relu") else abs(x)
+
+
+def has_nan(x: Tensor, axes: Axes) -> Tensor:
+    return native_reduce("ReduceSum", magnitudes(x), axes).is_nan()
+
+
 def _extreme(x: Tensor, combine: str, axes: Axes) -> Tensor:
     found = native_reduce(f"Reduce{combine.title()}", x, axes)
     if x.dtype.is_float:
-        return where(native_reduce("ReduceL1", x, axes).is_nan(), math.nan, found)
+        return where(has_nan(x, axes), math.nan, found)
     if isinstance(count := _count(x, axes), Expr):  # a stand-in dtype has another identity
         empty = x.builder.sizes.scalar(count).equals(0)
         return where(empty, identity(combine, x.dtype), found)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import onnx
@@ -74,11 +74,11 @@ def refusal(graph: Graph, opset: int = DEFAULT_OPSET) -> str | None:
 
 
 def _body(graph: Graph, opset: int, functions: bool) -> Body:
-    if opset not in OPSETS:
+    if not isinstance(opset, Integral) or opset not in OPSETS:
         raise OpgraphError(f"opset is {opset!r}; expected {OPSETS[0]} to {OPSETS[-1]}")
     if not graph.outputs:
         raise Unsupported("the graph returns and writes nothing, and a model needs an output")
-    builder = Builder(operator.index(opset))
+    builder = Builder(int(opset))
     inputs = [builder.input(value.dtype, value.shape) for value in graph.inputs]
     for tensor in inputs:
         builder.sizes.learn(tensor)

@@ -105,7 +105,7 @@ class Writer:
         return helper.make_graph(self.nodes(body, names), self.names.take("body"), inputs, outputs)
 
     def _function(self, name: str, body: Body) -> str:
-        """Returns its domain. Bodies of one name differ in that, as old readers know no overloads."""
+        """Returns its domain, which tells bodies apart: old readers know no overloads."""
         names = Names()
         inputs = [names.take("input") for _ in body.inputs]
         outputs = [names.take("output") for _ in body.outputs]

@@ -44,7 +44,8 @@ class Sizes:
     def vector(self, sizes: Sequence[Dim]) -> Tensor:
         parts: list[Tensor] = []
         for named, run in itertools.groupby(sizes, lambda size: isinstance(size, Expr)):
-            parts += map(self._of, run) if named else [self.builder.constant(list(run))]
+            members = list(run)
+            parts += map(self._of, members) if named else [self.builder.constant(members)]
         if len(parts) > 1:
             return self.builder.apply("Concat", *parts, axis=0, sized=(len(sizes),))
         return parts[0] if parts else self.builder.constant([])
@@ -63,7 +64,10 @@ class Sizes:
         return functools.reduce(operator.add, itertools.starmap(self._term, size.terms))
 
     def _term(self, names: tuple[str, ...], factor: int) -> Tensor:
-        factors = [*map(dims.named, names), *([factor] if factor != 1 or not names else [])]
+        factors: list[Dim] = [
+            *map(dims.named, names),
+            *([factor] if factor != 1 or not names else []),
+        ]
         return functools.reduce(operator.mul, map(self._of, factors))
 
     def _solve(self, name: Expr) -> Tensor:

@@ -34,20 +34,16 @@ def power(x: Tensor, y: Tensor) -> Tensor:
 
 @formula(l0.Expm1)
 def expm1(x: Tensor) -> Tensor:
-    """Near 0, exp(x) - 1 = tanh(x / 2) * (exp(x) + 1) does not cancel."""
-    grown = x.apply("Exp")
-    near = (x * 0.5).apply("Tanh") * (grown + 1)
-    size = abs(x)
-    return where(size > 2.0**-x.dtype.precision, where(size < 1, near, grown - 1), x)
+    """An identity that does not cancel near 0."""
+    return (x * 0.5).apply("Tanh") * (x.apply("Exp") + 1)
 
 
 @formula(l0.Log1p)
 def log1p(x: Tensor) -> Tensor:
-    """The ratio makes up for the rounding of 1 + x."""
+    """With a first-order term for what rounding 1 + x lost, which is NaN at -1 and infinity."""
     total = x + 1
-    kept = total - 1
-    exact = kept.equals(x)
-    return where(~kept.equals(0), total.apply("Log") * where(exact, 1, x / kept), x)
+    lost = (x - (total - 1)) / total
+    return where(~x.equals(0), total.apply("Log") + where(lost.is_nan(), 0, lost), x)
 
 
 def _atan(x: Tensor) -> Tensor:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from opgraph.ir import Expr, Graph, Input, Kind, Node, Origin, Value
 from opgraph.ir import dtypes as dt
@@ -48,9 +47,11 @@ def translate(
     tensors = dict(zip(core.inputs, inputs, strict=True))
     for node in core.nodes:
         builder.label = labels[node.origin]
-        with _naming_refusals(builder, node):
-            site = Site(builder, node, node.result in signed)
+        site = Site(builder, node, node.result in signed)
+        try:
             made = _apply_rule(site, [tensors[operand] for operand in node.operands])
+        except Unsupported as error:
+            raise (error if within else _refused(builder, node, error)) from None
         tensors.update(zip(node.results, made, strict=True))
     return [tensors[value] for value in core.outputs]
 
@@ -81,16 +82,12 @@ def _apply_rule(site: Site, operands: list[Tensor]) -> Sequence[Tensor]:
     return [made] if isinstance(made, Tensor) else made
 
 
-@contextmanager
-def _naming_refusals(builder: Builder, node: Node) -> Iterator[None]:
+def _refused(builder: Builder, node: Node, cause: Unsupported) -> Unsupported:
     label = builder.label
-    try:
-        yield
-    except Unsupported as error:
-        call = f"{label.origin.api}: " if label.origin and label.origin.api else ""
-        dtype = (node.operands or node.results)[-1].dtype
-        what = f"{label.primitive} on {dtype} cannot be exported at opset {builder.opset}"
-        raise Unsupported(f"{call}{what}: {error}") from None
+    call = f"{label.origin.api}: " if label.origin and label.origin.api else ""
+    dtype = (node.operands or node.results)[-1].dtype
+    what = f"{label.primitive} on {dtype} cannot be exported at opset {builder.opset}"
+    return Unsupported(f"{call}{what}: {cause}")
 
 
 def _zero_signs_read(graph: Graph, from_outputs: bool) -> set[Value]:
@@ -115,10 +112,13 @@ def translate_to_functions(
     for node in graph.nodes:
         operands = [tensors[operand] for operand in node.operands]
         builder.label = Label(node.op.name, node.origin)
-        if node.op is Constant:
+        if node.op is Constant and not node.result.dtype.is_complex:
             tensors[node.result] = builder.constant(**node.attrs)
-        else:
+            continue
+        try:
             tensors.update(zip(node.results, _call(builder, node, operands), strict=True))
+        except Unsupported as error:
+            raise _refused(builder, node, error) from None
     return [tensors[value] for value in graph.outputs]
 
 

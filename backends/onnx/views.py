@@ -58,7 +58,7 @@ def view(site: Site, x: Tensor, **attrs: Any) -> Tensor:
             walks = []
         else:
             x = _walk(x, axis - skipped, window.starts[axis], window, walks)
-        walked[:0] = walks or [None]
+        walked[:0] = [*walks] if walks else [None]
     moved = iter(sorted((k, axis) for axis, k in enumerate(walked) if k is not None))
     x = shapes.transpose(x, [i if k is None else next(moved)[1] for i, k in enumerate(walked)])
     shape = tuple([size if k in walked else 1 for k, size in enumerate(window.shape)])

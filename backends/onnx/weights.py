@@ -61,7 +61,9 @@ def save(draft: Draft, path: str | Path, external_data: bool = False) -> onnx.Mo
 
 def _declare(model: onnx.ModelProto, name: str, array: Array) -> onnx.TensorProto:
     data_type = element_type(as_dtype(array.dtype))
-    return model.graph.initializer.add(name=name, dims=array.shape, data_type=data_type)
+    tensor: onnx.TensorProto = model.graph.initializer.add()
+    tensor.MergeFrom(onnx.TensorProto(name=name, dims=array.shape, data_type=data_type))
+    return tensor
 
 
 def _bytes(array: Array) -> Array:

@@ -7,12 +7,14 @@ import math
 from opgraph import l0
 from opgraph.ir import Node
 from opgraph.ir import dtypes as dt
+from opgraph.l0.activation import SELU_ALPHA, SELU_SCALE
 
 from .. import shapes
 from ..accumulate import reduce
 from ..arithmetic import remainder, where
 from ..builder import Tensor
 from ..rules import Site, direct, formula, in_float32, rule
+from ..transcendental import expm1
 from ..translate import define
 
 _SAME_NAMES = ("Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")
@@ -61,6 +63,23 @@ def leaky_relu(site: Site, x: Tensor, slope: Tensor) -> Tensor:
     if slope.number is not None and 0 < slope.number < math.inf:
         return x.apply("LeakyRelu", alpha=slope.number)
     return define(site, x, slope)[0]
+
+
+def _times(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor
+
+
+@rule(l0.Elu, l0.CeluV2, l0.Selu, when=in_float32)
+def exponential_linear(site: Site, x: Tensor, *parameters: Tensor) -> Tensor:
+    """onnxruntime's Elu cancels near 0, and its Where is slow, so this adds the two sides."""
+    numbers = [parameter.number for parameter in parameters]
+    if not all(number and 1e-9 < number < 1e9 for number in numbers):
+        return define(site, x, *parameters)[0]
+    if site.node.op is l0.CeluV2:
+        numbers += [1, 1 / numbers[0]]
+    alpha, scale, input_scale = numbers or (SELU_ALPHA, SELU_SCALE, 1)
+    below = expm1(_times(x.apply("Clip", -math.inf, 0), input_scale))
+    return _times(x.apply("Relu"), scale) + _times(below, alpha * scale)
 
 
 @rule(l0.SoftplusV2, when=in_float32)

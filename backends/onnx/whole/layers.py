@@ -12,7 +12,7 @@ from opgraph.l0.shape import Pads
 from opgraph.l0.sliding import Sliding
 
 from .. import shapes
-from ..accumulate import is_short_sum
+from ..accumulate import is_short_sum, magnitudes
 from ..arithmetic import where
 from ..builder import Tensor
 from ..casts import cast
@@ -87,11 +87,10 @@ def _pool(site: Site, operator: str, x: Tensor, **attrs: Any) -> Tensor:
 @rule(l0.MaxPoolV3, l0.MaxPoolWithArgmaxV1, l0.MaxPoolWithArgmaxV3, when=_is_plain_pool)
 def max_pool(site: Site, x: Tensor, **geometry: Any) -> list[Tensor]:
     """MaxPool skips NaN and never gives -inf, so other pools find the windows that should."""
-    top, sizes = _pool(site, "MaxPool", x), x
+    top = _pool(site, "MaxPool", x)
     if not x.source("Relu"):
         top = where(_pool(site, "MaxPool", x * 0.5) < dt.float32.min * 0.75, -math.inf, top)
-        sizes = abs(x)
-    top = where(_pool(site, "AveragePool", sizes).is_nan(), math.nan, top)
+    top = where(_pool(site, "AveragePool", magnitudes(x)).is_nan(), math.nan, top)
     return [top, *define(site, x)[1:]] if len(site.node.results) > 1 else [top]
 
 

@@ -8,7 +8,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.l0.accumulate import Axes
 
 from .. import shapes
-from ..accumulate import is_short_sum, native_reduce, reduce
+from ..accumulate import has_nan, is_short_sum, native_reduce, reduce
 from ..arithmetic import where
 from ..builder import Tensor
 from ..rules import Site, in_float32, rule
@@ -63,8 +63,7 @@ def first_extreme(site: Site, x: Tensor, *, axes: Axes, keepdims: bool) -> list[
 
     index = first(f"Arg{combine.title()}", x)
     if x.dtype.is_float:  # ArgMax skips NaN
-        has_nan = native_reduce("ReduceL1", x, axes).is_nan()
-        index = where(has_nan, first("ArgMax", x.is_nan()), index)
+        index = where(has_nan(x, axes), first("ArgMax", x.is_nan()), index)
     results = [index.to(site.node.result.dtype), extreme][: len(site.node.results)]
     return [shapes.reshape(result, site.shape) for result in results]
 
