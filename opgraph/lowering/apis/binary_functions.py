@@ -124,7 +124,9 @@ def heaviside(input: Tensor, values: Tensor, out: Out) -> None:
     out.store(Heaviside(expanded(input.load(), shape), expanded(values.load(), shape)), Casts.NONE)
 
 
-@binary("aclnnComplex", "complex", {"real imag": dt.FLOATS - {dt.bfloat16}})
+@binary(
+    "aclnnComplex", "complex", {"real imag": dt.FLOATS - {dt.bfloat16}}, example="f32[4] f32[4]"
+)
 def complex_(real: Tensor, imag: Tensor, out: Out) -> None:
     """real + i * imag."""
     if same_dtype(real, imag) is dt.float16:

@@ -34,7 +34,7 @@ def _first_element(x: Value) -> Value:
 
 
 @api("aclnnInplaceFillScalar", "fill_", scalars="value")
-@api("aclnnInplaceFillTensor", "fill_")
+@api("aclnnInplaceFillTensor", "fill_", example="f16[4,4] f32[]")
 def fill(selfRef: InOut, value: Argument) -> None:
     """value, written into every element of selfRef."""
     if selfRef.dtype in dt.WIDE_UNSIGNED:

@@ -50,7 +50,13 @@ def _bound(given: Argument | None, dtype: DType, combine: str) -> Value:
     return given.load(dtype)
 
 
-@api("aclnnClamp", "clamp", _CLAMP_DTYPES, scalars="clipValueMin clipValueMax")
+@api(
+    "aclnnClamp",
+    "clamp",
+    _CLAMP_DTYPES,
+    scalars="clipValueMin clipValueMax",
+    example="f16[4,4] 0 1",
+)
 @api("aclnnClampTensor", "clamp", _CLAMP_DTYPES)
 def clamp(
     self: Tensor, clipValueMin: Argument | None, clipValueMax: Argument | None, out: Out
