@@ -14,6 +14,7 @@ import numpy as np
 
 from opgraph.ir import Argument, DType, Graph, Input, Origin, Shape, TensorSpec, Value, Write
 from opgraph.ir.calls import make_slots
+from opgraph.ir.collector import collector_paused
 from opgraph.ir.graph import Array
 from opgraph.ir.limits import MAX_NODES
 from opgraph.ir.structure import leaves, map_leaves, named_leaves
@@ -119,7 +120,8 @@ class Tracer:
             returned = function()
         finally:
             ACTIVE.reset(token)
-        return lower_program(self._program(map_leaves(self._result, returned)))
+        with collector_paused():
+            return lower_program(self._program(map_leaves(self._result, returned)))
 
     def _result(self, given: Any) -> Handle | None:
         if not (given is None or isinstance(given, Traced) or arrays.is_tensor(given)):
