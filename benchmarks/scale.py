@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import time
 from collections.abc import Callable
@@ -43,11 +44,11 @@ def trace(block: Block, repeats: int) -> og.Graph:
 
 def measure(block: Block, nodes: int) -> float:
     repeats = -(-nodes * 10 // len(trace(block, 10).nodes))
+    gc.collect()  # the graph measured before
     start = time.perf_counter()
     graph = trace(block, repeats)
     traced = time.perf_counter()
     optimized = og.optimize(graph)
-    optimized.account.memory  # noqa: B018 (planned on first use)
     end = time.perf_counter()
     print(
         f"{block.__name__:7}{len(graph.nodes):>8,} nodes: trace {duration(traced - start):>8},"

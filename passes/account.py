@@ -29,37 +29,44 @@ class Witness(NamedTuple):
         return f"{inputs} gives {self.kept!r}, and would give {self.dropped!r}"
 
 
-def source_of(node: Node) -> str:
-    return node.origin.source if node.origin else ""
-
-
-class Firing(NamedTuple):
-    """One rewrite. A node that one firing adds and another of its step removes is in no graph."""
-
+@dataclass(frozen=True)
+class Entry:
     pass_name: str
     rule: str
-    why: str  # the rule's own statement of why it is exact
     node: Node  # what the rule matched
-    removed: tuple[Node, ...]  # nodes of the step's `before`
-    added: tuple[Node, ...]  # nodes of the step's `after`
+
+    @property
+    def label(self) -> str:
+        return self.rule if self.rule == self.pass_name else f"{self.pass_name}.{self.rule}"
 
     @property
     def source(self) -> str:
-        return source_of(self.node)
+        return self.node.origin.source if self.node.origin else ""
+
+    @property
+    def place(self) -> str:
+        return f" ({self.source})" if self.source else ""
 
 
-class Declined(NamedTuple):
+@dataclass(frozen=True)
+class Firing(Entry):
+    """One rewrite. A node that one firing adds and another of its step removes is in no graph."""
+
+    why: str  # the rule's own statement of why it is exact
+    removed: tuple[Node, ...]  # nodes of the step's `before`
+    added: tuple[Node, ...]  # nodes of the step's `after`
+
+
+@dataclass(frozen=True)
+class Declined(Entry):
     """A rewrite or a fusion that was considered at `node`, and not made."""
 
-    pass_name: str
-    rule: str
-    node: Node
     reason: str
     witness: Witness | None = None
 
     @property
-    def source(self) -> str:
-        return source_of(self.node)
+    def explanation(self) -> str:
+        return f"{self.reason}: {self.witness}" if self.witness else self.reason
 
 
 @dataclass(eq=False)
@@ -113,7 +120,7 @@ class Account:
         """The workspace plan, if the memory pass ran and every size is a number."""
         return plan_memory(self.after) if self.plans_memory and not self.after.names else None
 
-    def __iter__(self) -> Iterator[Firing | Declined]:
+    def __iter__(self) -> Iterator[Entry]:
         yield from self.fired
         yield from self.declined
 
@@ -124,18 +131,14 @@ class Account:
         return f"<Account of {len(self.fired)} rewrites in {len(self.steps)} steps>"
 
     def __str__(self) -> str:
-        counts = Counter((item.pass_name, item.rule, item.why) for item in self.fired)
-        lines = [
-            f"fired {count}x {_label(pass_name, rule)}: {why}".removesuffix(": ")
-            for (pass_name, rule, why), count in counts.items()
+        counts = Counter(f"{item.label}: {item.why}".removesuffix(": ") for item in self.fired)
+        lines = [f"fired {count}x {line}" for line, count in counts.items()]
+        names = value_names(self.after)
+        lines += [
+            f"declined {item.label} at {names.get(item.node.result, '?')} ="
+            f" {item.node.op.name}{item.place}: {item.explanation}"
+            for item in self.declined
         ]
-        for item in self.to_dict()["declined"]:
-            place = f" ({item['source']})" if item["source"] else ""
-            shown = f": {item['witness']['text']}" if item["witness"] else ""
-            lines.append(
-                f"declined {_label(item['pass'], item['rule'])} at"
-                f" {item['value']} = {item['op']}{place}: {item['reason']}{shown}"
-            )
         if self.idle:
             lines.append(f"nothing matched: {', '.join(self.idle)}")
         if not self.settled:
@@ -169,10 +172,6 @@ class Account:
             for item in self.declined
         ]
         return {"fired": fired, "declined": declined, "idle": list(self.idle)}
-
-
-def _label(pass_name: str, rule: str) -> str:
-    return rule if rule == pass_name else f"{pass_name}.{rule}"
 
 
 def _witness_fields(witness: Witness) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.l0 import arithmetic as ops
 from opgraph.l0.casts import Cast
 from opgraph.l0.reduce import ReduceMax, ReduceMin
+from opgraph.l0.shape import ConcatD, Pack
 from opgraph.l0.sources import constant
 from opgraph.l0.structural import Concat
 from opgraph.l0.ternary import ClipByValueV2, MaskedFill
@@ -20,7 +21,8 @@ from opgraph.passes.witnesses import explain_casts
 
 _COMPARISONS = (ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual)
 _EXTREMES = (ops.Maximum, ops.Minimum, ClipByValueV2)
-_CHOICES = (ops.SelectV2, MaskedFill, Concat, *_EXTREMES)  # each result is one of the operands
+# Each element of their result is an element of an operand.
+_CHOICES = (ops.SelectV2, MaskedFill, Concat, ConcatD, Pack, *_EXTREMES)
 _MASK_POSITION = {ops.SelectV2: 0, MaskedFill: 1}
 _ROUNDED_ONCE = frozenset({ops.Add, ops.Sub, ops.Mul, ops.RealDiv, ops.Sqrt})
 _NEVER_ROUNDED = frozenset({ops.Neg, ops.Abs, ops.Floor, ops.Ceil, ops.Trunc, ops.Rint, ops.Mod})
@@ -93,7 +95,8 @@ def operate_narrow(node: Node, sweep: Sweep) -> Outcome:
         return None
     fitting = takewhile(lambda operand: _fits(operand, narrow), operation.operands)
     narrowed = [_recast(operand, narrow) for operand in fitting]
-    while narrowed:  # trailing parameters, such as the factor of Muls, stay wide
+    # Trailing scalars, such as the factor of Muls, may have to stay wide.
+    while narrowed and not any(rest.ndim for rest in operation.operands[len(narrowed) :]):
         made = _built(operation, [*narrowed, *operation.operands[len(narrowed) :]])
         if made is not None and made.dtype is narrow:
             return behind(views, made)
@@ -169,11 +172,12 @@ def compare_narrow(node: Node) -> Outcome:
 def choose_narrow(node: Node, sweep: Sweep) -> Outcome:
     """Picking among exactly widened values commutes with widening them, and moves fewer bytes."""
     chosen, wide = _chosen(node), node.result.dtype
-    tensors = [value for value in chosen if constant_of(value) is None]
-    if not all(_source_type(value) and _has_one_reader(value, sweep) for value in tensors):
-        return None
-    for dtype in filter(None, map(_source_type, tensors)):
-        if dtype.itemsize < wide.itemsize and all(_fits(value, dtype) for value in chosen):
+    sources = {value: source for value in chosen if (source := _source_type(value))}
+    freed = sum(_has_one_reader(value, sweep) for value in sources)
+    for dtype in dict.fromkeys(sources.values()):
+        needed = 1 + sum(source is not dtype for source in sources.values())
+        saves = needed <= freed and dtype.itemsize < wide.itemsize
+        if saves and holds(wide, dtype) and all(_fits(value, dtype) for value in chosen):
             made = _choosing(node, [_recast(value, dtype) for value in chosen])
             return None if made is None else made.to(wide)
     return None

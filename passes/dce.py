@@ -22,7 +22,7 @@ class DeadCode:
 
         def list_fired() -> Iterator[Firing]:
             for node in reversed(dead):
-                yield Firing(self.name, "unused", "No output depends on it.", node, (node,), ())
+                yield Firing(self.name, "unused", node, "No output depends on it.", (node,), ())
 
         return Step(self.name, graph, graph.pruned() if dead else graph, list_fired)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar
 
 from opgraph.ir import Graph, Kind, Node, Value
@@ -51,7 +52,7 @@ class FusionPolicy:
         def list_fired() -> Iterator[Firing]:
             for kernel in after.kernels:
                 if sum(node in grouping.kernel_of for node in kernel) > 1:
-                    yield Firing(self.name, "group", _WHY, kernel[-1], (), ())
+                    yield Firing(self.name, "group", kernel[-1], _WHY, (), ())
 
         return Step(self.name, graph, after, list_fired, grouping.list_declined)
 
@@ -75,7 +76,7 @@ class _Grouping:
         self.kernel_of: dict[Node, _Kernel] = {}  # without views and constants, which are free
         self.bases: dict[Value, Value] = {}
         self.readings: dict[Value, Reading] = {}
-        self.last_reader: dict[Value, Node] = {}
+        self.sharers: dict[Value, list[Node]] = {}  # nodes that walk the whole of a value
         self.refused: dict[tuple[Node, Node], str] = {}
         working = []
         for node in graph.nodes:
@@ -87,6 +88,10 @@ class _Grouping:
         self.uses = Counter([self.bases.get(value, value).node for value in used])
         for position, node in enumerate(working):
             self._add(node, position)
+        # Last, because it saves less, and could stand in the way of a producer and its reader.
+        for nodes in self.sharers.values() if policy.siblings else ():
+            for pair in pairwise(nodes):
+                self._join(*pair)
 
     def _reading(self, value: Value) -> Reading:
         views = []
@@ -115,10 +120,9 @@ class _Grouping:
         for source in sources:
             if reason := self._join(source, node):
                 self.refused[source, node] = reason
-        for operand in node.operands if self.policy.siblings else ():
+        for operand in node.operands:
             if domain and operand.shape == domain:
-                self._join(self.last_reader.get(operand, node), node)
-                self.last_reader[operand] = node
+                self.sharers.setdefault(operand, []).append(node)
 
     def _join(self, one: Node, other: Node) -> str | None:
         """Merge the kernels of two nodes, or say why not."""

@@ -39,7 +39,7 @@ def plan_memory(graph: Graph) -> MemoryPlan:
         for value in launch.reads:
             last[tenants[value][0]] = step
         for value in launch.writes if launch.nodes else ():
-            if launch.in_place:
+            if value.node is launch.in_place:
                 tenants[value] = tenants[value.node.operands[0]]
                 tenants[value].append(value)
             else:

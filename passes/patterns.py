@@ -11,6 +11,7 @@ from opgraph.ir.spec import row_major
 from opgraph.l0.decompose import expand
 from opgraph.l0.layout import BroadcastTo
 from opgraph.l0.sources import Constant, DimSize
+from opgraph.l0.structural import MatMul
 from opgraph.l0.views import Reshape, View, Window, reshaped_strides
 
 _TYPICAL_SIZE = 64
@@ -33,6 +34,17 @@ def long_axes(shape: Shape) -> tuple[int, ...]:
     return tuple([axis for axis, size in enumerate(shape) if size != 1])
 
 
+def core_views(node: Node) -> list[Node]:
+    """A view as View and Reshape nodes, the innermost first."""
+    if node.op.define is None:
+        return [node]
+    x = node.operands[0]
+    made = node.op.define(x, **node.attrs)
+    assert isinstance(made, Value)
+    parts = reachable([made], stop=lambda other: other is x.node)
+    return [view for part in parts for view in core_views(part)]
+
+
 def window_of(node: Node) -> Window | None:
     """The window that a node takes of its operand, if it is a view that one window describes."""
     if node.op is View:
@@ -45,10 +57,12 @@ def window_of(node: Node) -> Window | None:
             return None
         old = iter(long_axes(x.shape))
         return Window.of(shape, [None if size == 1 else next(old) for size in shape], x.ndim)
-    made = node.op.define(*node.operands, **node.attrs) if node.op.define else None
-    if made is x:
-        return Window.whole(shape)
-    return window_of(made.node) if isinstance(made, Value) and made.node.operands == (x,) else None
+    whole = Window.whole(x.shape)
+    for part in core_views(node):
+        if (window := window_of(part)) is None:
+            return None
+        whole = whole.then(window)
+    return whole
 
 
 def whole_axes(window: Window, source: Shape) -> tuple[int, ...] | None:
@@ -100,18 +114,25 @@ def is_elementwise(node: Node) -> bool:
     """Whether each result element depends on its operands' alone, and not on shape or position."""
     if node.kind is not Kind.POINTWISE:
         return False
-    if node.op.evaluate:
-        return True
+    return all(part.op is Constant or is_elementwise(part) for part in _definition(node))
+
+
+def uses_blas(node: Node) -> bool:
+    return node.op is MatMul or any(map(uses_blas, _definition(node)))
+
+
+def _definition(node: Node) -> list[Node]:
+    """The nodes that a compound primitive stands for; none for a core op."""
     mark = watermark()
-    parts = reachable(expand(node) or (), stop=lambda other: other.serial < mark)
-    return all(part.op is Constant or is_elementwise(part) for part in parts)
+    made = expand(node) if node.op.define else None
+    return reachable(made or (), stop=lambda other: other.serial < mark)
 
 
 def memory_strides(value: Value) -> tuple[Any, ...]:
     """The long axes' strides, where views share memory and all else is computed into dense."""
     base, views = beneath_views(value, limit=None)
     strides = base.spec.strides if base.op is Input else row_major(base.shape)
-    for view in reversed(views):
+    for view in (part for outer in reversed(views) for part in core_views(outer)):
         window, shape = window_of(view), view.result.shape
         if window:
             strides = window.layout(strides)[0]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeAlias
 
 from opgraph.ir import Graph
+from opgraph.ir.collector import collector_paused
 from opgraph.passes import algebra, broadcasts, casts, constants, copies, cse, dce, noops, views
 from opgraph.passes.account import Account, Step
 from opgraph.passes.fusion import FusionPolicy
@@ -44,13 +45,13 @@ def optimize(graph: Graph, passes: Iterable[Choice] | Choice = default_passes) -
     if not isinstance(graph, Graph):
         raise PassError(f"optimize takes a graph, not a {type(graph).__name__}; see og.trace")
     rewrites, policy, plans_memory = _DEFAULT if passes is default_passes else _arrange(passes)
-    runs, settled = _rewrite(graph, rewrites)
-    last_runs = runs[-len(rewrites) :]
-    after = runs[-1].after if runs else graph
-    if policy:
-        fusion = policy(after)
-        runs, last_runs, after = [*runs, fusion], [*last_runs, fusion], fusion.after
-    steps = [step for step in runs if step.after is not step.before]
+    with collector_paused():
+        runs, settled = _rewrite(graph, rewrites)
+        after = runs[-1].after if runs else graph
+        fusion = [policy(after)] if policy else []
+    after = fusion[0].after if fusion else after
+    steps = [step for step in runs + fusion if step.after is not step.before]
+    last_runs = runs[-len(rewrites) :] + fusion
     return after.replace(account=Account(graph, after, steps, last_runs, plans_memory, settled))
 
 
@@ -67,11 +68,10 @@ def _rewrite(graph: Graph, rewrites: Sequence[Pass]) -> tuple[list[Step], bool]:
 
 
 def _arrange(passes: Iterable[Choice] | Choice) -> tuple[list[Pass], FusionPolicy | None, bool]:
-    is_list = isinstance(passes, Iterable) and not isinstance(passes, str)
-    choices = list(dict.fromkeys(passes)) if is_list else [passes]  # type: ignore[arg-type]
+    choices = [passes] if isinstance(passes, str) or not isinstance(passes, Iterable) else [*passes]
     chosen = [_find(choice) for choice in choices if choice != MEMORY]
     policies = [item for item in chosen if isinstance(item, FusionPolicy)]
-    rewrites = [item for item in chosen if not isinstance(item, FusionPolicy)]
+    rewrites = list(dict.fromkeys(item for item in chosen if not isinstance(item, FusionPolicy)))
     return rewrites, policies[-1] if policies else None, MEMORY in choices
 
 

@@ -10,11 +10,12 @@ from typing import Any, TypeAlias, overload
 from opgraph.ir import Graph, Input, Kind, Node, OpgraphError, Primitive, Value
 from opgraph.ir.node import adopt, watermark
 from opgraph.passes.account import Declined, Firing, Step
-from opgraph.passes.patterns import beneath_views, memory_strides
+from opgraph.passes.patterns import beneath_views, memory_strides, uses_blas
 
 # The values that replace the node's results; or a reason for leaving it; or None for no match.
 Outcome: TypeAlias = Value | Sequence[Value] | str | None
 RuleFunction: TypeAlias = Callable[..., Outcome]
+_Pins: TypeAlias = dict[Value, set[Node]]
 
 _FIRINGS_PER_NODE = 30
 _LAYOUT_MATTERS = "a matrix product reads it, and BLAS rounds differently for another layout"
@@ -42,7 +43,7 @@ class Rule:
 
 
 @overload
-def rule(*targets: Primitive | Kind) -> Callable[[RuleFunction], Rule]: ...
+def rule(*targets: Primitive | Kind) -> Callable[[RuleFunction], Rule]: ...  # type: ignore[overload-overlap]
 @overload
 def rule(function: RuleFunction, /) -> Rule: ...
 def rule(*targets: Any) -> Any:
@@ -123,13 +124,13 @@ class Sweep:
         return reads
 
     @cached_property
-    def _pinned(self) -> set[Value]:
-        """The values whose layout in memory decides the last bits of a result."""
-        pinned: set[Value] = set()
+    def _pinned(self) -> _Pins:
+        """The values whose layout may decide the last bits of a result, and of which nodes'."""
+        pinned: _Pins = {}
         for node in self._graph.nodes:
             if node.op.kind is Kind.OPAQUE and not node.op.exact:
                 for operand in node.operands:
-                    _pin(operand, pinned)
+                    _pin(operand, {node}, pinned)
         return pinned
 
     def run(self) -> Step:
@@ -155,7 +156,7 @@ class Sweep:
             for rule, removed, added in self._fired:
                 gone = tuple([carried.get(node, node) for node in removed])
                 made = tuple([self._successors.get(node, node) for node in added])
-                yield Firing(name, rule.name, rule.why, gone[0], gone, made)
+                yield Firing(name, rule.name, gone[0], rule.why, gone, made)
 
         def list_declined() -> Iterator[Declined]:
             for rule, node, reason in self._declined:
@@ -184,7 +185,7 @@ class Sweep:
             self._new[old] = new
             reads[new] = reads.get(new, 0) + reads.pop(old, 0)
             if old in pinned:
-                _pin(new, pinned)
+                _pin(new, pinned[old], pinned)
 
     def _try(self, rule: Rule, node: Node) -> bool:
         mark = watermark()
@@ -206,7 +207,9 @@ class Sweep:
 
     def _moves_pinned(self, node: Node, values: Sequence[Value]) -> bool:
         return any(
-            old in self._pinned and memory_strides(old) != memory_strides(new)
+            old in self._pinned
+            and memory_strides(old) != memory_strides(new)
+            and any(map(uses_blas, self._pinned[old]))
             for old, new in zip(node.results, values, strict=True)
         )
 
@@ -249,9 +252,10 @@ class Sweep:
         return removed
 
 
-def _pin(value: Value, pinned: set[Value]) -> None:
+def _pin(value: Value, readers: set[Node], pinned: _Pins) -> None:
     base, views = beneath_views(value, limit=None)
-    pinned.update([base, *(view.result for view in views)])
+    for held in (base, *(view.result for view in views)):
+        pinned.setdefault(held, set()).update(readers)
 
 
 def _checked(node: Node, made: Sequence[Any]) -> Sequence[Value]:

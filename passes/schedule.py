@@ -6,11 +6,14 @@ a node outside any fused group is a kernel by itself.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
 
 from opgraph.ir import Graph, Input, Kind, Node, Value
-from opgraph.l0.views import Update
+from opgraph.l0.views import Update, Window
+from opgraph.passes.patterns import window_of
 
 
 @dataclass(eq=False)
@@ -20,81 +23,96 @@ class Launch:
     nodes: tuple[Node, ...]
     reads: dict[Value, int] = field(default_factory=dict)  # bytes of each stored tensor
     writes: dict[Value, int] = field(default_factory=dict)
-    in_place: bool = False  # an Update that is the last to read the tensor that it changes
+    in_place: Node | None = None  # an Update that is the last to need the tensor that it changes
 
     @property
     def bytes_moved(self) -> int:
         return sum(self.reads.values()) + sum(self.writes.values())
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(NamedTuple):
     launches: list[Launch]
     outputs: set[Value]  # the tensors that kernels write straight to an output
 
 
 def schedule(graph: Graph) -> Schedule:
     """Every size must be a number; see `Graph.at`."""
-    bases: dict[Value, Value] = {}
-    launch_of: dict[Node, Launch] = {}
-    launches: list[Launch] = []
-    groups = {node: group for group in graph.kernels for node in group}
-    for node in graph.nodes:
-        if node.kind is Kind.VIEW:
-            bases[node.result] = bases.get(node.operands[0], node.operands[0])
-        elif node.kind is not Kind.SOURCE:
-            group = groups.get(node, (node,))
-            if not launches or launches[-1].nodes is not group:
-                launches.append(Launch(group))
-            launch_of[node] = launches[-1]
-    seen: set[tuple[Launch, Value]] = set()
-
-    def read(launch: Launch, value: Value) -> None:
-        base = bases.get(value, value)
-        producer = launch_of.get(base.node)
-        is_stored = base.op is Input or producer not in (None, launch)
-        if is_stored and (launch, value) not in seen:
-            seen.add((launch, value))
-            launch.reads[base] = min(launch.reads.get(base, 0) + _bytes(value), _bytes(base))
-            if producer:
-                producer.writes[base] = _bytes(base)
-
-    for node, launch in launch_of.items():
-        for operand in node.operands:
-            read(launch, operand)
-    outputs: set[Value] = set()
-    for value in _stored_outputs(graph):
-        base = bases.get(value, value)
-        if base.node in launch_of and base not in outputs and _bytes(base) == _bytes(value):
-            outputs.add(base)
-            launch_of[base.node].writes[base] = _bytes(base)
-        else:
-            launches.append(Launch((), writes={value: _bytes(value)}))
-            read(launches[-1], value)
-    _mark_in_place(graph, launches, bases, outputs)
-    return Schedule(launches, outputs)
+    scheduler = _Scheduler(graph.without_written_results())
+    return Schedule([x for x in scheduler.launches if any(x.writes.values())], scheduler.outputs)
 
 
 def _bytes(value: Value) -> int:
     return int(value.spec.nbytes)
 
 
-def _stored_outputs(graph: Graph) -> list[Value]:
-    graph = graph.without_written_results()
-    written = [value for target, value in graph.writes if value is not target]
-    return [value for value in (*written, *graph.results) if not value.spec.is_empty]
+class _Scheduler:
+    def __init__(self, graph: Graph) -> None:
+        self.launches: list[Launch] = []
+        self.outputs: set[Value] = set()
+        self.targets = {write.target for write in graph.writes}
+        self.bases: dict[Value, Value] = {}
+        self.launch_of: dict[Node, Launch] = {}
+        # For each stored tensor, the launches that read it in order, and the views that each reads.
+        self.readers: dict[Value, dict[Launch, set[Value]]] = defaultdict(dict)
+        groups = {node: group for group in graph.kernels for node in group}
+        for node in graph.nodes:
+            if node.kind is Kind.VIEW:
+                self.bases[node.result] = self._base(node.operands[0])
+            elif node.kind is not Kind.SOURCE:
+                self._place(node, groups.get(node, (node,)))
+        written = [value for target, value in graph.writes if value is not target]
+        for value in (*written, *graph.results):
+            self._deliver(value)
+        for previous, launch in pairwise([Launch(()), *self.launches]):
+            if launch.nodes and launch.nodes[0].op is Update:
+                self._store(launch, previous)
 
+    def _base(self, value: Value) -> Value:
+        return self.bases.get(value, value)
 
-def _mark_in_place(
-    graph: Graph, launches: list[Launch], bases: Mapping[Value, Value], outputs: set[Value]
-) -> None:
-    last_reader = {value: launch for launch in launches for value in launch.reads}
-    targets = {write.target for write in graph.writes}
-    for launch in launches:
-        if launch.nodes and launch.nodes[0].op is Update:
-            update = launch.nodes[0]
-            x, part = update.operands
-            may_change = x in targets if x.op is Input else x not in outputs
-            if may_change and last_reader.get(x) is launch and bases.get(part, part) is not x:
-                launch.in_place = True
-                launch.reads[x], launch.writes[update.result] = 0, _bytes(part)
+    def _place(self, node: Node, group: tuple[Node, ...]) -> None:
+        if not self.launches or self.launches[-1].nodes is not group:
+            self.launches.append(Launch(group))
+        self.launch_of[node] = self.launches[-1]
+        for operand in node.operands:
+            self._read(self.launches[-1], operand)
+
+    def _read(self, launch: Launch, value: Value) -> None:
+        base = self._base(value)
+        producer = self.launch_of.get(base.node)
+        if base.op is Input or producer not in (None, launch):
+            views = self.readers[base].setdefault(launch, set())
+            views.add(value)
+            launch.reads[base] = min(sum(map(_bytes, views)), _bytes(base))
+            if producer:
+                producer.writes[base] = _bytes(base)
+
+    def _deliver(self, value: Value) -> None:
+        base = self._base(value)
+        is_free = base.node in self.launch_of and base not in self.outputs
+        if is_free and _bytes(base) == _bytes(value):
+            self.outputs.add(base)
+            self.launch_of[base.node].writes[base] = _bytes(base)
+        else:
+            self.launches.append(Launch((), writes={value: _bytes(value)}))
+            self._read(self.launches[-1], value)
+
+    def _store(self, launch: Launch, previous: Launch) -> None:
+        """Change the tensor in place if nothing else needs it; from the kernel before, if safe."""
+        update = launch.nodes[0]
+        x, part = update.operands
+        may_change = x in self.targets if x.op is Input else x not in self.outputs
+        is_last = next(reversed(self.readers[x]), None) is launch
+        if not (may_change and is_last) or self._base(part) is x:
+            return
+        launch.in_place = update
+        launch.reads[x], launch.writes[update.result] = 0, _bytes(part)
+        is_private = part not in self.outputs and len(self.readers[part]) == 1
+        if is_private and part in previous.writes and not previous.in_place:
+            windows = {window_of(view.node) for view in self.readers[x].get(previous, ())}
+            if windows <= {Window(**update.attrs)} and x not in previous.writes:
+                del previous.writes[part], launch.reads[part]
+                launch.nodes = previous.nodes + launch.nodes
+                launch.reads.update(previous.reads)
+                launch.writes.update(previous.writes)
+                previous.writes.clear()

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from opgraph.ir import Kind, Node
-from opgraph.l0.views import Reshape
-from opgraph.passes.patterns import viewed, whole_axes, window_of
+from opgraph.l0.decompose import expand
+from opgraph.l0.shape import SplitV
+from opgraph.l0.views import Reshape, Window
+from opgraph.passes.patterns import core_views, viewed, whole_axes, window_of
 from opgraph.passes.rewrite import Outcome, Rewrites, rule
 
 
@@ -28,11 +30,16 @@ def compose_reshapes(node: Node) -> Outcome:
 
 
 def _keeps_order(node: Node) -> bool:
-    if node.op is Reshape:
-        return True
-    x = node.operands[0]
-    window = window_of(node) if x.spec.size == node.result.spec.size else None
-    return window is not None and whole_axes(window, x.shape) is not None
+    return node.operands[0].spec.size == node.result.spec.size and all(
+        part.op is Reshape or whole_axes(Window(**part.attrs), part.operands[0].shape) is not None
+        for part in core_views(node)
+    )
 
 
-PASS = Rewrites("views", compose_windows, compose_reshapes)
+@rule(SplitV)
+def split_into_views(node: Node) -> Outcome:
+    """Each part is a slice, which its readers can take in place."""
+    return expand(node)
+
+
+PASS = Rewrites("views", compose_windows, compose_reshapes, split_into_views)

@@ -41,7 +41,8 @@ EXACT_CALLS = (
     "aclnnInplaceMaskedFillScalar x, mask, s",
     "aclnnAddcmul x, y, z, s",
     "aclnnHardsigmoidBackward x, y",
-    "aclnnBitwiseNot x",
+    *[f"aclnn{name} x" for name in ("BitwiseNot", "Neg", "Abs", "Sqrt")],
+    "aclnnCat [x,y], axis",
 )
 # Their last bits, or the sign of a zero, may differ between back ends.
 ORDERED_CALLS = (
@@ -52,6 +53,8 @@ ORDERED_CALLS = (
     "aclnnInplaceCumprod x, axis",
     "aclnnSoftmax x, axis",
     "aclnnL1Loss x, y, reduction",
+    "aclnnMatmul x, y",
+    "aclnnExp x",
 )
 CALLS = EXACT_CALLS + ORDERED_CALLS
 
@@ -63,7 +66,8 @@ class Program:
     source: str
 
     def __str__(self):
-        return f"# seed {self.seed}: {', '.join(map(str, map(og.spec, self.arguments())))}\n{self.source}"
+        specs = ", ".join(str(og.spec(argument)) for argument in self.arguments())
+        return f"# seed {self.seed}: {specs}\n{self.source}"
 
     def arguments(self):
         """New arrays each time, which overlap each other in the same way."""
@@ -106,7 +110,7 @@ def random_program(seed, calls=CALLS, dtypes=DTYPES, steps=10):
 
 
 def check(program, backend):
-    """Call by call, traced and optimized give the same bits, and every pass leaves a valid graph."""
+    """Call by call, traced and optimized give the same bits; each pass leaves a valid graph."""
     expected = program.call_by_call(backend)
     optimized = og.optimize(program.graph)
     assert optimized.account.settled, program
@@ -205,6 +209,7 @@ class _Writer:
             "keep": draw.random() < 0.6,
             "reduction": repr(draw.choice(["none", "mean", "sum"])),
         }
+        fillings["[x,y]"] = f"[{x}, {fillings['y']}]"
         if "mask" in slots:
             fillings["mask"] = self.partner(x, "bool") or self.attempt(
                 f"call('aclnnGtScalar', {x}, 0)"
@@ -256,7 +261,7 @@ def main():
         except Exception as error:
             error.add_note(str(program))
             raise
-        if done % 500 == 0 or done == options.count:
+        if done % 250 == 0 or done == options.count:
             print(f"{done} programs agree on {options.backend}", flush=True)
 
 

@@ -16,6 +16,7 @@ COMMANDS = {
     "check": "check",
     "run": "run",
     "export": "export",
+    "opt": "opt",
 }
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +19,7 @@ from opgraph.l0.structural import IndexOutOfRange
 from opgraph.passes.edge_values import differ, edge_values, special_values
 
 _ELEMENTS_WANTED = 2048  # of each input and kind of value; small tensors take several runs
-_MAX_ROUNDS = 64
+_MOST_RUNS = {"special": 64, "edge": 256, "plain": 16, "index": 16, "bits": 32}
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,13 +119,17 @@ def _difference(
 def _trials(graph: Graph, random: np.random.Generator) -> Iterator[list[Array]]:
     """Inputs of each kind of value in turn. The graph's own weights stay as they are."""
     constants = [node.attrs["value"] for node in graph.nodes if node.op is Constant]
-    free = [int(x.spec.size) for i, x in enumerate(graph.inputs) if i not in graph.weights]
-    rounds = min(-(-_ELEMENTS_WANTED // (max(free, default=0) or _ELEMENTS_WANTED)), _MAX_ROUNDS)
-    for kind, _ in itertools.product(("special", "edge", "plain", "index", "bits"), range(rounds)):
-        yield [
-            graph.weights[i] if i in graph.weights else _draw(kind, value.spec, constants, random)
-            for i, value in enumerate(graph.inputs)
-        ]
+    free = {i: value.spec for i, value in enumerate(graph.inputs) if i not in graph.weights}
+    largest = max([int(spec.size) for spec in free.values()], default=0) or _ELEMENTS_WANTED
+    for kind, most in _MOST_RUNS.items():
+        runs = min(-(-_ELEMENTS_WANTED // largest), most)
+        drawn = {
+            position: _draw(kind, TensorSpec((runs, *spec.shape), spec.dtype), constants, random)
+            for position, spec in free.items()
+        }
+        for run in range(runs):
+            inputs = {position: values[run, ...] for position, values in drawn.items()}
+            yield [array for _, array in sorted({**graph.weights, **inputs}.items())]
 
 
 def _draw(

@@ -3,7 +3,11 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
+import opgraph as og
+from opgraph import l0
+from opgraph.l0 import views
 from opgraph.passes.memory import assign_offsets
+from tests.passes.graphs import build, traced
 
 lifetimes = st.tuples(st.integers(0, 300), st.integers(0, 12), st.integers(0, 5))
 
@@ -24,3 +28,39 @@ def test_a_chain_needs_room_for_two():
 
 def test_neighbouring_gaps_join():
     assert assign_offsets([(64, 0, 0), (64, 0, 0), (64, 0, 0), (192, 1, 1)])[1] == 192
+
+
+def test_the_plan_holds_what_passes_between_kernels():
+    def function(x):
+        for _ in range(5):
+            x = l0.MatMul(-x, x)
+        return x
+
+    plan = og.optimize(build(function, "float32[8,8]")).account.memory
+    assert (len(plan.launches), len(plan.buffers)) == (10, 9)
+    assert plan.size == 3 * 256  # a product, its negation and the next product
+    assert [launch.bytes_moved for launch in plan.launches[:2]] == [2 * 256, 3 * 256]
+
+
+def test_a_view_keeps_its_base_alive():
+    def function(x):
+        first = l0.MatMul(x, x)
+        return l0.MatMul(l0.MatMul(first, x), views.permute(first, (1, 0)))
+
+    plan = og.optimize(build(function, "float32[8,8]")).account.memory
+    assert [(buffer.first, buffer.last) for buffer in plan.buffers] == [(0, 2), (1, 2)]
+
+
+def test_stores_into_an_argument_need_no_copy_of_it():
+    def function(x, y):
+        x[0] = y
+        x[2] = y
+
+    plan = og.optimize(traced(function, "float32[100,4]", "float32[4]")).account.memory
+    assert plan.size == 0
+    assert [launch.bytes_moved for launch in plan.launches] == [32, 32]
+
+
+def test_an_output_that_is_a_view_is_a_copy():
+    plan = og.optimize(traced(lambda x: x[::2], "int8[10]")).account.memory
+    assert [(launch.nodes, launch.bytes_moved) for launch in plan.launches] == [((), 10)]

@@ -1,0 +1,48 @@
+"""opgraph opt"""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opgraph.cli.passes import Passes, pass_files, read_passes
+from opgraph.cli.targets import Arguments, Force, Target, load_target, protect_inputs
+from opgraph.cli.terminal import working
+from opgraph.driver import verify as verifier
+from opgraph.files import write_atomically
+from opgraph.ir import OpgraphError
+from opgraph.passes.pipeline import optimize
+
+
+def command(
+    target: Target,
+    arguments: Arguments = None,
+    passes: Passes = "default",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A file, instead of standard output.")
+    ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Say on standard error what fired and what declined.")
+    ] = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Run both graphs, and fail if any bit differs.")
+    ] = False,
+    force: Force = False,
+) -> None:
+    """Rewrite a graph with the passes, and print it in the graph file format."""
+    protect_inputs([output], target, [*(arguments or []), *pass_files(passes)], force)
+    with working("Optimizing"):
+        graph = load_target(target, arguments)
+        optimized = optimize(graph, read_passes(passes))
+        difference = verifier.verify(graph, optimized) if verify else None
+    if explain:
+        print(optimized.account, file=sys.stderr)
+    if difference:
+        raise OpgraphError(f"the passes change a value: {difference}")
+    if output:
+        write_atomically(output, str(optimized))
+    else:
+        print(optimized, end="")

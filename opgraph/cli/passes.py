@@ -1,0 +1,36 @@
+"""The --passes option."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from opgraph.cli.targets import load_object
+from opgraph.passes.pipeline import Choice, default_passes
+
+Passes = Annotated[
+    str,
+    typer.Option(
+        help=f"Joined by commas: {', '.join(default_passes)}; default for all of those; and"
+        " file.py:name for a rule or a fusion policy of your own."
+    ),
+]
+
+
+def _names(text: str) -> list[str]:
+    return [name for word in text.split(",") if (name := word.strip())]
+
+
+def read_passes(text: str) -> list[Choice]:
+    chosen: list[Choice] = []
+    for name in _names(text):
+        if ".py" in name.lower():
+            chosen.append(load_object(name))
+        else:
+            chosen += default_passes if name.lower() == "default" else [name.lower()]
+    return chosen
+
+
+def pass_files(text: str) -> list[str]:
+    return [name.rpartition(":")[0] for name in _names(text) if ":" in name]

@@ -1,0 +1,56 @@
+"""Whole programs give the same bits call by call, traced and optimized."""
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from opgraph import aclnn
+from tests.arrays import assert_same_bits
+from tests.passes.graphs import traced
+from tests.programs import check, random_program
+
+BATCH = 25
+
+
+@pytest.mark.parametrize("first", range(0, 400, BATCH))
+def test_random_programs_on_numpy(first):
+    for seed in range(first, first + BATCH):
+        check(random_program(seed), "numpy")
+
+
+@pytest.mark.parametrize("first", range(0, 200, BATCH))
+def test_random_programs_on_cpu(first):
+    for seed in range(first, first + BATCH):
+        check(random_program(seed), "cpu")
+
+
+def test_the_programs_alias_write_and_give_the_passes_work():
+    graphs = [random_program(seed).graph for seed in range(100)]
+    assert sum(any(argument.view for argument in graph.arguments) for graph in graphs) > 10
+    assert sum(bool(graph.writes) for graph in graphs) > 40
+    fired = {firing.pass_name for graph in graphs for firing in og.optimize(graph).account.fired}
+    assert fired == set(og.default_passes) - {"memory"}
+
+
+def test_all_reads_come_before_the_write():
+    x = np.float32([5, 3, 2, 4, 1])
+    og.jit(aclnn.inplace_gt_tensor, "numpy")(x[1:], x[:-1])
+    assert_same_bits(x, np.float32([5, 0, 0, 1, 0]))
+
+
+def test_a_branch_on_a_traced_value_names_its_line():
+    with pytest.raises(og.OpgraphError, match=r"test_programs.py:\d+.*cannot branch on it"):
+        traced(lambda x: x if x > 0 else -x, "float32[]")
+
+
+def test_long_chains_need_no_recursion():
+    def function(x, y):
+        wide = x.astype("float32")
+        for _ in range(1200):
+            wide = aclnn.maximum(wide, y.T.T.astype("float32"))
+            y = y[::-1]
+        return wide.astype("float16")
+
+    graph = og.optimize(traced(function, "float16[4,4]", "float16[4,4]"))
+    assert graph.account.settled
+    assert not any(node.op is og.l0.Cast for node in graph.nodes)
