@@ -37,19 +37,24 @@ def index_window(shape: Shape, key: Any) -> Window:
 
 def slice_walk(item: slice, size: Dim) -> tuple[Dim, Dim, int]:
     """A slice's start, length and step."""
-    if isinstance(size, int):
+    if not dims.names_in((size, item.start, item.stop)):
         picked = range(size)[item]
         return picked.start if picked else 0, len(picked), picked.step if len(picked) > 1 else 1
     step = 1 if item.step is None else operator.index(item.step)
     start, stop = (0, size) if step > 0 else (size - 1, -1)
-    start = start if item.start is None else _position(item.start, size)
-    stop = stop if item.stop is None else _position(item.stop, size)
+    start = start if item.start is None else _bound(item.start, size)
+    stop = stop if item.stop is None else _bound(item.stop, size)
     span = (stop - start) * (1 if step > 0 else -1)
     return (
         start,
         max(0, -(-span // abs(step))) if isinstance(span, int) else span // abs(step),
         step,
     )
+
+
+def _bound(item: Any, size: Dim) -> Dim:
+    """Unlike a position, a slice's bound may be the end of the axis."""
+    return size if isinstance(item, int) and item == size else _position(item, size)
 
 
 def _position(item: Any, size: Dim) -> Dim:
