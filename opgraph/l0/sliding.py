@@ -9,6 +9,12 @@ from opgraph.l0.shape import Pads, pad_with
 from opgraph.l0.views import Window
 
 
+def _floor_divide(size: Dim, stride: int) -> Dim:
+    """Also of a named size such as 2*H-1, where the stride divides all but the constant."""
+    constant: int = dims.substitute(size, dict.fromkeys(dims.names_in([size]), 0))
+    return (size - constant) // stride + constant // stride
+
+
 class Sliding(NamedTuple):
     """One entry for each spatial axis. The fields are also the attributes of a pooling node."""
 
@@ -32,10 +38,10 @@ class Sliding(NamedTuple):
     def _count(self, axis: int, size: Dim) -> Dim:
         (before, after), stride = self.pads[axis], self.strides[axis]
         room = before + size + after - self.span(axis)
-        if not self.ceil_mode or stride == 1:
-            return room // stride + 1
-        count = -(-room // stride) + 1
-        last_is_all_padding = (count - 1) * stride >= before + size
+        if not self.ceil_mode:
+            return _floor_divide(room, stride) + 1
+        count = -_floor_divide(-room, stride) + 1
+        last_is_all_padding = (count - 1) * stride - before - size >= 0
         return count - last_is_all_padding
 
     def needed_pads(self, shape: Shape) -> Pads:

@@ -76,6 +76,14 @@ def test_use_fp16_rounds_the_factors_only(backend):
 
 
 @on_both
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_only_addr_reads_its_factors_when_alpha_is_zero(dtype, backend):
+    ones, nans = np.ones((2, 2), dtype), np.full((2, 2), np.nan, dtype)
+    assert og.call("aclnnAddmv", ones[0], nans, nans[0], 0, backend=backend).tolist() == [1, 1]
+    assert np.isnan(og.call("aclnnAddr", ones, nans[0], nans[0], 1, 0, backend=backend)).all()
+
+
+@on_both
 def test_training_updates_the_running_statistics(backend):
     make = Maker()
     x, mean, variance = make(4, 3, 5), make(3), make(3, low=1)
@@ -128,7 +136,7 @@ def test_convolution_pads_each_side_as_told():
 
 def sequence_model(tokens, table, weight):
     batch, length = tokens.shape
-    x = aclnn.layer_norm(aclnn.embedding(table, tokens), [8])[0]
+    x = aclnn.layer_norm(aclnn.embedding(table, tokens) + aclnn.slice(table, 0, 0, length), [8])[0]
     x = aclnn.rms_norm(aclnn.matmul(x, weight.T), weight[0])[0]
     x = aclnn.matmul(aclnn.tril(aclnn.matmul(x, x.swapaxes(1, 2))), x)
     x = aclnn.cat([aclnn.roll(x, [-7], [1]), aclnn.flip(x, [1])], 1)
@@ -142,6 +150,7 @@ def image_model(x, weight):
     x = aclnn.batch_norm(x, weight[0, :, 0, 0])[0]
     x = aclnn.convolution(x, weight, stride=2, transposed=True)
     x = aclnn.group_norm(x, None, None, x.shape[0], 2, x.shape[2] * x.shape[3], 2)[0]
+    x = aclnn.avg_pool2d(aclnn.convolution(x, weight, padding=1), 2, 2, 0, True)
     x, indices = aclnn.max_pool2d_with_indices(x, 3, 1, 1)
     return aclnn.adaptive_avg_pool2d(aclnn.avg_pool2d(x, 3, 1, 1, False, False), [1, 1]), indices
 

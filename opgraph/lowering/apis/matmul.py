@@ -235,8 +235,8 @@ def addr(
     column, row = UnsqueezeNd(vec1.load(dtype), axes=(1,)), vec2.load(dtype)
     if dtype in dt.CORE_FLOATS:
         result = Addr(self.load(dtype), column, row, alpha=alpha, beta=beta)
-    else:
-        result = _scaled_sum(beta, self, alpha, _times(column, row))
+    else:  # no BLAS here, so as in PyTorch an alpha of 0 still spreads NaN
+        result = _scaled_sum(beta, self, 1, _scaled(_times(column, row), alpha))
     with unchecked(0 in result.shape):
         out.store(result, allocate=dtype)
 

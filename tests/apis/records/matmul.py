@@ -1,6 +1,7 @@
 import numpy as np
 import torch
 
+from opgraph.lowering.registry import all_apis
 from tests.apis.harness import record
 
 CUBE = (
@@ -119,7 +120,9 @@ def full_batches(make):
 
 
 def on_cube(api, reference, samples):
-    record(api, reference, samples, slack=SLACK, difference=CUBE)
+    unread = " With alpha 0 the factors are never read; in PyTorch that depends on dtype and size."
+    scales = any(parameter.name == "alpha" for parameter in all_apis()[api].parameters)
+    record(api, reference, samples, slack=SLACK, difference=CUBE + unread * scales)
 
 
 on_cube("aclnnMatmul", torch.matmul, any_ranks)
