@@ -113,6 +113,8 @@ class Builder:
         """A scalar or a vector of one lane, in every lane."""
         if x.lanes == lanes or x.name.startswith("splat"):
             return x._replace(lanes=lanes)
+        if x.element == "i1":  # LLVM would shuffle a mask anew, bit by bit, in every turn of a loop
+            return self.compare("ne", self.spread(self.convert("sext", x, "i32"), lanes), 0)
         if not x.lanes:
             x = self.emit(x.element, 1, f"insertelement <1 x {x.element}> poison, {x}, i32 0")
         zeros = f"<{lanes} x i32> zeroinitializer"
