@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from opgraph.ir import Kind, Value
 from opgraph.ir import dtypes as dt
-from opgraph.l0.arithmetic import IntDiv, Maximum, Minimum, SelectV2
+from opgraph.l0.arithmetic import IntDiv, NotEqual, SelectV2
 from opgraph.l0.declare import compound, pointwise
+from opgraph.l0.floats import at_least, at_most, either
 
 _ORDERED = dt.INTEGERS | dt.FLOATS
 
@@ -23,7 +26,11 @@ def Addcdiv(x: Value, a: Value, b: Value, value: Value) -> Value:
 @pointwise(_ORDERED, exact=True)
 def ClipByValueV2(x: Value, low: Value, high: Value) -> Value:
     """NaN wins, and `high` wins over `low`."""
-    return Minimum(Maximum(x, low), high)
+    clipped = at_most(at_least(x, low), high)
+    if x.dtype.is_integer:
+        return clipped
+    # NaN bounds are dealt with apart, so that scalar ones are tested outside the kernel's loop.
+    return clipped - either(NotEqual(low, low) | NotEqual(high, high), math.nan, 0, x)
 
 
 @compound(Kind.POINTWISE, exact=True)
