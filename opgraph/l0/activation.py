@@ -9,7 +9,8 @@ from opgraph.ir import dtypes as dt
 from opgraph.l0.arithmetic import SelectV2
 from opgraph.l0.casts import Real
 from opgraph.l0.declare import pointwise
-from opgraph.l0.transcendental import Erfc, Exp, Expm1, Log1p
+from opgraph.l0.special import NormalCdf
+from opgraph.l0.transcendental import Exp, Expm1, Log1p
 
 SELU_SCALE = 1.0507009873554805
 SELU_ALPHA = 1.6732632423543772
@@ -56,11 +57,6 @@ def softplus_excess(x: Value) -> Value:
 
 def softplus(x: Value) -> Value:
     return at_least(x, 0) + softplus_excess(x)
-
-
-def normal_cdf(x: Value) -> Value:
-    """By erfc, because 1 + erf cancels for negative x."""
-    return 0.5 * Erfc(x * -math.sqrt(0.5))
 
 
 @pointwise(FLOATS_OR_INTEGERS, exact=True)
@@ -146,7 +142,7 @@ def SoftplusV2(x: Value, beta: Value, threshold: Value) -> Value:
 
 @pointwise(costly=True)
 def Gelu(x: Value) -> Value:
-    return x * normal_cdf(x)
+    return x * NormalCdf(x)
 
 
 @pointwise(costly=True)

@@ -15,6 +15,7 @@ from opgraph.l0.activation import at_most, both_sigmoids, floating, times_sigmoi
 from opgraph.l0.arithmetic import SelectV2
 from opgraph.l0.casts import Complex, Imag, Real
 from opgraph.l0.declare import compound, pointwise
+from opgraph.l0.special import NormalCdf
 from opgraph.l0.transcendental import Exp
 
 
@@ -138,7 +139,7 @@ def SiluGrad(grad: Value, x: Value) -> Value:
 @pointwise(costly=True)
 def GeluGrad(grad: Value, x: Value) -> Value:
     density = Exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
-    return grad * (forward.normal_cdf(x) + x * density)
+    return grad * (NormalCdf(x) + x * density)
 
 
 @pointwise(costly=True)

@@ -11,7 +11,7 @@ from opgraph.l0.arithmetic import Equal, Rint, SelectV2, Sqrt
 from opgraph.l0.compare import IsInf
 from opgraph.l0.declare import pointwise
 from opgraph.l0.floats import at_most, either, is_odd, negated_if
-from opgraph.l0.transcendental import Log, Log1p, Polynomial
+from opgraph.l0.transcendental import Erfc, Log, Log1p, Polynomial
 
 # B2, B4, ...: the asymptotic series that they give reach float64's precision from 9 upward.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
@@ -32,6 +32,12 @@ def Sinc(x: Value) -> Value:
     rest = x - whole
     shrink = SelectV2(Equal(rest, 0), 0, negated_if(is_odd(whole), rest / x))
     return _central_sinc(rest) * SelectV2(Equal(whole, 0), 1, shrink)
+
+
+@pointwise(costly=True)
+def NormalCdf(x: Value) -> Value:
+    """By erfc, because 1 + erf cancels for negative x. GELU's definition uses it."""
+    return 0.5 * Erfc(x * -math.sqrt(0.5))
 
 
 @pointwise(parameters=1, costly=True)

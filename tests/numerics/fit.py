@@ -67,8 +67,12 @@ def _erfc_divisor(a):
     return mp.exp(-a * a) / mp.erfc(a)
 
 
-def _of_ratio(function):
-    return lambda q: function(2.5 * q / (1 - q))
+def _normal_tail_factor(a):
+    return mp.ncdf(-a) * mp.exp(a * a / 2)
+
+
+def _of_ratio(offset, function):
+    return lambda q: function(offset * q / (1 - q))
 
 
 def _erfinv_ratio(w):
@@ -143,10 +147,17 @@ CPU = {
     ),
     "ERFC": Fit(
         "erfc(a) = exp(-a²) / (1 + a P(q)), where q = a / (a + 2.5)",
-        _of_ratio(lambda a: (_erfc_divisor(a) - 1) / a),
-        _of_ratio(lambda a: a / _erfc_divisor(a)),
+        _of_ratio(2.5, lambda a: (_erfc_divisor(a) - 1) / a),
+        _of_ratio(2.5, lambda a: a / _erfc_divisor(a)),
         (0, 0.79),  # beyond that the result is subnormal, and needs fewer digits
         {SINGLE: 10},
+    ),
+    "NORMAL_CDF": Fit(
+        "ncdf(-a) = exp(-a²/2) (1/2 + q P(q)), where q = a / (a + 3)",
+        _of_ratio(3, lambda a: (_normal_tail_factor(a) - 0.5) * (a + 3) / a),
+        _of_ratio(3, lambda a: a / (a + 3) / _normal_tail_factor(a) / (1 + a * a)),  # as a² rounds
+        (0, 0.815),
+        {SINGLE: 7},
     ),
 }
 L0 = {

@@ -6,6 +6,7 @@ import pytest
 
 import opgraph as og
 from opgraph import aclnn
+from opgraph.backends.cpu.llvm import processor
 from opgraph.backends.cpu.math import expand
 from opgraph.backends.cpu.math.ops import Libm
 from opgraph.l0.decompose import decompose
@@ -195,3 +196,18 @@ def test_rounding_keeps_what_scaling_would_overflow(backend):
 def test_nan_to_num_defaults_to_the_extremes_of_a_half_type():
     x = np.float16([np.nan, np.inf, -np.inf, 1])
     assert_same_bits(aclnn.nan_to_num(x), np.nan_to_num(x))
+
+
+@on_back_ends
+def test_gelu_keeps_its_left_tail(backend):
+    """Rounding the exponent, x² / 2, costs about x² ulp."""
+    x = np.linspace(-15, 0, 30001, dtype=np.float32)[:-1]
+    wide = np.float64(x)
+    exact = wide * in_float64("erfc", -wide / np.sqrt(2)) / 2
+    assert (ulp_errors(og.call("aclnnGelu", x, backend=backend), exact) < 6 + 2 * x * x).all()
+
+
+@pytest.mark.parametrize("name", ["exp", "sin", "log", "pow", "fmod"])
+def test_a_processor_without_fma_or_masks(name, monkeypatch):
+    monkeypatch.setenv("OPGRAPH_CPU", "x86-64" if processor().is_x86 else "native")
+    test_float32_is_within_4_ulp(name, "cpu")

@@ -49,7 +49,7 @@ OPS = COMPLEX_OPS.union(
     _PREDICATES,
     _INTRINSICS,
     ("Abs", "Invert", "IntDiv", "Mod", "LeftShift", "RightShift", "Bitcast", "Complex"),
-    ("Gcd", "Libm", "SelectRare"),
+    ("Gcd", "Libm", "ScaleF", "SelectRare"),
 )
 
 
@@ -106,6 +106,8 @@ def _apply_real(b: Builder, op: str, dtype: DType, x: Reg, *others: Reg) -> Reg:
             return x
         case "Invert", _:
             return b.op("xor", x, -1)
+        case "ScaleF", _:
+            return _scale(b, x, *others)
         case "Mod", "f":
             return b.op("frem", x, *others)
         case "Mod" | "IntDiv", _:
@@ -116,6 +118,18 @@ def _apply_real(b: Builder, op: str, dtype: DType, x: Reg, *others: Reg) -> Reg:
             return b.op("ashr", x, b.intrinsic("umin", others[0], x.bits - 1))
     shifted = b.op({"LeftShift": "shl", "RightShift": "lshr"}[op], x, *others)
     return b.select(b.compare("uge", others[0], x.bits), 0, shifted)
+
+
+def _scale(b: Builder, x: Reg, whole: Reg) -> Reg:
+    """The instruction has 16 lanes, so other widths are padded, or halved."""
+    if x.lanes > 16:
+        halves = range(x.lanes // 2), range(x.lanes // 2, x.lanes)
+        low, high = [_scale(b, *[b.shuffle(y, y, half) for y in (x, whole)]) for half in halves]
+        return b.shuffle(low, high, range(x.lanes))
+    p, n = [b.shuffle(y, y, [lane % x.lanes for lane in range(16)]) for y in (x, whole)]
+    call = f"call {p.type} @llvm.x86.avx512.mask.scalef.ps.512({p}, {n}, {p}, i16 -1, i32 4)"
+    scaled = b.emit("float", 16, call)
+    return b.shuffle(scaled, scaled, range(x.lanes))
 
 
 def _divide(b: Builder, op: str, dtype: DType, x: Reg, y: Reg) -> Reg:

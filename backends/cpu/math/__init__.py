@@ -14,6 +14,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.l0 import transcendental as core
 from opgraph.l0.arithmetic import Mod
 from opgraph.l0.complex_parts import in_real_parts
+from opgraph.l0.special import NormalCdf
 from opgraph.l0.trigonometric import Tan
 
 
@@ -48,6 +49,8 @@ def expand(node: Node) -> Sequence[Value] | None:
     """An override for `decompose`: the node one step nearer to the emitter's ops, or None."""
     if (parts := in_real_parts(node)) is not None:
         return [parts]
+    if node.op is NormalCdf and node.result.dtype is dt.float32:
+        return [exponential.normal_cdf(*node.operands)]
     if node.op not in _VECTOR_FORMS or node.result.dtype not in (dt.float32, dt.float64):
         return None
     if node.result.dtype is dt.float64 and node.op in _FLOAT64_IN_LIBM:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from opgraph.backends.cpu.llvm import processor
 from opgraph.backends.cpu.math import fitted
 from opgraph.backends.cpu.math.bits import (
     bits_of,
@@ -14,8 +15,9 @@ from opgraph.backends.cpu.math.bits import (
     nearest_whole,
     power_of_two,
 )
-from opgraph.backends.cpu.math.ops import MulAdd
+from opgraph.backends.cpu.math.ops import MulAdd, ScaleF
 from opgraph.ir import Value
+from opgraph.ir import dtypes as dt
 from opgraph.l0.arithmetic import SelectV2
 from opgraph.l0.floats import at_least, at_most
 from opgraph.l0.transcendental import Polynomial
@@ -27,14 +29,19 @@ def _exp_near_zero(x: Value) -> Value:
     return Polynomial(x, coefficients=(1.0, 1.0, *fitted.EXP[x.dtype]))
 
 
+def _exp_in_range(x: Value, ln_2: tuple[float, ...]) -> Value:
+    whole, biased = nearest_whole(x, 1 / _LN_2, 2 * exponent_bias(x.dtype))
+    near_one = _exp_near_zero(less_multiple(x, whole, ln_2))
+    if x.dtype is dt.float32 and processor().has_masks:
+        return ScaleF(near_one, whole)
+    # The same bits elsewhere: 2 ** whole in two factors, each normal even if the result is not.
+    half = biased >> 1
+    return near_one * power_of_two(half) * power_of_two(biased - half)
+
+
 def exp(x: Value) -> Value:
     limit = (x.dtype.max_exponent + x.dtype.precision) * _LN_2
-    x = at_least(at_most(x, limit), -limit)
-    whole, biased = nearest_whole(x, 1 / _LN_2, 2 * exponent_bias(x.dtype))
-    rest = less_multiple(x, whole, fitted.LN_2[x.dtype])
-    # 2 ** whole in two factors, each a normal number even where the result is not.
-    half = biased >> 1
-    return _exp_near_zero(rest) * power_of_two(half) * power_of_two(biased - half)
+    return _exp_in_range(at_least(at_most(x, limit), -limit), fitted.LN_2[x.dtype])
 
 
 def _scaled_expm1(x: Value, shift: int, ln_2: tuple[float, ...]) -> Value:
@@ -83,3 +90,11 @@ def erfc(x: Value) -> Value:
     divisor = MulAdd(size, Polynomial(size / (size + 2.5), coefficients=lifted), 2.0**lift)
     upper = _exp_near_zero(rest) * power_of_two(biased) / divisor
     return SelectV2(x < 0, 2 - upper, upper)
+
+
+def normal_cdf(x: Value) -> Value:
+    """Cheaper than erfc, as it lets x² round, which the definition's x / sqrt(2) does too."""
+    size = at_most(abs(x), 15)
+    factor = Polynomial(size / (size + 3), coefficients=(0.5, *fitted.NORMAL_CDF[x.dtype]))
+    tail = factor * _exp_in_range(size * size * -0.5, (_LN_2,))
+    return SelectV2(x > 0, 1 - tail, tail)

@@ -115,6 +115,15 @@ ERFC = {
     ),
 }
 
+# ncdf(-a) = exp(-a²/2) (1/2 + q P(q)), where q = a / (a + 3); relative error 3.0e-08
+NORMAL_CDF = {
+    float32: (
+        -1.1968287, 1.0532527, -0.28845036,
+        -0.14798756, 0.019220766, 0.10827019,
+        -0.04757903,
+    ),
+}
+
 # In pieces, largest first
 LN_2 = {
     float32: (

@@ -21,6 +21,14 @@ def _multiply_add(x: Array, y: Array, z: Array) -> Array:
 # x * y + z, as llvm.fmuladd: it rounds once where the processor has FMA and twice elsewhere.
 MulAdd = core("MulAdd", 3, dt.FLOATS, _multiply_add, exact=False)
 
+
+def _scale(x: Array, whole: Array) -> Array:
+    return np.asarray(np.ldexp(x, np.nan_to_num(whole).astype(np.int32)))
+
+
+# x * 2 ** whole, rounded once. Only for AVX-512, where it is one instruction.
+ScaleF = core("ScaleF", 2, frozenset({dt.float32}), _scale)
+
 _NUMPY_NAMES = {"atan2": "arctan2", "pow": "power"}
 
 
