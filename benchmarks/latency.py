@@ -106,7 +106,7 @@ def new_shapes() -> None:
     random = np.random.default_rng()
     shapes = [divmod(int(n), 100) for n in random.choice(10_000, 1000, replace=False)]
     operands = [np.ones((rows + 2, columns + 2), np.float32) for rows, columns in shapes]
-    for name in "gt_tensor", "l1_loss":
+    for name in "lt_tensor", "l1_loss":
         modules, start = next(llvm._serials), time.perf_counter()
         for x in operands:
             getattr(aclnn, name)(x, x[0])

@@ -39,32 +39,21 @@ class Shortcuts:
     def call(self, key: bytes, arguments: tuple[Any, ...], checked: Callable[..., Any]) -> Any:
         """Make a call that `enter` missed. `checked` returns its result and its route, if any."""
         if not key and self.enter is not _no_key:
-            foreign = [x for x in leaves(arguments) if type(x) is not np.ndarray]
-            if any(map(arrays.is_tensor, foreign)):
-                return self._call_on_views(arguments, checked)
+            # Torch tensors and the like take the shortcuts of their NumPy views.
+            originals: dict[int, Any] = {}
+            try:
+                views = _viewed(arguments, originals)
+            except AclnnError:
+                return checked(*arguments)[0]  # which names the argument
+            if originals:
+                result = self.enter(*views)
+                if type(result) is bytes:
+                    result = self.call(result, views, checked)
+                return map_leaves(lambda leaf: originals.get(id(leaf), leaf), result)
         result, route = checked(*arguments)
         if route and route.compiled.backend == "cpu":
             self.learn(key, arguments, lambda: shortcut_for(route, arguments))
         return result
-
-    def _call_on_views(self, arguments: tuple[Any, ...], checked: Callable[..., Any]) -> Any:
-        """Torch tensors and the like take the shortcuts of their NumPy views."""
-        pairs: list[tuple[Any, Array]] = []
-
-        def view(given: Any) -> Any:
-            if not arrays.is_tensor(given):
-                return given
-            pairs.append((given, arrays.as_array(given)))
-            return pairs[-1][1]
-
-        try:
-            views = map_leaves(view, arguments)
-        except AclnnError:
-            return checked(*arguments)[0]  # which names the argument
-        result = self.enter(*views)
-        if type(result) is bytes:
-            result = self.call(result, views, checked)
-        return map_leaves(lambda x: next((a for a, b in pairs if b is x), x), result)
 
     def learn(
         self, key: bytes, arguments: tuple[Any, ...], make: Callable[[], Shortcut | None]
@@ -77,6 +66,19 @@ class Shortcuts:
         if key and (made := make()):
             kept = made._replace(keeps=(made.keeps, _keyed_by_address(arguments)))
             self._known.get(key, lambda: kept)
+
+
+def _viewed(given: Any, originals: dict[int, Any]) -> Any:
+    kind = type(given)
+    if kind is tuple or kind is list:
+        return kind([_viewed(member, originals) for member in given])
+    if kind is dict:
+        return given and {name: _viewed(member, originals) for name, member in given.items()}
+    if kind is np.ndarray or not arrays.is_tensor(given):
+        return given
+    view = arrays.as_array(given)
+    originals[id(view)] = given
+    return view
 
 
 def _no_key(*arguments: Any) -> bytes:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from opgraph.ir import dims
@@ -22,6 +24,18 @@ def row_major(shape: Shape) -> Shape:
         strides.append(step)
         step = step * (size or 1)
     return tuple(reversed(strides))
+
+
+@lru_cache(maxsize=4096, typed=True)  # the nodes of a graph have few distinct shapes
+def _dense_layout(*sizes: Dim | str) -> tuple[Shape, Shape, Dim]:
+    """The checked shape, its row-major strides and its number of elements."""
+    shape = tuple(map(as_dim, sizes))
+    if len(shape) > MAX_RANK:
+        raise GraphError(f"rank {len(shape)} is above the limit of {MAX_RANK}")
+    numbers = [size for size in shape if isinstance(size, int) and size]
+    if math.prod(numbers) > MAX_ELEMENTS or min(numbers, default=0) < 0:
+        raise GraphError(f"shape {format_shape(shape)} has a negative or impossible size")
+    return shape, row_major(shape), dims.product(shape)
 
 
 @dataclass(init=False, unsafe_hash=True, slots=True)
@@ -45,18 +59,14 @@ class TensorSpec:
         offset: Dim | str = 0,
         storage: Dim | str | None = None,
     ) -> None:
-        self.shape = tuple(map(as_dim, shape))
-        self.dtype = as_dtype(dtype)
-        self.offset = as_dim(offset)
-        if len(self.shape) > MAX_RANK:
-            raise GraphError(f"rank {len(self.shape)} is above the limit of {MAX_RANK}")
-        elements = 1
-        for size in self.shape:
-            if isinstance(size, int):
-                elements *= size or 1
-        if elements > MAX_ELEMENTS or any(type(n) is int and n < 0 for n in self.shape):
-            raise GraphError(f"shape {format_shape(self.shape)} has a negative or impossible size")
-        self.strides = row_major(self.shape) if strides is None else tuple(map(as_dim, strides))
+        try:
+            self.shape, self.strides, size = _dense_layout(*shape)
+        except TypeError:
+            raise GraphError(f"{shape!r} is not a shape") from None
+        self.dtype = dtype if type(dtype) is DType else as_dtype(dtype)
+        self.offset = offset if type(offset) is int else as_dim(offset)
+        if strides is not None:
+            self.strides = tuple(map(as_dim, strides))
         if len(self.strides) != len(self.shape):
             raise GraphError(
                 f"shape {format_shape(self.shape)} and strides {format_shape(self.strides)}"
@@ -65,7 +75,7 @@ class TensorSpec:
         if storage is not None:
             self.storage = as_dim(storage)
         else:
-            self.storage = self.offset + self.size if strides is None else self.bounds[1]
+            self.storage = self.offset + size if strides is None else self.bounds[1]
 
     @property
     def ndim(self) -> int:
@@ -86,7 +96,7 @@ class TensorSpec:
     @property
     def is_contiguous(self) -> bool:
         """CANN's meaning: row-major once size-1 dimensions are ignored, at any offset."""
-        dense = row_major(self.shape)
+        dense = _dense_layout(*self.shape)[1]
         if self.strides == dense or self.is_empty:
             return True
         return all(

@@ -21,6 +21,11 @@ def _view_copy(x: Value, *, out: TensorSpec) -> Value:
     return x if x.shape == out.shape else Reshape(x, shape=out.shape)
 
 
+def _broadcast_rule(x: TensorSpec, *, shape: Shape) -> TensorSpec:
+    views.check_broadcast(x.shape, shape)
+    return TensorSpec(shape, x.dtype)
+
+
 def _unsqueezed(x: Any, axes: tuple[int, ...]) -> Shape:
     check_axes(axes, x.ndim + len(axes))
     sizes = iter(x.shape)
@@ -55,21 +60,10 @@ SqueezeNd = Primitive(
     define=lambda x, *, axes: views.squeeze(x, axes),
     exact=True,
 )
-
-
-@compound(Kind.VIEW, widens=False, exact=True)
-def BroadcastTo(x: Value, *, shape: Shape) -> Value:
-    return views.broadcast_to(x, shape)
-
-
-@compound(Kind.VIEW, widens=False, exact=True)
-def Expand(x: Value, *, shape: Shape) -> Value:
-    return views.broadcast_to(x, shape)
-
-
-@compound(Kind.VIEW, widens=False, exact=True)
-def Fill(value: Value, *, shape: Shape) -> Value:
-    return views.broadcast_to(value, shape)
+BroadcastTo = Primitive(
+    "BroadcastTo", Kind.VIEW, _broadcast_rule, define=views.broadcast_to, exact=True
+)
+Fill = Primitive("Fill", Kind.VIEW, _broadcast_rule, define=views.broadcast_to, exact=True)
 
 
 @compound(Kind.VIEW, widens=False, exact=True)

@@ -14,10 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from opgraph.ir import Dim, GraphError, Kind, Primitive, Shape, TensorSpec, Value, dims
+from opgraph.ir import Dim, Expr, GraphError, Kind, Primitive, Shape, TensorSpec, Value, dims
 from opgraph.ir.dims import format_shape
 from opgraph.ir.graph import Array
 from opgraph.ir.spec import row_major
+
+
+def check_broadcast(source: Shape, shape: Shape) -> None:
+    if dims.broadcast_shapes(source, shape) != shape:
+        raise GraphError(f"{format_shape(source)} does not broadcast to {format_shape(shape)}")
 
 
 class Window(NamedTuple):
@@ -40,8 +45,7 @@ class Window(NamedTuple):
 
     @classmethod
     def broadcasting(cls, source: Shape, shape: Shape) -> Window:
-        if dims.broadcast_shapes(source, shape) != shape:
-            raise GraphError(f"{format_shape(source)} does not broadcast to {format_shape(shape)}")
+        check_broadcast(source, shape)
         added = len(shape) - len(source)
         kept = [axis if size == shape[added + axis] else None for axis, size in enumerate(source)]
         return cls.of(shape, [None] * added + kept, len(source))
@@ -73,12 +77,14 @@ class Window(NamedTuple):
             raise GraphError(f"{self} does not fit an operand of {format_shape(source)}")
         if 0 in self.shape:
             return
-        for axis, size in enumerate(source):
-            walks = [k for k, walked in enumerate(self.axes) if walked == axis]
-            lengths, steps = [self.shape[k] for k in walks], [self.steps[k] for k in walks]
-            low, high = TensorSpec(lengths, "int8", steps, self.starts[axis]).bounds
-            if any(isinstance(room, int) and room < 0 for room in (low, size - high)):
-                raise GraphError(f"indices {low} to {high - 1} leave axis {axis}, of size {size}")
+        lows, highs = list(self.starts), list(self.starts)
+        for axis, length, step in zip(self.axes, self.shape, self.steps, strict=True):
+            if axis is not None:
+                ends = lows if isinstance(step, int) and step < 0 else highs
+                ends[axis] += (length - 1) * step
+        for axis, (low, high, size) in enumerate(zip(lows, highs, source, strict=True)):
+            if any(not isinstance(room, Expr) and room < 0 for room in (low, size - 1 - high)):
+                raise GraphError(f"indices {low} to {high} leave axis {axis}, of size {size}")
 
     def __call__(self, x: Value) -> Value:
         return View(x, **self._asdict())

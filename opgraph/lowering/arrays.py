@@ -25,20 +25,7 @@ def _is_torch(given: object) -> bool:
 
 def as_array(given: Any, name: str = "the tensor") -> Array:
     """A NumPy view of any CPU array with DLPack. A NumPy scalar counts as 0-d and read-only."""
-    array: Array
-    if isinstance(given, np.ma.MaskedArray if "numpy.ma" in sys.modules else ()):
-        raise AclnnError(name, "is a masked array; expected a plain one, as masks would be lost")
-    if isinstance(given, np.ndarray):
-        array = np.asarray(given)
-    elif isinstance(given, np.generic):
-        array = _read_only(np.asarray(given))
-    elif is_tensor(given):
-        try:
-            array = _from_torch(given) if _is_torch(given) else np.from_dlpack(given)
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise AclnnError(name, f"cannot be read as a CPU array: {error}") from None
-    else:
-        raise AclnnError(name, f"is a {type(given).__name__}; expected a NumPy or DLPack array")
+    array = given if type(given) is np.ndarray else _foreign(given, name)
     try:
         dt.as_dtype(array.dtype)
     except GraphError:
@@ -46,14 +33,34 @@ def as_array(given: Any, name: str = "the tensor") -> Array:
     return array
 
 
+def _foreign(given: Any, name: str) -> Array:
+    try:
+        if _is_torch(given):
+            return _from_torch(given)
+        if isinstance(given, np.generic):
+            return _read_only(np.asarray(given))
+        if not isinstance(given, np.ndarray) and is_tensor(given):
+            return np.from_dlpack(given)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise AclnnError(name, f"cannot be read as a CPU array: {error}") from None
+    if not isinstance(given, np.ndarray):
+        raise AclnnError(name, f"is a {type(given).__name__}; expected a NumPy or DLPack array")
+    if isinstance(given, np.ma.MaskedArray):
+        raise AclnnError(name, "is a masked array; expected a plain one, as masks would be lost")
+    return np.asarray(given)
+
+
 def _from_torch(tensor: Any) -> Array:
-    if tensor.is_conj() or tensor.is_neg():  # lazy flags that its memory does not show
-        return _read_only(_from_torch(tensor.resolve_conj().resolve_neg()))
     torch = sys.modules["torch"]
+    array: Array
     tensor = tensor.detach() if tensor.requires_grad else tensor
-    if tensor.dtype is torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16).numpy().view(dt.bfloat16.numpy))
-    return np.asarray(tensor.numpy())
+    if tensor.is_conj() or tensor.is_neg():  # lazy flags that its memory does not show
+        array = _read_only(_from_torch(tensor.resolve_conj().resolve_neg()))
+    elif tensor.dtype is torch.bfloat16:
+        array = tensor.view(torch.int16).numpy().view(dt.bfloat16.numpy)
+    else:
+        array = tensor.numpy()
+    return array
 
 
 def _read_only(array: Array) -> Array:
