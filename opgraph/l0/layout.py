@@ -63,6 +63,7 @@ SqueezeNd = Primitive(
 BroadcastTo = Primitive(
     "BroadcastTo", Kind.VIEW, _broadcast_rule, define=views.broadcast_to, exact=True
 )
+Expand = Primitive("Expand", Kind.VIEW, _broadcast_rule, define=views.broadcast_to, exact=True)
 Fill = Primitive("Fill", Kind.VIEW, _broadcast_rule, define=views.broadcast_to, exact=True)
 
 
