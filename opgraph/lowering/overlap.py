@@ -56,12 +56,15 @@ def place_arguments(arrays: Sequence[Array | None], written: Collection[int]) ->
     known = {index: array for index, array in enumerate(arrays) if array is not None}
     tangled = set()
     for index in sorted(known.keys() & written):
+        twins = [index]
         for other, array in known.items():
             if other != index and overlap(known[index], array):
                 if same_tensor(known[index], array):
-                    places[max(index, other)] = places[min(index, other)]
+                    twins.append(other)
                 else:
                     tangled.add(index)
+        for twin in twins:
+            places[twin] = Place(min(twins))
     for group in _touching(known) if tangled else ():
         if tangled.intersection(group):
             for index, view in zip(group, _views([known[i] for i in group]), strict=True):

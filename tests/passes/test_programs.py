@@ -38,6 +38,25 @@ def test_all_reads_come_before_the_write():
     assert_same_bits(x, np.float32([5, 0, 0, 1, 0]))
 
 
+@pytest.mark.parametrize("written", range(3))
+def test_one_array_passed_three_times(written):
+    def function(*tensors):
+        aclnn.inplace_adds(tensors[written], 1)
+        return [tensor * 2 for tensor in tensors]
+
+    x = np.int32([1, 2])
+    assert [result.tolist() for result in og.jit(function, "numpy")(x, x, x)] == [[4, 6]] * 3
+
+
+def test_a_broadcast_argument_sees_a_write_to_its_base():
+    def function(row, rows):
+        row += 1
+        return rows * 2
+
+    x = np.int32([1, 2])
+    assert og.jit(function, "numpy")(x, np.broadcast_to(x, (2, 2))).tolist() == [[4, 6]] * 2
+
+
 def test_a_branch_on_a_traced_value_names_its_line():
     with pytest.raises(og.OpgraphError, match=r"test_programs.py:\d+.*cannot branch on it"):
         traced(lambda x: x if x > 0 else -x, "float32[]")
