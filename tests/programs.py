@@ -12,6 +12,8 @@ As a command, it checks that programs give the same bits call by call, traced an
 import argparse
 import functools
 import random
+import sys
+import traceback
 from dataclasses import dataclass
 
 import numpy as np
@@ -254,15 +256,17 @@ def main():
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     options = parser.parse_args()
+    failed = 0
     for done, seed in enumerate(range(options.first, options.first + options.count), 1):
         program = random_program(seed)
         try:
             check(program, options.backend)
-        except Exception as error:
-            error.add_note(str(program))
-            raise
+        except Exception:
+            failed += 1
+            print(traceback.format_exc(), program, sep="", flush=True)
         if done % 250 == 0 or done == options.count:
-            print(f"{done} programs agree on {options.backend}", flush=True)
+            print(f"{done - failed} of {done} programs agree on {options.backend}", flush=True)
+    sys.exit(failed > 0)
 
 
 if __name__ == "__main__":
