@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -50,7 +51,7 @@ class Session:
         try:
             self._session.run_with_iobinding(binding)
         except RuntimeError as error:
-            if "Gather" not in str(error):
+            if not re.search("out of data bounds|Out of range value", str(error)):
                 raise
             raise IndexOutOfRange("an index is outside the axis that it picks from") from error
         return outputs
