@@ -9,6 +9,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.l0.arithmetic import SelectV2
 from opgraph.l0.casts import Real
 from opgraph.l0.declare import pointwise
+from opgraph.l0.floats import at_least, at_most
 from opgraph.l0.special import NormalCdf
 from opgraph.l0.transcendental import Exp, Expm1, Log1p
 
@@ -20,15 +21,6 @@ GELU_CUBIC = 0.044715 * GELU_LINEAR
 MISH_LINEAR_FROM = 20  # where tanh(softplus(x)) is 1 even in float64
 
 FLOATS_OR_INTEGERS = dt.FLOATS | dt.INTEGERS
-
-
-def at_most(x: Value, limit: float) -> Value:
-    """One instruction, where Minimum takes several to order zeros. NaN stays."""
-    return SelectV2(x > limit, limit, x)
-
-
-def at_least(x: Value, limit: float) -> Value:
-    return SelectV2(x < limit, limit, x)
 
 
 def floating(x: Value) -> Value:

@@ -11,10 +11,11 @@ from opgraph.ir import Kind, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0 import activation as forward
 from opgraph.l0.accumulate import Axes, reduce
-from opgraph.l0.activation import at_most, both_sigmoids, floating, times_sigmoid
+from opgraph.l0.activation import both_sigmoids, floating, times_sigmoid
 from opgraph.l0.arithmetic import SelectV2
 from opgraph.l0.casts import Complex, Imag, Real
 from opgraph.l0.declare import compound, pointwise
+from opgraph.l0.floats import at_most
 from opgraph.l0.special import NormalCdf
 from opgraph.l0.transcendental import Exp
 

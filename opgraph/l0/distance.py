@@ -8,13 +8,13 @@ from opgraph.ir import Kind, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.accumulate import Axes, reduce
 from opgraph.l0.arithmetic import Equal, NotEqual, SelectV2, Sqrt
-from opgraph.l0.declare import compound
+from opgraph.l0.declare import common_shape, compound
 from opgraph.l0.reduce import p_norm
 from opgraph.l0.sources import Iota
 from opgraph.l0.structural import Concat, Take
 from opgraph.l0.transcendental import Power
 from opgraph.l0.unary import Sign
-from opgraph.l0.views import Reshape, Window
+from opgraph.l0.views import Reshape, Window, broadcast_to, squeeze
 
 
 @compound(Kind.REDUCE)
@@ -55,12 +55,13 @@ def _pairs(rows: int) -> tuple[Value, Value]:
 
 @compound(Kind.REDUCE)
 def CdistGrad(grad: Value, x1: Value, x2: Value, cdist: Value, *, p: float, axes: Axes) -> Value:
+    if p == 0:
+        shape = common_shape([grad, x1, x2, cdist])
+        return squeeze(broadcast_to(grad.like(0), shape), axes)
     return reduce(_gradient_terms(grad, x1 - x2, cdist, p), "sum", axes, keepdims=False)
 
 
 def _gradient_terms(grad: Value, difference: Value, distance: Value, p: float) -> Value:
-    if p == 0:
-        return SelectV2(Equal(difference, difference), difference.like(0), 0)
     if p == 2:  # dividing first does so once a pair, not once an element
         return SelectV2(Equal(distance, 0), 0, difference * (grad / distance))
     sign = Sign(difference)

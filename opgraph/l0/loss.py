@@ -7,9 +7,10 @@ from typing import Any
 
 from opgraph.ir import GraphError, Kind, Value
 from opgraph.l0.accumulate import mean, reduce
-from opgraph.l0.activation import at_least, softplus, softplus_excess
+from opgraph.l0.activation import softplus, softplus_excess
 from opgraph.l0.arithmetic import Equal, SelectV2
 from opgraph.l0.declare import compound, pointwise
+from opgraph.l0.floats import at_least
 from opgraph.l0.sources import size_of
 from opgraph.l0.transcendental import Exp, Log, Log1p
 

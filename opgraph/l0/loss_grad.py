@@ -7,9 +7,10 @@ results do not depend on the shape that they run on.
 from __future__ import annotations
 
 from opgraph.ir import Value
-from opgraph.l0.activation import at_least, both_sigmoids, times_sigmoid
+from opgraph.l0.activation import both_sigmoids, times_sigmoid
 from opgraph.l0.arithmetic import SelectV2
 from opgraph.l0.declare import pointwise
+from opgraph.l0.floats import at_least
 from opgraph.l0.transcendental import Exp, Log
 from opgraph.l0.unary import Sign
 

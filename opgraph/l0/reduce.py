@@ -67,7 +67,7 @@ def ReduceLogSumExp(x: Value, *, axes: Axes, keepdims: bool) -> Value:
     return _kept(Log(reduce(Exp(x - shift), "sum", axes)) + shift, axes, keepdims)
 
 
-@compound(Kind.OPAQUE)
+@compound(Kind.OPAQUE, widens=False)  # the sum widens the diagonal alone
 def Trace(x: Value) -> Value:
     if x.ndim != 2:
         raise GraphError(f"the operand has rank {x.ndim}; expected 2")

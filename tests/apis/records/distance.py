@@ -6,7 +6,7 @@ import torch
 from tests.apis.harness import record
 from tests.arrays import widened
 
-NORMS = (0, 0.5, 1, 1.5, 2, 3, math.inf)
+NORMS = (2, 0, 0.5, 1, 1.5, 3, math.inf)
 
 
 def cdist(x1, x2, p):
