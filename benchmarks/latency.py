@@ -94,7 +94,9 @@ def first_results() -> None:
     times = {}
     for name, setup in SETUPS.items():
         with tempfile.TemporaryDirectory() as cache:
-            measured = in_new_process(FIRST_RESULT.format(setup=setup), TORCHINDUCTOR_CACHE_DIR=cache)
+            measured = in_new_process(
+                FIRST_RESULT.format(setup=setup), TORCHINDUCTOR_CACHE_DIR=cache
+            )
         times[name] = statistics.geometric_mean(measured)
         ratio = times[name] / times["opgraph"]
         print(f"first result, {name}: {duration(times[name])}, {ratio:.1f}x opgraph's")

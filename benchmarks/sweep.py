@@ -1,7 +1,7 @@
 """Every API of elementwise, loss, reduction and scan families beside torch eager, worst first.
 
 An API's arguments are the first sample of its test record, with the shapes scaled. PyTorch runs
-the function that the declaration names, or the record's reference if that one takes other arguments.
+the function that the declaration names, or the record's reference if that takes other arguments.
 """
 
 from __future__ import annotations

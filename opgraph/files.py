@@ -59,7 +59,7 @@ def read_text(path: str | Path) -> str:
 def read_npy(path: str | Path) -> Array:
     """Mapped copy-on-write, so that asking only for its shape reads no data."""
     try:
-        array = np.asarray(np.lib.format.open_memmap(path, mode="c"))  # type: ignore[no-untyped-call]
+        array = np.asarray(np.lib.format.open_memmap(path, mode="c"))
     except (ValueError, OverflowError) as error:
         cause = "it holds pickled objects" if "Python objects" in str(error) else error
         raise OpgraphError(f"cannot read {path} as a .npy tensor: {cause}") from None

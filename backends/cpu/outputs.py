@@ -11,7 +11,7 @@ import functools
 import importlib
 import math
 from collections.abc import Callable
-from ctypes import PYFUNCTYPE, c_char_p, c_void_p, py_object
+from ctypes import PYFUNCTYPE, c_char_p, c_size_t, c_void_p, py_object
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ def _reusing() -> contextvars.Context:
     open_capsule = python_function("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
     api = open_capsule(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
     set_handler = PYFUNCTYPE(py_object, py_object)(
-        (c_void_p * (_SET_HANDLER + 1)).from_address(api)[_SET_HANDLER]
+        (c_size_t * (_SET_HANDLER + 1)).from_address(api)[_SET_HANDLER]
     )
     context = contextvars.Context()
     handler = new_capsule(module.address("handler"), module.address("capsule_name"), None)

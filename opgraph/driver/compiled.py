@@ -30,7 +30,7 @@ class Compiled:
     def __init__(self, graph: Graph, backend: str = "cpu", optimize: bool = True) -> None:
         self.backend = backends.canonical(backend)
         self.graph = pipeline.optimize(graph) if optimize else graph
-        # The graph as traced, whose views must fit each set of sizes, even those that passes removed.
+        # Every traced view must fit each set of sizes, even one that a pass removed.
         self.guard = graph if graph.names else None
         running = self.graph.without_written_results()
         self.returns = running.returns

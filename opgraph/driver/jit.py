@@ -37,10 +37,10 @@ class Jitted(Generic[Parameters, Result]):
     def __call__(self, *args: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         if ACTIVE.get():
             return self._function(*args, **keywords)
-        result: Result = self._shortcuts.enter(args, keywords)
+        result = self._shortcuts.enter(args, keywords)
         if type(result) is bytes:
             result = self._shortcuts.call(result, (args, keywords), self._checked)
-        return result
+        return result  # type: ignore[no-any-return]
 
     def _checked(self, args: Any, keywords: dict[str, Any]) -> tuple[Any, Route | None]:
         given = list(filter(arrays.is_tensor, leaves((args, keywords))))
@@ -61,7 +61,7 @@ class Jitted(Generic[Parameters, Result]):
         return Jitted, (function, self._backend)
 
 
-def _key(given: Any) -> Hashable:
+def _key(given: Any) -> tuple[Any, ...]:
     if isinstance(given, dict):
         return dict, *map(_key, given.items())
     if isinstance(given, tuple | list):

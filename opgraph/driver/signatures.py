@@ -47,7 +47,7 @@ def python_signature(api: Api) -> inspect.Signature:
             )
         )
     single = len(api.outputs) == 1 and api.outputs[0].ctype == "aclTensor"
-    keywords = [("backend", "cpu", "str")]
+    keywords: list[tuple[str, str | None, str]] = [("backend", "cpu", "str")]
     if api.outputs:
         keywords.insert(0, ("out", None, "Tensor | None" if single else "Outputs"))
     parameters += [

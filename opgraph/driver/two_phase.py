@@ -14,7 +14,7 @@ from opgraph.ir.calls import ALLOCATE
 from opgraph.ir.graph import Array
 from opgraph.lowering import arrays
 from opgraph.lowering.api import Api, WrongArguments
-from opgraph.lowering.errors import NULL_POINTER, SUCCESS, AclnnError, TraceError
+from opgraph.lowering.errors import INVALID_PARAMETER, NULL_POINTER, SUCCESS, AclnnError, TraceError
 from opgraph.lowering.overlap import overlap
 from opgraph.lowering.tracing import ACTIVE
 
@@ -119,9 +119,9 @@ def second_phase(api: Api) -> Callable[..., int]:
 
     def execute(workspace: Any, workspaceSize: int, executor: Executor, stream: Any = None) -> int:
         if type(executor) is not Executor or executor.api is not api:
-            status = {"status": NULL_POINTER} if executor is None else {}
+            status = NULL_POINTER if executor is None else INVALID_PARAMETER
             reason = f"is {executor!r}; expected one from {api.name}GetWorkspaceSize"
-            raise AclnnError("executor", reason, api=api.name, **status)
+            raise AclnnError("executor", reason, status, api.name)
         if ACTIVE.get():
             raise TraceError(f"the two phases cannot be traced; call aclnn.{api.python_name}")
         try:
