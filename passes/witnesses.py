@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from opgraph.passes.account import Declined, Witness
 from opgraph.passes.edge_values import differ, edge_values, special_values
 from opgraph.passes.patterns import beneath_views, constant_of, estimate, is_elementwise
 from opgraph.passes.value_sets import holds
+
+_TRIES = 1 << 14
 
 
 def explain_casts(graph: Graph) -> Iterator[Declined]:
@@ -34,13 +36,25 @@ def _why(graph: Graph, cast: Node, found: dict[str, Witness | None]) -> tuple[st
     if not holds(target, source):
         return f"{target} does not hold every {source}", _loss_witness(source, target)
     for reader, operand in readers:
-        case = repr([reader, reader.attrs, source, [_role(x, operand) for x in reader.operands]])
+        trial = _Trial(reader, operand, source, _final_type(graph, reader.result))
+        roles = [_role(x, operand) for x in reader.operands]
+        case = repr([reader, reader.attrs, source, trial.final, roles])
         if case not in found:
-            found[case] = _reader_witness(reader, operand, source)
+            found[case] = trial.witness()
         if found[case]:
             return f"{reader.op.name} gives other results in {source} than in {target}", found[case]
-    needs = f"{readers[0][0].op.name} takes" if readers else "the output is"
-    return f"it changes no value, but {needs} {target}", None
+    if not readers:
+        return f"it changes no value, but the output is {target}", None
+    op = readers[0][0].op
+    if not op.exact:
+        return f"a back end may round {op.name} differently in {source} than in {target}", None
+    return f"it changes no value, but {op.name} takes {target} here", None
+
+
+def _final_type(graph: Graph, value: Value) -> DType:
+    """The dtype in which the rest of the graph sees `value`."""
+    types = {node.result.dtype if node.op is Cast else value.dtype for node in graph.users[value]}
+    return types.pop() if len(types) == 1 else value.dtype
 
 
 def _readers(graph: Graph, value: Value) -> list[tuple[Node, Value]]:
@@ -93,54 +107,55 @@ def _candidates(value: Value, widened: Value) -> Array:
     return cast_array(edge_values(source), dtype=value.dtype)
 
 
-def _reader_witness(reader: Node, widened: Value, narrow: DType) -> Witness | None:
-    """Operands for which `reader` would give another result if it worked in the narrow type."""
-    operands = list(dict.fromkeys([widened, *reader.operands]))
-    try:
-        with np.errstate(all="ignore"):
-            if is_elementwise(reader):
-                return _elementwise_witness(reader, operands, narrow)
-            return _uniform_witness(reader, operands, narrow)
-    except (GraphError, IndexError):  # no narrow form, or none for such small operands
+class _Trial(NamedTuple):
+    """Looks for operands that give `reader` another result if it works in the narrow type."""
+
+    reader: Node
+    widened: Value
+    narrow: DType
+    final: DType
+
+    @property
+    def operands(self) -> list[Value]:
+        return list(dict.fromkeys([self.widened, *self.reader.operands]))
+
+    def witness(self) -> Witness | None:
+        try:
+            with np.errstate(all="ignore"):
+                return self._by_element() if is_elementwise(self.reader) else self._by_tensor()
+        except (GraphError, IndexError):  # no narrow form, or none for such small operands
+            return None
+
+    def _by_element(self) -> Witness | None:
+        choices = [_candidates(operand, self.widened) for operand in self.operands]
+        random = np.random.default_rng(0)
+        picks = np.stack([random.integers(len(values), size=_TRIES) for values in choices])
+        picks = picks[:, np.argsort(picks.sum(axis=0), stable=True)]  # plain values first
+        arrays = [values[picked] for values, picked in zip(choices, picks, strict=True)]
+        both = self._both_ways([(_TRIES,)] * len(arrays))
+        return _first_difference(arrays, *evaluate(both, arrays))
+
+    def _by_tensor(self) -> Witness | None:
+        """For reductions and the like: short tensors, each filled with one value."""
+        shapes = [tuple(min(estimate(n), 3) for n in operand.shape) for operand in self.operands]
+        both = self._both_ways(shapes)
+        for value in special_values(self.narrow):
+            arrays = [
+                cast_array(np.full(shape, value), dtype=operand.dtype)
+                for shape, operand in zip(shapes, self.operands, strict=True)
+            ]
+            kept, dropped = evaluate(both, arrays)
+            if witness := _first_difference([np.full(kept.shape, value)], kept, dropped):
+                return witness
         return None
 
-
-def _elementwise_witness(reader: Node, operands: list[Value], narrow: DType) -> Witness | None:
-    choices = [_candidates(operand, operands[0]) for operand in operands]
-    count = 1 << 14
-    random = np.random.default_rng(0)
-    picks = np.stack([random.integers(len(values), size=count) for values in choices])
-    picks = picks[:, np.argsort(picks.sum(axis=0), stable=True)]  # plain values first
-    arrays = [values[picked] for values, picked in zip(choices, picks, strict=True)]
-    both = _both_ways(reader, operands, [(count,)] * len(operands), narrow)
-    return _first_difference(arrays, *evaluate(both, arrays))
-
-
-def _uniform_witness(reader: Node, operands: list[Value], narrow: DType) -> Witness | None:
-    """For reductions and the like: short tensors, each filled with one value."""
-    shapes = [tuple(min(estimate(size), 3) for size in operand.shape) for operand in operands]
-    both = _both_ways(reader, operands, shapes, narrow)
-    for value in special_values(narrow):
-        arrays = [
-            cast_array(np.full(shape, value), dtype=operand.dtype)
-            for shape, operand in zip(shapes, operands, strict=True)
-        ]
-        kept, dropped = evaluate(both, arrays)
-        if witness := _first_difference([np.full(kept.shape, value)], kept, dropped):
-            return witness
-    return None
-
-
-def _both_ways(
-    reader: Node, operands: list[Value], shapes: Sequence[tuple[int, ...]], narrow: DType
-) -> Graph:
-    """A graph of the reader's result as it is, and as it would be in the narrow type."""
-    inputs = {
-        operand: Input(spec=TensorSpec(shape, operand.dtype), name="")
-        for operand, shape in zip(operands, shapes, strict=True)
-    }
-    wide = [inputs[operand] for operand in reader.operands]
-    narrowed = [x.to(narrow) if x.dtype is operands[0].dtype else x for x in wide]
-    kept = reader.with_operands(wide).result
-    dropped = reader.with_operands(narrowed).result.to(kept.dtype)
-    return decompose(Graph.of(list(inputs.values()), [kept, dropped]))
+    def _both_ways(self, shapes: Sequence[tuple[int, ...]]) -> Graph:
+        """A graph of the reader's result as it is, and as it would be in the narrow type."""
+        inputs = {
+            operand: Input(spec=TensorSpec(shape, operand.dtype), name="")
+            for operand, shape in zip(self.operands, shapes, strict=True)
+        }
+        wide = [inputs[operand] for operand in self.reader.operands]
+        narrowed = [x.to(self.narrow) if x.dtype is self.widened.dtype else x for x in wide]
+        results = [self.reader.with_operands(xs).result.to(self.final) for xs in (wide, narrowed)]
+        return decompose(Graph.of(list(inputs.values()), results))

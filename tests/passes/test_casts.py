@@ -183,3 +183,11 @@ def test_the_witness_of_a_cast_before_a_sum():
     (witness,) = witnesses(lambda x: aclnn.reduce_sum(x, [0], False, "float32"), "float16[100]")
     total = np.float32(witness.value) * 3
     assert witness.kept == total != witness.dropped == np.float16(total)
+
+
+def test_no_witness_is_claimed_where_a_later_cast_hides_the_difference():
+    graph = og.optimize(
+        traced(lambda x: aclnn.exp(x.astype("float32")).astype("float16"), "float16[4]")
+    )
+    widening = graph.account.declined[0]
+    assert widening.witness is None and "may round Exp differently" in widening.reason
