@@ -12,6 +12,7 @@ from opgraph.backends.cpu.llvm import Processor
 from opgraph.backends.cpu.loops import Loops, Operand, Order, Region, dense_strides, temporary
 from opgraph.backends.cpu.order import arranged
 from opgraph.backends.cpu.program import copying
+from opgraph.backends.cpu.short_rows import with_longer_rows
 from opgraph.backends.cpu.steps import Access, Buffer, HostStep, Nest, Schedule, Step, TakenStride
 from opgraph.backends.cpu.tiling import tiled
 from opgraph.ir import Dim, Expr, Shape, Value, dims
@@ -63,7 +64,8 @@ class Binding:
                     yield step.group, action
                     continue
                 for loops in arranged(action, self.target):
-                    yield step.group, tiled(loops, self.target, self.threads)
+                    for part in with_longer_rows(loops):
+                        yield step.group, tiled(part, self.target, self.threads)
 
     def _bound(self, step: Step) -> Iterator[Loops | HostCall]:
         if isinstance(step, Nest):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opgraph.backends.cpu.indexing import FIRST, axes_of, long_sizes
-from opgraph.backends.cpu.program import Program, Term
+from opgraph.backends.cpu.program import FOR_SUM, Program, Term
 from opgraph.backends.cpu.sources import Root, Source
 from opgraph.backends.cpu.steps import Access, Buffer, Nest, TakenStride
 from opgraph.ir import Dim, DType, Kind, Node, Primitive, Shape
@@ -145,8 +145,10 @@ class _Writer:
                 combine = node.attrs["combine"]
                 wide = _WIDER.get(dtype, dtype) if combine in ("sum", "prod") else dtype
                 wide = dt.uint8 if dtype is dt.bool_ else wide
-                term = Term(op, wide, (self.cast(self.read(operands[0]), wide),), combine)
-                return self.cast(self.add(term), dtype)
+                x = self.read(operands[0])
+                if (op, combine, dtype) == ("Reduce", "sum", dt.float32):
+                    x = self.add(Term("Cast", wide, (x,), FOR_SUM))
+                return self.cast(self.add(Term(op, wide, (self.cast(x, wide),), combine)), dtype)
         terms = tuple([self.read(operand) for operand in operands])
         return self.add(Term(op, dtype, terms, node.attrs.get("function")))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from opgraph.backends.cpu.binding import Binding, Sizes
-from opgraph.backends.cpu.codegen.kernel import kernel_text
+from opgraph.backends.cpu.codegen import kernel_text
 from opgraph.backends.cpu.core import to_core
 from opgraph.backends.cpu.launch import Launch
 from opgraph.backends.cpu.llvm import processor

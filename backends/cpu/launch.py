@@ -6,8 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from opgraph.backends.cpu.codegen import kernel_text
 from opgraph.backends.cpu.codegen.frame import Variant
-from opgraph.backends.cpu.codegen.kernel import kernel_text
 from opgraph.backends.cpu.llvm import Module, Processor, compile_ir
 from opgraph.backends.cpu.loops import Operand, Region
 from opgraph.backends.cpu.program import Program

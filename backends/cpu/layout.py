@@ -29,12 +29,13 @@ class Layout(NamedTuple):
 
 def lay_out(loops: Loops, target: Processor) -> Layout:
     program = loops.program
-    kept, reduced = _merged_axes(loops)
-    if loops.order is Order.LANES:
-        return Layout(Style.ROWS, kept, reduced[:-1], reduced[-1] if reduced else _unit(program))
-    choices = kept + reduced[-1:] if loops.order is Order.ANY else kept
+    kept, reduced = merged_axes(loops)
+    choices = kept if loops.order is Order.SEQUENTIAL else kept + reduced[-1:]
+    if loops.order is Order.LANES and not _can_bank(program, reduced, target):
+        reduced = reduced or [_unit(program)]
+        choices = reduced[-1:]
     if len(choices) > 1 and math.prod(loops.sizes) >= SMALL:
-        costs = _Costs(program, kept, reduced, target)
+        costs = _Costs(loops, kept, reduced, target)
         vector = min(reversed(choices), key=costs.per_element)
     else:
         vector = choices[-1] if choices else _unit(program)
@@ -46,12 +47,9 @@ def lay_out(loops: Loops, target: Processor) -> Layout:
     return Layout(Style.COLUMNS, outer, reduced or [still(program)], vector)
 
 
-def prefers_columns(loops: Loops, target: Processor) -> bool:
-    if math.prod(loops.sizes) < 8 * SMALL:
-        return False
-    kept, reduced = _merged_axes(loops)
-    cost = _Costs(loops.program, kept, reduced, target).per_element
-    return any(1.5 * cost(axis) < cost(reduced[-1]) for axis in kept)
+def _can_bank(program: Program, reduced: Sequence[Axis], target: Processor) -> bool:
+    """Whether a kernel of columns can follow the order of lanes."""
+    return len(reduced) == 1 and reduced[0].size >= target.lanes and not program.scans
 
 
 def still(program: Program) -> Axis:
@@ -64,7 +62,7 @@ def _unit(program: Program) -> Axis:
     return Axis(1, tuple(dense))
 
 
-def _merged_axes(loops: Loops) -> tuple[list[Axis], list[Axis]]:
+def merged_axes(loops: Loops) -> tuple[list[Axis], list[Axis]]:
     kept: list[Axis] = []
     reduced: list[Axis] = []
     by_slot = [loops.operands[slot].strides for slot in loops.program.slots]
@@ -107,33 +105,40 @@ def dense_axis(axes: Sequence[Axis], position: int, itemsize: int) -> Axis | Non
     return next((axis for axis in axes if axis.strides[position] == itemsize), None)
 
 
+def reuse(kept: Sequence[Axis], position: int) -> int:
+    """How many times each element of a slot is read."""
+    return math.prod([axis.size for axis in kept if not axis.strides[position]])
+
+
 class _Costs(NamedTuple):
     """Rough cycles, for comparing the axes along which vectors could lie."""
 
-    program: Program
+    loops: Loops
     kept: list[Axis]
     reduced: list[Axis]
     target: Processor
 
     def per_element(self, axis: Axis) -> float:
-        program, lanes = self.program, self.target.lanes
-        per_vector = 1 + program.arithmetic / 2
+        program, lanes = self.loops.program, self.target.lanes
+        per_vector = 0.5 + program.arithmetic / 3
         for position, term in enumerate(program.accesses):
             if term.op != "Index" and (not self.reduced or term.detail in program.along):
                 per_vector += self._access(axis, position)
-        per_row = 12 if any(axis is other for other in self.reduced) else 3
+        per_row = 3
+        if self.reduced and axis is self.reduced[-1]:
+            per_row = 12 * len(program.passes)
+        elif self.loops.order is Order.LANES:
+            per_vector += 2 * lanes * len(program.passes) / self.reduced[-1].size
         return (per_vector * -(-axis.size // lanes) + per_row) / axis.size
 
     def _access(self, axis: Axis, position: int) -> float:
-        term, stride, lanes = (
-            self.program.accesses[position],
-            axis.strides[position],
-            self.target.lanes,
-        )
-        step = step_of(term.op, term.dtype.itemsize, stride, self.target)
+        op, dtype, *_ = self.loops.program.accesses[position]
+        stride, lanes = axis.strides[position], self.target.lanes
+        step = step_of(op, dtype.itemsize, stride, self.target)
         if step is not None:
-            return 1 if step in (0, 1) else 2
-        dense = dense_axis(self.kept + self.reduced, position, term.dtype.itemsize)
-        if dense and term.op != "Take":
-            return (7 if term.op == "Store" else 6) * lanes / min(lanes, dense.size)
+            return 0.75 if step in (0, 1) else 2
+        dense = dense_axis(self.kept + self.reduced, position, dtype.itemsize)
+        if dense and op != "Take":
+            copy = (6 if op == "Store" else 5) * lanes / min(lanes, dense.size)
+            return 0.75 + copy / (min(reuse(self.kept, position), 32) if self.reduced else 1)
         return min(lanes, axis.size) * (4 if abs(stride) >= 64 else 1.5)

@@ -10,13 +10,17 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from opgraph.backends.cpu.layout import prefers_columns
 from opgraph.backends.cpu.llvm import Processor
 from opgraph.backends.cpu.loops import Loops, Operand, Order, temporary
-from opgraph.backends.cpu.program import Program, Term, pruned
+from opgraph.backends.cpu.program import FOR_SUM, Program, Term, pruned
+from opgraph.ir import dtypes as dt
 
 _SHORTEST_PART = 256
 _USUAL_PART = 8192
+# A float32 sum stays in float32 where a lane has so few terms that it errs by under 5e-6 of their
+# magnitudes, and the tensor is large enough for that to save time.
+_MOST_FLOAT32_TURNS = 72
+_LEAST_FOR_FLOAT32 = 2**14
 
 
 def arranged(loops: Loops, target: Processor) -> Iterator[Loops]:
@@ -35,11 +39,14 @@ def arranged(loops: Loops, target: Processor) -> Iterator[Loops]:
     else:
         is_cut = length >= 1024 and rows <= 128 and rows * length >= 2**16
     if program.scans or not is_cut:
-        yield from _adapted(loops, target)
+        turns = length / target.lanes if order is Order.LANES else length
+        if turns <= _MOST_FLOAT32_TURNS and rows * length >= _LEAST_FOR_FLOAT32:
+            loops = loops._replace(program=_with_float32_sums(program))
+        yield loops
         return
     part = _USUAL_PART if order is Order.LANES else max(_SHORTEST_PART, _USUAL_PART // rows)
-    for step in _in_parts(loops, _cut(loops, part)):
-        yield from arranged(step, target) if step.order is Order.ANY else _adapted(step, target)
+    for step in _in_parts(loops, *_cut(loops, part)):
+        yield from arranged(step, target) if step.order is Order.ANY else [step]
 
 
 def _natural_order(sizes: Sequence[int], reduced: Sequence[int]) -> Order:
@@ -67,51 +74,27 @@ def _by_level(program: Program) -> list[Program | None]:
     return [pruned(program.terms, stores) if stores else None for stores in levels]
 
 
-def _adapted(loops: Loops, target: Processor) -> Iterator[Loops]:
-    """Where rows lie across memory, each lane of the order becomes a part of its own."""
-    program, lanes = loops.program, target.lanes
-    long_axes = [axis for axis in loops.reduced if loops.sizes[axis] > 1]
-    if (
-        loops.order is Order.LANES
-        and len(long_axes) == 1
-        and loops.sizes[long_axes[0]] >= 8 * lanes
-        and len(program.passes) == 1
-        and program.stores == program.final_stores
-        and not any(program.terms[number].dtype.is_complex for number in program.accumulations)
-        and prefers_columns(loops, target)
-    ):
-        each, extra = divmod(loops.sizes[long_axes[0]], lanes)
-        pieces = [
-            _Piece(0, extra, 0, 1, each + 1, lanes),
-            _Piece(extra, lanes, extra, 1, each, lanes),
-        ]
-        for step in _in_parts(loops, _Split(long_axes[0], pieces, Order.SEQUENTIAL, Order.LANES)):
-            yield from [step] if step.program.accumulations else _pointwise(step)
-    else:
-        yield loops
+@functools.lru_cache(maxsize=256)
+def _with_float32_sums(program: Program) -> Program:
+    terms = list(program.terms)
+    for number in program.accumulations:
+        (operand,) = terms[number].operands
+        if terms[operand].detail == FOR_SUM:
+            for narrowed in operand, number:
+                terms[narrowed] = terms[narrowed]._replace(dtype=dt.float32)
+    return Program(terms, program.along)
 
 
 class _Piece(NamedTuple):
-    """Parts `first` to below `stop`: where they start, how far apart, and their own elements."""
+    """`count` parts of one length along the axis that is cut, from part number `first` on."""
 
     first: int
-    stop: int
-    start: int
-    spacing: int
+    count: int
     length: int
-    step: int
 
 
-class _Split(NamedTuple):
-    """Along `axis`. The reduced axes before it count as parts too, and those after it stay whole."""
-
-    axis: int
-    pieces: list[_Piece]
-    within: Order
-    between: Order
-
-
-def _cut(loops: Loops, part: int) -> _Split:
+def _cut(loops: Loops, part: int) -> tuple[int, list[_Piece]]:
+    """The reduced axes before the one that is cut count as parts too. Those after it stay whole."""
     inner = 1
     for axis in reversed(loops.reduced):
         size = loops.sizes[axis]
@@ -120,68 +103,44 @@ def _cut(loops: Loops, part: int) -> _Split:
         inner *= size
     length = size if inner * size <= 2 * part else -(-part // inner)
     count, left = divmod(size, length)
-    pieces = [_Piece(0, count, 0, length, length, 1)]
-    if left:
-        pieces.append(_Piece(count, count + 1, count * length, length, left, 1))
-    return _Split(axis, pieces, loops.order, Order.ANY)
+    return axis, [_Piece(0, count, length), *([_Piece(count, 1, left)] if left else [])]
 
 
-def _in_parts(loops: Loops, split: _Split) -> Iterator[Loops]:
+def _in_parts(loops: Loops, axis: int, pieces: list[_Piece]) -> Iterator[Loops]:
     """For each pass, reduce every part and then the parts; last, make the stores."""
-    axis = split.axis
     within = [other for other in loops.reduced if other >= axis]
     parts_shape = [1 if other in within else n for other, n in enumerate(loops.sizes)]
     totals_shape = [1 if other in loops.reduced else n for other, n in enumerate(loops.sizes)]
-    parts_shape[axis] = split.pieces[-1].stop
+    parts_shape[axis] = sum([piece.count for piece in pieces])
     operands = dict(loops.operands)
-    passes, last = _staged_programs(loops.program)
+    passes, last = _programs_by_pass(loops.program)
     for of_parts, of_totals in passes:
-        for store, total in zip(of_parts.stores, of_totals.stores, strict=True):
-            term = of_parts.terms[store]
-            itemsize = term.dtype.itemsize
-            operands[term.detail] = _parts_buffer(parts_shape, itemsize, split)
-            operands[of_totals.terms[total].detail] = _broadcast_buffer(totals_shape, itemsize)
-        written = {of_parts.terms[store].detail for store in of_parts.stores}
-        for piece in split.pieces:
-            if piece.first < piece.stop:
-                sizes = [*loops.sizes, piece.stop - piece.first]
-                sizes[axis] = piece.length
-                placed = {
-                    slot: _in_piece(operands[slot], axis, piece, slot in written)
-                    for slot in of_parts.slots
-                }
-                yield Loops(of_parts, sizes, placed, within, loops.scalars, split.within)
-        yield Loops(of_totals, parts_shape, operands, loops.reduced, (), split.between)
+        written = [of_parts.terms[store] for store in of_parts.stores]
+        for part, total in zip(written, of_totals.stores, strict=True):
+            operands[part.detail] = _buffer(parts_shape, part.dtype.itemsize)
+            operands[of_totals.terms[total].detail] = _buffer(totals_shape, part.dtype.itemsize)
+        for piece in pieces:
+            sizes = [*loops.sizes, piece.count]  # with one more axis, over the parts
+            sizes[axis] = piece.length
+            placed = {}
+            for term in of_parts.accesses:
+                region, offset, old = operands[term.detail]
+                strides = [*old, old[axis] * pieces[0].length]
+                if term.op == "Store":
+                    strides[-1], strides[axis] = old[axis], 0
+                placed[term.detail] = Operand(region, offset + piece.first * strides[-1], strides)
+            yield Loops(of_parts, sizes, placed, within, loops.scalars, loops.order)
+        yield Loops(of_totals, parts_shape, operands, loops.reduced)
     yield loops._replace(program=last, operands=operands, order=Order.ANY)
 
 
-def _broadcast_buffer(shape: Sequence[int], itemsize: int) -> Operand:
+def _buffer(shape: Sequence[int], itemsize: int) -> Operand:
     dense = temporary(shape, itemsize)
     return dense._replace(strides=[s * (n > 1) for s, n in zip(dense.strides, shape, strict=True)])
 
 
-def _parts_buffer(shape: list[int], itemsize: int, split: _Split) -> Operand:
-    if split.between is not Order.LANES:
-        return _broadcast_buffer(shape, itemsize)
-    axis = split.axis  # goes first, since the parts are found a vector of rows at a time
-    buffer = _broadcast_buffer([shape[axis], *shape[:axis], *shape[axis + 1 :]], itemsize)
-    first, *others = buffer.strides
-    return buffer._replace(strides=[*others[:axis], first, *others[axis:]])
-
-
-def _in_piece(operand: Operand, axis: int, piece: _Piece, holds_parts: bool) -> Operand:
-    """The operand for loops with one more axis, over the piece's parts."""
-    stride = operand.strides[axis]
-    start, spacing, step = piece.start, piece.spacing, piece.step
-    if holds_parts:
-        start, spacing, step = piece.first, 1, 0
-    strides = [*operand.strides, stride * spacing]
-    strides[axis] = stride * step
-    return Operand(operand.region, operand.offset + stride * start, strides)
-
-
 @functools.lru_cache(maxsize=256)
-def _staged_programs(program: Program) -> tuple[list[tuple[Program, Program]], Program]:
+def _programs_by_pass(program: Program) -> tuple[list[tuple[Program, Program]], Program]:
     terms = list(program.terms)
     free_slot = max(program.slots) + 1
     passes = []

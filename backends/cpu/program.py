@@ -12,6 +12,8 @@ ACCESSES = frozenset({"Load", "Store", "Take", "Index"})
 ACCUMULATIONS = frozenset({"Reduce", "Scan"})
 _SLOW = {"RealDiv": 8, "Sqrt": 8, "IntDiv": 24, "Mod": 24, "Take": 32, "Libm": 400}
 _WORTH_KEEPING = 12
+# The detail of a Cast that is there only to make a sum more accurate.
+FOR_SUM = "for a sum"
 
 
 class Term(NamedTuple):
@@ -147,6 +149,16 @@ class Program:
             last = max(*passes, *[waits[number] for number in stores], 0)
             passes.setdefault(last, []).extend(stores)
         return [passes[wait] for wait in sorted(passes)]
+
+    @cached_property
+    def longest_pass(self) -> list[int]:
+        """The one with most arithmetic, or the later of two that are equal."""
+
+        def length(targets: list[int]) -> int:
+            kept = self.worth_keeping if targets is self.passes[-1] else ()
+            return len(self.moving_along.intersection(self.needed(self.operands_of(targets), kept)))
+
+        return max(reversed(self.passes), key=length)
 
     @cached_property
     def worth_keeping(self) -> list[int]:

@@ -7,24 +7,30 @@ other operand to its scratch, by kernels that all programs share, or copies it f
 from __future__ import annotations
 
 import math
+import os
 
-from opgraph.backends.cpu.codegen.frame import PADDING, Style, Variant
+from opgraph.backends.cpu.codegen.frame import PADDING, Reach, Style, Variant
 from opgraph.backends.cpu.launch import IN_SCRATCH, Call, Launch
-from opgraph.backends.cpu.layout import SMALL, dense_axis, lay_out, step_of, still
+from opgraph.backends.cpu.layout import SMALL, dense_axis, lay_out, reuse, step_of, still
 from opgraph.backends.cpu.llvm import Processor
-from opgraph.backends.cpu.loops import Loops, Operand
+from opgraph.backends.cpu.loops import Loops, Operand, Order
 from opgraph.backends.cpu.program import copying
 from opgraph.ir import dtypes as dt
 
-# In rough cycles: the least work that is worth a thread, and the least for a task.
+K = lambda n, d: int(os.environ.get(n, d))
+
+# In rough cycles: the least work that is worth a thread, a task, and a second, wider loop.
 _THREAD_WORK = 12_000
-_TASK_WORK = 6_000
+_TASK_WORK = K("TW", 6_000)
+_WIDE_WORK = 12_000
 _MOST_TASKS_A_THREAD = 64
-_STAGED_ELEMENTS = 8192  # of a tile that is copied, so that it stays in the first cache
-_MOST_SCRATCH = 2**20  # bytes for one operand's tile, or for the row buffers
 _MOST_OUTER_LOOPS = 3
-_WIDEST_COLUMNS = 2048
-_STREAMED_BYTES = 24 * 2**20
+_WIDEST_COLUMNS = K("WC", 2048)
+_STAGED_ELEMENTS = K("SE", 8192)  # of a tile that is copied, so that it stays near the processor
+# In bytes: the most for one operand's tile or for row buffers, and what the caches are taken to hold.
+_MOST_SCRATCH = 2**20
+_NEAR_CACHE = K("NC", 8) * 2**20
+_FAR_CACHE = 40 * 2**20
 _RAW_TYPES = {1: dt.uint8, 2: dt.uint16, 4: dt.uint32, 8: dt.uint64, 16: dt.complex128}
 
 
@@ -40,24 +46,23 @@ class _Tiling:
         self.program = program = loops.program
         self.style, outer, inner, vector = lay_out(loops, target)
         self.elements = math.prod(loops.sizes)
-        self.steps = [
-            step_of(term.op, itemsize, stride, target)
-            for term, itemsize, stride in zip(
-                program.accesses, program.itemsizes, vector.strides, strict=True
-            )
-        ]
+        slots = zip(program.accesses, program.itemsizes, vector.strides, strict=True)
+        self.steps = [step_of(term.op, size, stride, target) for term, size, stride in slots]
         usual = (0, 1) if self.elements < SMALL else (0, 1, 2, -1)
         self.staged = [
             position
             for position, step in enumerate(self.steps)
             if step not in usual and program.accesses[position].op in ("Load", "Store")
         ]
-        self.crossed = False  # whether a staged operand is dense along the last outer axis
+        # The rows that a tile needs for its copies to be worth while.
+        self.least_rows = 1
         for position in self.staged:
             if dense := dense_axis(outer, position, program.itemsizes[position]):
                 outer = [*[axis for axis in outer if axis is not dense], dense]
-                self.crossed = True
+                self.least_rows = 16 if program.accumulations else K("LR", 64)
                 break
+        if self.staged and inner and all(reuse(outer[-1:], n) > 1 for n in self.staged):
+            self.least_rows = max(self.least_rows, min(32, outer[-1].size // 2))
         outer = outer or [still(program)]
         axes = [*outer, *inner, vector, still(program)]  # the last is for copies that lack a loop
         self.outer, self.vector = len(outer), len(axes) - 2
@@ -69,59 +74,80 @@ class _Tiling:
             Operand(*loops.operands[slot][:2], strides)
             for slot, strides in zip(program.slots, by_slot, strict=True)
         ]
-        self.work = (
-            self.elements * (program.traffic + 4 * len(self.staged) + program.arithmetic) // 32
-        )
+        per_element = program.traffic + 4 * len(self.staged) + program.arithmetic
+        self.work = self.elements * per_element // 32
         self.scratch = 0
+        self.reach = self._reach()
 
     def launch(self) -> Launch:
         self._choose_tiles()
-        length = self.tiles[self.vector]
-        keeps = self.style is Style.ROWS and self.vector == self.outer and self._keeping_pays()
-        variant = Variant(
-            self.style, self.outer - self.first_loop, self.vector - self.outer, 0, (), keeps
-        )
-        saved = sum([self.program.terms[n].dtype.itemsize for n in variant.saved(self.program)])
-        self.scratch = saved * _rounded_up(length, PADDING)
+        program = self.program
+        is_banked = self.style is Style.COLUMNS and self.loops.order is Order.LANES
+        banks, keeps = self.target.lanes if is_banked else 1, self._keeps()
+        saved = sum([program.terms[n].dtype.itemsize for n in self.style.saved(program, keeps)])
+        self.scratch = saved * banks * (_rounded_up(self.tiles[self.vector], PADDING) + PADDING)
         before, after = self._copies()
-        variant = variant._replace(
-            lanes=self._lanes(), steps=tuple(self.steps), streams=self._streams()
+        lanes = self._lanes()
+        variant = Variant(
+            self.style,
+            self.outer - self.first_loop,
+            self.vector - self.outer,
+            lanes,
+            tuple(self.steps),
+            keeps,
+            self._wide(lanes),
+            self.reach,
+            banks,
         )
         loops = range(self.first_loop, self.vector + 1)
-        main = Call(self.program, variant, loops, self.operands, self.loops.scalars, self._block())
-        return Launch(
-            self.sizes,
-            self.tiles,
-            [*before, main, *after],
-            self.scratch,
-            self.work,
-            self.work // _THREAD_WORK,
-        )
+        main = Call(program, variant, loops, self.operands, self.loops.scalars, self._block())
+        calls = [*before, main, *after]
+        threads = self.work // _THREAD_WORK
+        return Launch(self.sizes, self.tiles, calls, self.scratch, self.work, threads)
 
-    def _keeping_pays(self) -> bool:
-        kept = len(self.program.passes) > 1 and self.program.worth_keeping
-        return bool(kept) and self.sizes[self.vector] * 4 <= _MOST_SCRATCH
+    def _reach(self) -> Reach:
+        program = self.program
+        if self.elements * program.traffic < _NEAR_CACHE:
+            return Reach.CACHE
+        touched = 0
+        read, written = set(), set()
+        for position, (term, operand) in enumerate(
+            zip(program.accesses, self.operands, strict=True)
+        ):
+            axes = zip(self.sizes, operand.strides, strict=True)
+            if term.op != "Index":
+                touched += term.dtype.itemsize * math.prod([n for n, stride in axes if stride])
+            if self.steps[position] != 0:
+                (written if term.op == "Store" else read).add(operand.region)
+        if touched < _NEAR_CACHE:
+            return Reach.CACHE
+        stages_stores = any(program.accesses[position].op == "Store" for position in self.staged)
+        can_stream = self.style is Style.ROWS and not program.scans and not stages_stores
+        is_long = self.sizes[self.vector] >= 256
+        if touched >= _FAR_CACHE and can_stream and is_long and written and not written & read:
+            return Reach.STREAM
+        return Reach.MEMORY
+
+    def _keeps(self) -> bool:
+        if self.style is not Style.ROWS or self.vector > self.outer:
+            return False
+        return bool(self.program.worth_keeping) and self.sizes[self.vector] * 4 <= _MOST_SCRATCH
 
     def _choose_tiles(self) -> None:
         sizes, tiles, vector = self.sizes, self.tiles, self.vector
-        tasks = min(self.work // _TASK_WORK, _MOST_TASKS_A_THREAD * self.threads)
-        budget = self.elements // max(tasks, 1)
+        tasks = max(1, min(self.work // _TASK_WORK, _MOST_TASKS_A_THREAD * self.threads))
+        budget = self.elements // tasks
         if self.staged:
-            budget = min(budget, _STAGED_ELEMENTS)
+            budget = min(budget, _STAGED_ELEMENTS if self.reach is Reach.CACHE else K("SM", 8192))
         depth = math.prod(sizes[self.outer : vector])
-        least_rows = (
-            min(sizes[self.outer - 1], 64 if not self.program.accumulations else 16)
-            if self.crossed
-            else 1
-        )
+        least_rows = min(self.least_rows, sizes[self.outer - 1])
         if self.style is Style.COLUMNS and not self.staged:
             # Wide tiles read memory best, so cut only as far as the threads need.
-            pieces = -(-min(tasks, 2 * self.threads) // math.prod(sizes[: self.outer]))
-            tiles[vector] = _even(
-                sizes[vector], min(_WIDEST_COLUMNS, sizes[vector] // max(pieces, 1)), 64
-            )
+            pieces = -(-min(tasks, K("PT", 1) * self.threads) // math.prod(sizes[: self.outer]))
+            pieces *= max(1, sizes[vector] // (pieces * _WIDEST_COLUMNS))
+            tiles[vector] = _even(sizes[vector], sizes[vector] // pieces, 64)
         elif self.style is Style.COLUMNS or not self.program.accumulations:
-            unit = 16 if self.style is Style.COLUMNS else 64
+            unit = 16 if depth > 256 else 64
             tiles[vector] = _even(sizes[vector], budget // (depth * least_rows), unit)
         box = depth * tiles[vector]
         for axis in reversed(range(self.outer)):
@@ -139,52 +165,80 @@ class _Tiling:
         for position in self.staged:
             real, itemsize = self.operands[position], self.program.itemsizes[position]
             loops = [axis for axis in range(self.first_loop, self.vector + 1) if real.strides[axis]]
-            strides, size = [0] * len(self.sizes), itemsize
-            for axis in reversed(loops):
-                strides[axis], size = size, size * self.tiles[axis]
-                if axis == self.vector and size >= 256:
-                    size = _rounded_up(size, 64) | 64  # odd, so that rows fall in different sets
+            dense = next((axis for axis in loops[:-1] if real.strides[axis] == itemsize), None)
+            dense = dense if itemsize <= 8 and self.elements >= SMALL else None
+            strides, size = self._tile_layout(loops, itemsize, dense)
             if size > _MOST_SCRATCH:
                 continue
             self.operands[position] = tile = Operand(IN_SCRATCH, self.scratch, strides)
             self.scratch += _rounded_up(size, 64)
             self.steps[position] = 1
-            if self.program.accesses[position].op == "Load":
-                before.append(self._copy(real, tile, loops, itemsize))
+            is_load = self.program.accesses[position].op == "Load"
+            if dense is None:
+                loops = loops if len(loops) > 1 else [self.vector + 1, *loops]
+                variant = Variant(Style.ROWS, len(loops) - 1, 0, 1, (None, None))
             else:
-                after.append(self._copy(tile, real, loops, itemsize))
+                loops = [*[axis for axis in loops if axis != dense], dense]
+                lanes = self.target.lanes // 2 if itemsize == 8 else self.target.lanes
+                steps = (1, None) if is_load else (None, 1)
+                reach = Reach.CACHE if self.reach is Reach.CACHE else Reach.MEMORY
+                variant = Variant(Style.TRANSPOSE, len(loops) - 1, 0, lanes, steps, reach=reach)
+            ends = [real, tile] if is_load else [tile, real]
+            copy = Call(copying(_RAW_TYPES[itemsize]), variant, loops, ends)
+            (before if is_load else after).append(copy)
         return before, after
 
-    def _copy(self, source: Operand, target: Operand, loops: list[int], itemsize: int) -> Call:
-        program = copying(_RAW_TYPES[itemsize])
-        dense = [
-            next((axis for axis in loops if operand.strides[axis] == itemsize), None)
-            for operand in (source, target)
-        ]
-        ends = [axis for axis in dense if axis is not None]
-        if len(set(ends)) == 2 and itemsize <= 8 and self.elements >= SMALL:
-            loops = [axis for axis in loops if axis not in ends] + ends
-            lanes = self.target.lanes // 2 if itemsize == 8 else self.target.lanes
-            variant = Variant(Style.TRANSPOSE, len(loops) - 1, 0, lanes, ())
-        else:
-            loops = loops if len(loops) > 1 else [self.vector + 1, *loops]
-            variant = Variant(Style.ROWS, len(loops) - 1, 0, 1, (None, None))
-        return Call(program, variant, loops, [source, target])
+    def _tile_layout(self, loops: list[int], size: int, dense: int | None) -> tuple[list[int], int]:
+        """Its strides and bytes. One that is transposed from axis `dense` holds whole blocks."""
+        strides = [0] * len(self.sizes)
+        for axis in reversed(loops):
+            is_blocked = dense is not None and axis in (dense, self.vector)
+            strides[axis] = size
+            size *= _rounded_up(self.tiles[axis], self.target.lanes if is_blocked else 1)
+            if axis == self.vector and size >= 256:
+                size = _rounded_up(size, 64) | 64  # odd, so that rows fall in different cache sets
+        return strides, size
 
     def _lanes(self) -> int:
         program, target = self.program, self.target
-        if self.style is Style.COLUMNS and self.sizes[self.vector] == 1:
-            return 1
+        if self.style is Style.COLUMNS:
+            if self.sizes[self.vector] == 1:
+                return 1
+            is_short = 48 < self.tiles[self.vector] < 128 and self.work >= _WIDE_WORK
+            return (
+                64 if is_short and target.has_masks and program.arithmetic <= 16 else target.lanes
+            )
         if program.accumulations:
             return target.lanes
         return max(target.vector_bytes // min(program.widest, 4), 8 if program.widest <= 4 else 4)
 
+    def _wide(self, lanes: int) -> int:
+        """Masks cost instructions, and keep some processors from prefetching."""
+        length, arithmetic = self.tiles[self.vector], self.program.arithmetic
+        if self.work < _WIDE_WORK or length < 2 * lanes or lanes == 1:
+            return 0
+        vectors = (
+            4
+            if arithmetic <= K("AR", 32) and self.target.has_masks
+            else 2
+            if arithmetic <= 96
+            else 1
+        )
+        while vectors > 1 and (vectors * lanes > PADDING or 2 * vectors * lanes > length):
+            vectors //= 2
+        return vectors * lanes
+
     def _block(self) -> int:
         """How many rows a wide tile of columns reads at a time."""
-        return 8 if self.tiles[self.vector] > 256 else self.sizes[self.outer]
-
-    def _streams(self) -> bool:
-        return False
+        is_wide = self.tiles[self.vector] > 128 and not self.staged
+        is_reused = self.reach is Reach.CACHE and not self.program.scans
+        return (
+            K("BL", 8)
+            if is_wide and not is_reused
+            else K("BC", 32)
+            if is_wide
+            else self.sizes[self.outer]
+        )
 
 
 def _rounded_up(number: int, unit: int) -> int:

@@ -1,1 +1,22 @@
 """Writes the LLVM IR of kernels."""
+
+from __future__ import annotations
+
+from opgraph.backends.cpu.codegen.builder import Builder
+from opgraph.backends.cpu.codegen.columns import Columns
+from opgraph.backends.cpu.codegen.frame import Reach, Style, Variant
+from opgraph.backends.cpu.codegen.rows import Rows
+from opgraph.backends.cpu.codegen.transpose import Transpose
+from opgraph.backends.cpu.llvm import Processor
+from opgraph.backends.cpu.program import Program
+
+
+def kernel_text(program: Program, variant: Variant, target: Processor) -> str:
+    b = Builder(target)
+    if variant.style is Style.TRANSPOSE:
+        Transpose(b, program, variant).write()
+    else:
+        (Rows if variant.style is Style.ROWS else Columns)(b, program, variant).write()
+    if variant.reach is Reach.STREAM:
+        b.do("call void @llvm.x86.sse.sfence()" if target.is_x86 else "fence release")
+    return b.text()

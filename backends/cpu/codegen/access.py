@@ -46,10 +46,12 @@ def mask(b: Builder, span: Span, repeat: int = 1, pattern: int = -1) -> Reg:
     if not b.target.has_masks:
         count = b.spread(b.convert("trunc", b.op("mul", span.used, repeat), "i32"), lanes)
         return b.compare("sgt", count, sequence("i32", range(lanes)))
-    unused = b.op("sub", integer(lanes), b.op("mul", span.used, repeat))
-    word = f"i{max(lanes, 64)}"
-    unused = b.convert("zext", unused, word)
-    bits = b.op("and", b.op("lshr", unused.like((1 << lanes) - 1), unused), pattern)
+    count = b.convert("zext", b.op("mul", span.used, repeat), f"i{max(lanes, 64)}")
+    if lanes < 64:
+        bits = b.op("sub", b.op("shl", count.like(1), count), 1)
+    else:
+        bits = b.op("lshr", count.like(-1), b.op("sub", count.like(lanes), count))
+    bits = b.op("and", bits, pattern)
     bits = b.convert("trunc", bits, f"i{lanes}")
     return b.emit("i1", lanes, f"bitcast {bits} to <{lanes} x i1>")
 
@@ -63,17 +65,23 @@ def load(b: Builder, run: Run, span: Span) -> Parts:
 def store(b: Builder, run: Run, span: Span, x: Parts, streaming: bool = False) -> None:
     """With `streaming`, whole aligned vectors go past the caches."""
     raw = _packed(b, x, run.dtype)
-    if not (streaming and run.step == 1 and span.count):
+    if not (streaming and run.step == 1 and span.count is None and span.lanes > 1):
         _store_raw(b, run, span, raw)
         return
     alignment = min(raw.lanes * raw.bits // 8, b.target.vector_bytes)
     misaligned = b.op("and", b.convert("ptrtoint", run.address, "i64"), alignment - 1)
-    awkward = b.op("or", misaligned, b.op("xor", span.count, span.lanes))
     b.branch(
-        b.compare("ne", awkward, 0),
+        b.compare("ne", misaligned, 0),
         lambda: _store_raw(b, run, span, raw),
         lambda: b.do(f"store {raw}, {run.address}, align {alignment}, !nontemporal !{{i32 1}}"),
     )
+
+
+def prefetch(b: Builder, run: Run, span: Span, distance: Reg | int) -> None:
+    """Ask for the memory `distance` bytes beyond the run's. That never faults."""
+    ahead = b.offset(run.address, distance)
+    for line in range(0, span.lanes * run.dtype.itemsize * abs(run.step or 0), 64):
+        b.do(f"call void @llvm.prefetch({b.offset(ahead, line)}, i32 0, i32 2, i32 1)")
 
 
 def take(

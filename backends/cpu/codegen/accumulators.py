@@ -53,9 +53,18 @@ class Accumulator:
     def _picked(self, x: Parts, y: Parts, picks: range | list[int]) -> Parts:
         return tuple([self.b.shuffle(*pair, picks) for pair in zip(x, y, strict=True)])
 
-    def across_lanes(self, state: Parts) -> Parts:
-        """Combine the halves until one lane is left. Rotating the lanes first changes nothing."""
-        while (lanes := state[0].lanes) > 1:
+    def fed(self, state: Parts, x: Parts) -> Parts:
+        """`x` may be several times as wide as the state."""
+        lanes = state[0].lanes
+        if not is_ordered(self.term):
+            x = self.across_lanes(x, lanes)
+        for first in range(0, x[0].lanes, lanes):
+            state = self.combine(state, self._picked(x, x, range(first, first + lanes)))
+        return state
+
+    def across_lanes(self, state: Parts, left: int = 1) -> Parts:
+        """Combine the halves until few lanes are left. Rotating them first changes nothing."""
+        while (lanes := state[0].lanes) > left:
             low = self._picked(state, state, range(lanes // 2))
             state = self.combine(low, self._picked(state, state, range(lanes // 2, lanes)))
         return state
@@ -65,9 +74,10 @@ class Accumulator:
         if not is_ordered(self.term):
             return state
         b, lanes = self.b, state[0].lanes
+        element, size = state[0].element, state[0].bits // 8
         turn = b.op("and", length, lanes - 1)
         twice = [b.spill(part) for part in self._picked(state, state, range(2 * lanes))]
-        return tuple([b.load("double", lanes, b.offset(place, turn, 8)) for place in twice])
+        return tuple([b.load(element, lanes, b.offset(place, turn, size)) for place in twice])
 
     def scan_lanes(self, carry: Parts, x: Parts) -> tuple[Parts, Parts]:
         """The running values along a vector, and the next carry. A carry has a group's lanes."""

@@ -106,6 +106,9 @@ class Builder:
         return self.emit(x.element, x.lanes, f"call {x.type} @llvm.{name}({operands})")
 
     def shuffle(self, x: Reg, y: Reg, picks: Iterable[int]) -> Reg:
+        picks = list(picks)
+        if picks == list(range(x.lanes)):
+            return x
         order = sequence("i32", picks)
         return self.emit(x.element, order.lanes, f"shufflevector {x}, {y}, {order}")
 
@@ -159,12 +162,19 @@ class Builder:
         body: Callable[[Reg, list[Reg]], Sequence[Reg] | None],
         carried: Sequence[Reg] = (),
         step: Reg | int = 1,
+        start: Reg | None = None,
     ) -> list[Reg]:
-        """Count from 0 to below `stop`, at least once. `body` gives the next carried values."""
+        """Count up to below `stop`. `body` gives the next carried values.
+
+        Without a `start`, it counts from 0 and runs at least once.
+        """
         before, head, after = self._block, self._label("loop"), self._label("done")
-        self.do(f"br label %{head}")
+        if start:
+            self.do(f"br {self.compare('slt', start, stop)}, label %{head}, label %{after}")
+        else:
+            self.do(f"br label %{head}")
         self._enter(head)
-        first = [integer(0), *carried]
+        first = [start or integer(0), *carried]
         phis_at = len(self._lines)
         phis = [self.emit(x.element, x.lanes, f"phi {x.type}") for x in first]
         results = list(body(phis[0], phis[1:]) or ())
@@ -172,8 +182,16 @@ class Builder:
         for line, (old, new) in enumerate(zip(first, [following, *results], strict=True), phis_at):
             self._lines[line] += f" [{old.name}, %{before}], [{new.name}, %{self._block}]"
         self.do(f"br {self.compare('slt', following, stop)}, label %{head}, label %{after}")
+        last = self._block
         self._enter(after)
-        return results
+        if not start:
+            return results
+        return [
+            self.emit(
+                x.element, x.lanes, f"phi {x.type} [{x.name}, %{before}], [{y.name}, %{last}]"
+            )
+            for x, y in zip(carried, results, strict=True)
+        ]
 
     def branch(
         self, condition: Reg, rare: Callable[[], Reg | None], usual: Callable[[], Reg | None]

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from opgraph.backends.cpu.codegen.builder import Builder, Reg
 from opgraph.backends.cpu.program import Program
 
-# The buffers in a kernel's scratch are padded to a multiple of this many elements.
+# The buffers in a kernel's scratch have this many elements to spare, and a multiple of it in all.
 PADDING = 64
 
 Addresses = dict[int, Reg]
@@ -26,7 +26,19 @@ Addresses = dict[int, Reg]
 class Style(enum.Enum):
     ROWS = "vectors lie along the last reduced axis, if any is reduced"
     COLUMNS = "vectors lie along a kept axis, and each lane accumulates by itself"
-    TRANSPOSE = "a copy, whose source is dense along the last loop but one"
+    TRANSPOSE = "a copy between a tensor and a tile that lie across each other"
+
+    def saved(self, program: Program, keeps: bool) -> Sequence[int]:
+        """The terms that have a buffer in the scratch."""
+        if self is Style.COLUMNS:
+            return program.accumulations
+        return program.worth_keeping if keeps else ()
+
+
+class Reach(enum.Enum):
+    CACHE = "the data is likely to be in a cache"
+    MEMORY = "loads and stores are prefetched"
+    STREAM = "loads are prefetched, and stores go past the caches"
 
 
 class Variant(NamedTuple):
@@ -36,13 +48,9 @@ class Variant(NamedTuple):
     lanes: int
     steps: tuple[int | None, ...]  # of each slot along the vector loop: see `access.Run`
     keeps: bool = False  # dear terms stay in row buffers between passes
-    streams: bool = False  # stores go past the caches
-
-    def saved(self, program: Program) -> Sequence[int]:
-        """The terms that have a buffer in the scratch."""
-        if self.style is Style.COLUMNS:
-            return program.accumulations
-        return program.worth_keeping if self.keeps else ()
+    wide: int = 0  # the lanes of a second loop, without masks, that takes all but the ends
+    reach: Reach = Reach.CACHE
+    banks: int = 1  # in COLUMNS, reduced element j goes to accumulator j mod banks
 
 
 class Frame:
@@ -81,13 +89,17 @@ class Frame:
         addresses: Addresses,
         body: Callable[[Addresses, list[Reg]], Sequence[Reg] | None],
         carried: Sequence[Reg] = (),
-        first_size: Reg | None = None,
+        first: tuple[Reg, int] | None = None,
     ) -> list[Reg]:
-        """Run `body` within these loops, with the addresses that each turn reaches."""
+        """Run `body` within these loops, with the addresses that each turn reaches.
+
+        `first` gives the first loop another end, and a step.
+        """
         if not loops:
             return list(body(addresses, list(carried)) or ())
 
         def turn(count: Reg, carried: list[Reg]) -> list[Reg]:
             return self.loops(loops[1:], self.moved(addresses, loops[0], count), body, carried)
 
-        return self.b.loop(first_size or self.sizes[loops[0]], turn, carried)
+        stop, step = first or (self.sizes[loops[0]], 1)
+        return self.b.loop(stop, turn, carried, step)

@@ -1,4 +1,4 @@
-"""A program inside its loops. Each body is written once: masks take care of the tails."""
+"""A program inside its loops: what the styles of kernel have in common."""
 
 from __future__ import annotations
 
@@ -7,28 +7,15 @@ from typing import NamedTuple
 
 from opgraph.backends.cpu.codegen import access, arithmetic
 from opgraph.backends.cpu.codegen.access import ONE, Run, Span
-from opgraph.backends.cpu.codegen.accumulators import SCAN_GROUP, Accumulator
+from opgraph.backends.cpu.codegen.accumulators import Accumulator
 from opgraph.backends.cpu.codegen.builder import Builder, Parts, Reg, integer, sequence
-from opgraph.backends.cpu.codegen.frame import PADDING, Addresses, Frame, Style, Variant
-from opgraph.backends.cpu.codegen.transpose import write_transpose
-from opgraph.backends.cpu.llvm import Processor
+from opgraph.backends.cpu.codegen.frame import PADDING, Addresses, Frame, Reach, Style, Variant
 from opgraph.backends.cpu.program import ACCUMULATIONS, Program, Term
 
 States = dict[int, Parts]  # of accumulations, by term
 
 
-def kernel_text(program: Program, variant: Variant, target: Processor) -> str:
-    b = Builder(target)
-    if variant.style is Style.TRANSPOSE:
-        write_transpose(b, program, variant)
-    else:
-        (_Rows if variant.style is Style.ROWS else _Columns)(b, program, variant).write()
-    if variant.streams and target.is_x86:
-        b.do("call void @llvm.x86.sse.sfence()")
-    return b.text()
-
-
-class _Point(NamedTuple):
+class Point(NamedTuple):
     """A place in the loops, and the terms known there."""
 
     addresses: Addresses
@@ -36,11 +23,11 @@ class _Point(NamedTuple):
     span: Span = ONE
     position: Reg = integer(0)  # along the vector loop
 
-    def inside(self, addresses: Addresses) -> _Point:
+    def inside(self, addresses: Addresses) -> Point:
         return self._replace(addresses=addresses, values=dict(self.values))
 
 
-class _Kernel:
+class Kernel:
     def __init__(self, b: Builder, program: Program, variant: Variant) -> None:
         self.b = b
         self.program = program
@@ -57,14 +44,16 @@ class _Kernel:
         self.spanning = program.moving(spanning, {"Scan"} if rows else ACCUMULATIONS)
         self.buffers: dict[int, Reg] = {}
         self.filled: set[int] = set()  # the terms that can be read from their buffers by now
-        padded = b.op("and", b.op("add", self.length, PADDING - 1), -PADDING)
+        self.padded = b.op("and", b.op("add", self.length, 2 * PADDING - 1), -PADDING)
         address = self.frame.scratch
-        for number in variant.saved(program):
+        for number in variant.style.saved(program, variant.keeps):
             self.buffers[number] = address
-            address = b.offset(address, padded, self.terms[number].dtype.itemsize)
+            address = b.offset(
+                address, self.padded, variant.banks * self.terms[number].dtype.itemsize
+            )
 
     def write(self) -> None:
-        start = _Point(self.frame.addresses, {})
+        start = Point(self.frame.addresses, {})
         varying = self.program.moving(self.program.slots, ACCUMULATIONS)
         self.evaluate(range(len(self.terms)), start, skipped=varying)
 
@@ -73,23 +62,23 @@ class _Kernel:
 
         self.frame.loops(range(self.variant.outer), start.addresses, row)
 
-    def write_row(self, row: _Point) -> None:
+    def write_row(self, row: Point) -> None:
         raise NotImplementedError
 
     def scan(self, number: int, x: Parts, states: States) -> Parts:
         raise NotImplementedError
 
-    def recall(self, number: int, at: _Point) -> Parts:
+    def recall(self, number: int, at: Point) -> Parts:
         return access.load(self.b, self.buffer(number, at), Span(at.span.lanes))
 
-    def buffer(self, number: int, at: _Point) -> Run:
+    def buffer(self, number: int, at: Point) -> Run:
         dtype = self.terms[number].dtype
         return Run(self.b.offset(self.buffers[number], at.position, dtype.itemsize), dtype)
 
     def evaluate(
         self,
         targets: Iterable[int],
-        at: _Point,
+        at: Point,
         skipped: Container[int] = (),
         states: States | None = None,
     ) -> None:
@@ -105,13 +94,13 @@ class _Kernel:
             else:
                 at.values[number] = self.compute(term, at)
 
-    def operand(self, number: int, at: _Point) -> Parts:
+    def operand(self, number: int, at: Point) -> Parts:
         return tuple([self.b.spread(part, at.span.lanes) for part in at.values[number]])
 
-    def entering(self, number: int, at: _Point) -> Parts:
+    def entering(self, number: int, at: Point) -> Parts:
         return self.accumulators[number].enter(self.operand(self.terms[number].operands[0], at))
 
-    def compute(self, term: Term, at: _Point) -> Parts:
+    def compute(self, term: Term, at: Point) -> Parts:
         b = self.b
         match term.op:
             case "Literal":
@@ -136,7 +125,7 @@ class _Kernel:
             b, term.op, operands, self.terms[term.operands[-1]].dtype, term.dtype
         )
 
-    def select_rare(self, term: Term, at: _Point) -> Reg:
+    def select_rare(self, term: Term, at: Point) -> Reg:
         """A branch, so that the rare operand costs nothing unless a lane picks it."""
         b = self.b
         (picks,), (usual,) = [self.operand(operand, at) for operand in term.operands[::2]]
@@ -151,7 +140,7 @@ class _Kernel:
         any_lane = b.emit("i1", 0, f"call i1 @llvm.vector.reduce.or({picks})")
         return b.branch(any_lane, mixed, lambda: usual) or usual
 
-    def run(self, term: Term, at: _Point) -> Run:
+    def run(self, term: Term, at: Point) -> Run:
         slot = term.detail
         step = self.steps[slot]
         stride = self.frame.strides[slot][-1] if step is None else step * self.itemsizes[slot]
@@ -167,7 +156,7 @@ class _Kernel:
             "add", b.spread(first, lanes), b.op("mul", sequence("i64", range(lanes)), stride)
         )
 
-    def serve(self, targets: Sequence[int], at: _Point, states: States, masked: bool) -> States:
+    def serve(self, targets: Sequence[int], at: Point, states: States, masked: bool) -> States:
         """Feed the Reduces among `targets` and make the Stores, after every load."""
         states = dict(states)
         self.evaluate(self.program.operands_of(targets), at, states=states)
@@ -175,11 +164,13 @@ class _Kernel:
             term = self.terms[number]
             if term.op == "Store":
                 x = self.operand(term.operands[0], at)
-                access.store(self.b, self.run(term, at), at.span, x, self.variant.streams)
+                access.store(
+                    self.b, self.run(term, at), at.span, x, self.variant.reach is Reach.STREAM
+                )
                 continue
             old = states[number]
-            new = self.accumulators[number].combine(old, self.entering(number, at))
-            if masked:
+            new = self.accumulators[number].fed(old, self.entering(number, at))
+            if masked and at.span.count:
                 used = access.mask(self.b, at.span)
                 new = tuple([self.b.select(used, *pair) for pair in zip(new, old, strict=True)])
             states[number] = new
@@ -188,25 +179,51 @@ class _Kernel:
     def accumulations_of(self, targets: Sequence[int]) -> list[int]:
         return self.program.find({"Scan"}) + [n for n in targets if self.terms[n].op == "Reduce"]
 
-    def along_vectors(self, at: _Point, states: States, body: _Body) -> States:
+    def along_vectors(
+        self, at: Point, states: States, body: Body, start: Reg | None = None
+    ) -> States:
+        """The vector loop, from `start` or from the beginning."""
+        wide = self.variant.wide
+        if wide:
+            first = start or integer(0)
+            start = self.b.op(
+                "add", first, self.b.op("and", self.b.op("sub", self.length, first), -wide)
+            )
+            states = self.vector_loop(at, states, body, first, start, wide)
+        return self.vector_loop(at, states, body, start, self.length)
+
+    def vector_loop(
+        self, at: Point, states: States, body: Body, start: Reg | None, stop: Reg, wide: int = 0
+    ) -> States:
+        lanes = wide or self.variant.lanes
+
         def turn(position: Reg, carried: list[Reg]) -> list[Reg]:
-            span = access.span_at(self.b, position, self.length, self.variant.lanes)
-            inside = _Point(at.addresses, dict(at.values), span, position)
+            span = Span(wide) if wide else access.span_at(self.b, position, stop, lanes)
+            inside = Point(at.addresses, dict(at.values), span, position)
             return _flat(body(inside, _shaped(carried, states)))
 
-        return _shaped(self.b.loop(self.length, turn, _flat(states), self.variant.lanes), states)
+        return _shaped(self.b.loop(stop, turn, _flat(states), lanes, start), states)
+
+    def prefetch(self, at: Point, distance: Callable[[int], Reg | int]) -> None:
+        """Ask for the memory that will be needed soon. `distance` takes a slot."""
+        if self.variant.reach is Reach.CACHE or (self.variant.wide and at.span.count):
+            return
+        wanted = ("Load",) if self.variant.reach is Reach.STREAM else ("Load", "Store")
+        for term in self.program.accesses:
+            if term.op in wanted and (term.detail in self.program.along or not self.program.along):
+                access.prefetch(self.b, self.run(term, at), at.span, distance(term.detail))
 
     def along_inner(
-        self, at: _Point, states: States, body: _Body, first_size: Reg | None = None
+        self, at: Point, states: States, body: Body, first: tuple[Reg, int] | None = None
     ) -> States:
         def turn(addresses: Addresses, carried: list[Reg]) -> list[Reg]:
             return _flat(body(at.inside(addresses), _shaped(carried, states)))
 
-        last = self.frame.loops(self.inner_loops, at.addresses, turn, _flat(states), first_size)
+        last = self.frame.loops(self.inner_loops, at.addresses, turn, _flat(states), first)
         return _shaped(last, states)
 
 
-_Body = Callable[[_Point, States], States]
+Body = Callable[[Point, States], States]
 
 
 def _flat(states: States) -> list[Reg]:
@@ -216,95 +233,3 @@ def _flat(states: States) -> list[Reg]:
 def _shaped(parts: Sequence[Reg], like: States) -> States:
     remaining = iter(parts)
     return {number: tuple([next(remaining) for _ in state]) for number, state in like.items()}
-
-
-class _Rows(_Kernel):
-    """Element j of a row, counted through all its reduced axes, accumulates in lane j mod lanes."""
-
-    def write_row(self, row: _Point) -> None:
-        if not self.program.accumulations:
-            self.write_pass(self.program.stores, row)
-            return
-        for targets in self.program.passes:
-            self.write_pass(targets, row)
-        self.serve(self.program.final_stores, row, {}, masked=False)
-
-    def write_pass(self, targets: Sequence[int], row: _Point) -> None:
-        roots = self.program.operands_of(targets)
-        self.evaluate(roots, row, skipped=self.spanning | self.program.moving_along)
-
-        def vector(at: _Point, states: States) -> States:
-            states = self.serve(targets, at, states, masked=True)
-            for number in sorted(self.buffers.keys() & at.values.keys() - self.filled):
-                if number in self.spanning:
-                    whole = Span(at.span.lanes)
-                    access.store(self.b, self.buffer(number, at), whole, self.operand(number, at))
-                    self.filled.add(number)
-            return states
-
-        def stretch(at: _Point, states: States) -> States:
-            self.evaluate(roots, at, skipped=self.spanning)
-            states = self.along_vectors(at, states, vector)
-            if self.inner_loops:
-                return {n: self.accumulators[n].rotated(x, self.length) for n, x in states.items()}
-            return states
-
-        lanes = SCAN_GROUP if self.program.scans else self.variant.lanes
-        first = {n: self.accumulators[n].start(lanes) for n in self.accumulations_of(targets)}
-        for number, state in self.along_inner(row, first, stretch).items():
-            if self.terms[number].op == "Reduce":
-                accumulator = self.accumulators[number]
-                row.values[number] = accumulator.leave(accumulator.across_lanes(state))
-
-    def scan(self, number: int, x: Parts, states: States) -> Parts:
-        running, states[number] = self.accumulators[number].scan_lanes(states[number], x)
-        return self.accumulators[number].leave(running)
-
-
-class _Columns(_Kernel):
-    """It takes the reduced axes in blocks, so that it reads memory along a few rows at a time."""
-
-    def write_row(self, row: _Point) -> None:
-        for targets in self.program.passes:
-            self.write_pass(targets, row)
-            self.filled.update([n for n in targets if self.terms[n].op == "Reduce"])
-        if stores := self.program.final_stores:
-            self.evaluate(self.program.operands_of(stores), row, skipped=self.spanning)
-            self.along_vectors(row, {}, lambda at, _: self.serve(stores, at, {}, masked=False))
-
-    def write_pass(self, targets: Sequence[int], row: _Point) -> None:
-        b, loop, whole = self.b, self.inner_loops[0], Span(self.variant.lanes)
-        roots, along = self.program.operands_of(targets), self.program.moving_along
-        self.evaluate(roots, row, skipped=self.spanning | along)
-
-        def element(at: _Point, states: States) -> States:
-            return self.serve(targets, at, states, masked=False)
-
-        def block(start: Reg, _: object) -> None:
-            size = b.intrinsic("umin", b.op("sub", self.frame.sizes[loop], start), self.frame.block)
-            is_first = b.compare("eq", start, 0)
-
-            def vector(at: _Point, _: States) -> States:
-                self.evaluate(roots, at, skipped=along)
-                states = {n: self.resume(n, at, is_first) for n in self.accumulations_of(targets)}
-                for number, state in self.along_inner(at, states, element, size).items():
-                    access.store(b, self.buffer(number, at), whole, state)
-                return {}
-
-            self.along_vectors(row.inside(self.frame.moved(row.addresses, loop, start)), {}, vector)
-
-        b.loop(self.frame.sizes[loop], block, step=self.frame.block)
-
-    def buffer(self, number: int, at: _Point) -> Run:
-        return super().buffer(number, at)._replace(dtype=self.accumulators[number].dtype)
-
-    def resume(self, number: int, at: _Point, is_first: Reg) -> Parts:
-        pairs = zip(self.accumulators[number].start(at.span.lanes), super().recall(number, at))  # noqa: B905
-        return tuple([self.b.select(is_first, *pair) for pair in pairs])
-
-    def recall(self, number: int, at: _Point) -> Parts:
-        return self.accumulators[number].leave(super().recall(number, at))
-
-    def scan(self, number: int, x: Parts, states: States) -> Parts:
-        states[number] = self.accumulators[number].combine(states[number], x)
-        return self.accumulators[number].leave(states[number])

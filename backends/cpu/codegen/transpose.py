@@ -1,56 +1,104 @@
-"""Copies between two layouts by transposing square blocks in registers."""
+"""Copies a tile to or from the scratch, transposing square blocks in registers."""
 
 from __future__ import annotations
 
+import os
+
 from opgraph.backends.cpu.codegen import access
-from opgraph.backends.cpu.codegen.access import Run
-from opgraph.backends.cpu.codegen.builder import Builder, Reg
-from opgraph.backends.cpu.codegen.frame import Addresses, Frame, Variant
+from opgraph.backends.cpu.codegen.access import Run, Span
+from opgraph.backends.cpu.codegen.builder import Builder, Reg, integer
+from opgraph.backends.cpu.codegen.frame import Addresses, Frame, Reach, Variant
 from opgraph.backends.cpu.program import Program
 
-
-def write_transpose(b: Builder, program: Program, variant: Variant) -> None:
-    """The source is dense along the last loop but one, the rows, and the target along the last."""
-    frame = Frame(b, program, variant)
-    dtype, lanes = program.terms[0].dtype, variant.lanes
-    rows, columns = frame.sizes[-2:]
-    source_stride, target_stride = frame.strides[0][-1], frame.strides[1][-2]
-
-    def runs(first: Reg, stride: Reg, count: Reg) -> list[Run]:
-        """Beyond `count`, the last run again."""
-        last = b.op("sub", count, 1)
-        starts = [b.offset(first, b.intrinsic("umin", last, n), stride) for n in range(lanes)]
-        return [Run(start, dtype, 1, dtype.itemsize) for start in starts]
-
-    def matrix(addresses: Addresses, _: object) -> None:
-        def band(column: Reg, _: object) -> None:
-            across = access.span_at(b, column, columns, lanes)
-
-            def block(row: Reg, _: object) -> None:
-                down = access.span_at(b, row, rows, lanes)
-                corner = frame.moved(frame.moved(addresses, -1, column), -2, row)
-                sources = runs(corner[0], source_stride, across.used)
-                vectors = _transposed(b, [access.load(b, run, down)[0] for run in sources])
-                targets = runs(corner[1], target_stride, down.used)
-                # Backwards, so that the last run ends up with its own vector.
-                for run, vector in reversed(list(zip(targets, vectors, strict=True))):
-                    access.store(b, run, across, (vector,))
-
-            b.loop(rows, block, step=lanes)
-
-        b.loop(columns, band, step=lanes)
-
-    frame.loops(range(variant.outer - 1), frame.addresses, matrix)
+AHEAD = int(os.environ.get("AHEAD", 256))
 
 
-def _transposed(b: Builder, vectors: list[Reg]) -> list[Reg]:
-    lanes = len(vectors)
-    half = lanes // 2
-    zipped = [n // 2 + n % 2 * lanes for n in range(2 * lanes)]
-    for _ in range(half.bit_length()):
-        vectors = [
-            b.shuffle(vectors[n], vectors[n + half], picks)
-            for n in range(half)
-            for picks in (zipped[:lanes], zipped[lanes:])
-        ]
-    return vectors
+class Transpose:
+    """The tensor's lines lie along the last loop, and the tile's along the one before.
+
+    The tile has room for whole blocks. `variant.steps` is 1 for the tensor's slot.
+    """
+
+    def __init__(self, b: Builder, program: Program, variant: Variant) -> None:
+        self.b = b
+        self.variant = variant
+        self.frame = Frame(b, program, variant)
+        self.dtype, self.lanes = program.terms[0].dtype, variant.lanes
+        self.tensor = variant.steps.index(1)
+        self.tile = 1 - self.tensor
+        self.tensor_stride = self.frame.strides[self.tensor][-2]
+        self.tile_stride = self.frame.strides[self.tile][-1]
+        # Stands in for the tensor where it has fewer lines left than a block.
+        self.spare_stride = integer(self.lanes * self.dtype.itemsize)
+        self.spare = b.stack_space(self.lanes * self.lanes * self.dtype.itemsize)
+
+    def write(self) -> None:
+        b, frame, lanes = self.b, self.frame, self.lanes
+        lines, length = frame.sizes[-2:]
+
+        def matrix(addresses: Addresses, _: object) -> None:
+            def band(line: Reg, _: object) -> None:
+                count = access.span_at(b, line, lines, lanes).used
+
+                def block(position: Reg, _: object) -> None:
+                    corner = frame.moved(frame.moved(addresses, -2, line), -1, position)
+                    self.write_block(corner, count, access.span_at(b, position, length, lanes))
+
+                b.loop(length, block, step=lanes)
+
+            b.loop(lines, band, step=lanes)
+
+        frame.loops(range(self.variant.outer - 1), frame.addresses, matrix)
+
+    def write_block(self, corner: Addresses, count: Reg, span: Span) -> None:
+        b = self.b
+        is_short = b.compare("ult", count, self.lanes)
+        real = (corner[self.tensor], self.tensor_stride)
+        spare = (self.spare, self.spare_stride)
+        near = self.lines(*[b.select(is_short, x, y) for x, y in zip(spare, real, strict=True)])
+        tile, whole = self.lines(corner[self.tile], self.tile_stride), Span(self.lanes)
+        if self.variant.reach is not Reach.CACHE:
+            # Lines that are short and close together are best fetched a few blocks ahead.
+            is_close = b.compare("ult", self.tensor_stride, 256)
+            distance = b.select(is_close, 4096, integer(AHEAD))
+            for run in near:
+                access.prefetch(b, run, whole, distance)
+        if self.tensor == 0:
+            b.branch(is_short, lambda: self.copy_lines(real, spare, count, span), lambda: None)
+            vectors = self.transposed([access.load(b, run, span)[0] for run in near])
+            for run, vector in zip(tile, vectors, strict=True):
+                access.store(b, run, whole, (vector,))
+        else:
+            vectors = self.transposed([access.load(b, run, whole)[0] for run in tile])
+            for run, vector in zip(near, vectors, strict=True):
+                access.store(b, run, span, (vector,))
+            b.branch(is_short, lambda: self.copy_lines(spare, real, count, span), lambda: None)
+
+    def line(self, first: Reg, stride: Reg, number: Reg | int) -> Run:
+        return Run(self.b.offset(first, number, stride), self.dtype, 1, self.dtype.itemsize)
+
+    def lines(self, first: Reg, stride: Reg) -> list[Run]:
+        runs = [self.line(first, stride, 0)]
+        while len(runs) < self.lanes:
+            runs.append(self.line(runs[-1].address, stride, 1))
+        return runs
+
+    def copy_lines(
+        self, source: tuple[Reg, Reg], target: tuple[Reg, Reg], count: Reg, span: Span
+    ) -> None:
+        def one(number: Reg, _: object) -> None:
+            x = access.load(self.b, self.line(*source, number), span)
+            access.store(self.b, self.line(*target, number), span, x)
+
+        self.b.loop(count, one)
+
+    def transposed(self, vectors: list[Reg]) -> list[Reg]:
+        lanes, half = self.lanes, self.lanes // 2
+        zipped = [n // 2 + n % 2 * lanes for n in range(2 * lanes)]
+        for _ in range(half.bit_length()):
+            vectors = [
+                self.b.shuffle(vectors[n], vectors[n + half], picks)
+                for n in range(half)
+                for picks in (zipped[:lanes], zipped[lanes:])
+            ]
+        return vectors

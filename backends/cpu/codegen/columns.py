@@ -1,0 +1,95 @@
+"""Kernels whose vectors lie along a kept axis, so that each lane accumulates by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opgraph.backends.cpu.codegen import access
+from opgraph.backends.cpu.codegen.access import Run, Span
+from opgraph.backends.cpu.codegen.builder import Parts, Reg, integer
+from opgraph.backends.cpu.codegen.kernel import Kernel, Point, States
+
+_PREFETCH_BYTES = 1024
+
+
+class Columns(Kernel):
+    """It takes the reduced axes in blocks, so that it reads memory along a few rows at a time.
+
+    The accumulators wait in the scratch between blocks. With as many banks of them as `Rows` has
+    lanes, both give the same bits.
+    """
+
+    def write_row(self, row: Point) -> None:
+        for targets in self.program.passes:
+            self.write_pass(targets, row)
+        if stores := self.program.final_stores:
+            self.evaluate(self.program.operands_of(stores), row, skipped=self.spanning)
+            self.along_vectors(row, {}, lambda at, _: self.serve(stores, at, {}, masked=False))
+
+    def write_pass(self, targets: Sequence[int], row: Point) -> None:
+        skipped = self.spanning | self.program.moving_along
+        self.evaluate(self.program.operands_of(targets), row, skipped)
+        reduces = [number for number in targets if self.terms[number].op == "Reduce"]
+        if self.variant.banks > 1 and reduces:
+            banks = self.variant.banks
+            self.b.loop(integer(banks), lambda bank, _: self.write_bank(targets, row, bank, banks))
+            self.vector_loop(row, {}, lambda at, _: self.join_banks(reduces, at), None, self.length)
+        else:
+            self.write_bank(targets, row, integer(0), 1)
+        self.filled.update(reduces)
+
+    def write_bank(self, targets: Sequence[int], row: Point, bank: Reg, step: int) -> None:
+        """Walk the first inner loop from `bank`, by `step`."""
+        b, loop = self.b, self.inner_loops[0]
+        length = b.op("sub", self.frame.sizes[loop], bank)
+        block_length = b.op("mul", self.frame.block, step)
+
+        def element(at: Point, states: States) -> States:
+            self.prefetch(at, lambda _: _PREFETCH_BYTES)
+            return self.serve(targets, at, states, masked=False)
+
+        def block(start: Reg, _: object) -> None:
+            stop = b.intrinsic("umin", b.op("sub", length, start), block_length)
+            is_first = b.compare("eq", start, 0)
+
+            def vector(at: Point, _: States) -> States:
+                self.evaluate(self.program.operands_of(targets), at, self.program.moving_along)
+                runs = {n: self.in_bank(n, at, bank) for n in self.accumulations_of(targets)}
+                states = {n: self.resume(n, run, at, is_first) for n, run in runs.items()}
+                for number, state in self.along_inner(at, states, element, (stop, step)).items():
+                    access.store(b, runs[number], Span(at.span.lanes), state)
+                return {}
+
+            addresses = self.frame.moved(row.addresses, loop, b.op("add", start, bank))
+            self.along_vectors(row.inside(addresses), {}, vector)
+
+        b.loop(length, block, step=block_length)
+
+    def join_banks(self, reduces: Sequence[int], at: Point) -> States:
+        whole = Span(at.span.lanes)
+        for number in reduces:
+            runs = [self.in_bank(number, at, integer(n)) for n in range(self.variant.banks)]
+            states = [access.load(self.b, run, whole) for run in runs]
+            while half := len(states) // 2:
+                states = list(map(self.accumulators[number].combine, states[:half], states[half:]))
+            access.store(self.b, runs[0], whole, states[0])
+        return {}
+
+    def buffer(self, number: int, at: Point) -> Run:
+        return super().buffer(number, at)._replace(dtype=self.accumulators[number].dtype)
+
+    def in_bank(self, number: int, at: Point, bank: Reg) -> Run:
+        position = self.b.op("add", at.position, self.b.op("mul", self.padded, bank))
+        return self.buffer(number, at._replace(position=position))
+
+    def resume(self, number: int, run: Run, at: Point, is_first: Reg) -> Parts:
+        start = self.accumulators[number].start(at.span.lanes)
+        pairs = zip(start, access.load(self.b, run, Span(at.span.lanes)), strict=True)
+        return tuple([self.b.select(is_first, *pair) for pair in pairs])
+
+    def recall(self, number: int, at: Point) -> Parts:
+        return self.accumulators[number].leave(super().recall(number, at))
+
+    def scan(self, number: int, x: Parts, states: States) -> Parts:
+        states[number] = self.accumulators[number].combine(states[number], x)
+        return self.accumulators[number].leave(states[number])

@@ -1,0 +1,81 @@
+"""Kernels whose vectors lie along the last reduced axis, and those that reduce nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opgraph.backends.cpu.codegen import access
+from opgraph.backends.cpu.codegen.access import Span
+from opgraph.backends.cpu.codegen.accumulators import SCAN_GROUP
+from opgraph.backends.cpu.codegen.builder import Parts, Reg, integer
+from opgraph.backends.cpu.codegen.frame import Reach
+from opgraph.backends.cpu.codegen.kernel import Kernel, Point, States
+
+_PREFETCH_BYTES = 4096
+
+
+class Rows(Kernel):
+    """Element j of a row, counted through all its reduced axes, accumulates in lane j mod lanes."""
+
+    def write_row(self, row: Point) -> None:
+        if not self.program.accumulations:
+            self.write_pass(self.program.stores, row)
+            return
+        for targets in self.program.passes:
+            self.write_pass(targets, row)
+        self.serve(self.program.final_stores, row, {}, masked=False)
+
+    def write_pass(self, targets: Sequence[int], row: Point) -> None:
+        roots = self.program.operands_of(targets)
+        self.evaluate(roots, row, skipped=self.spanning | self.program.moving_along)
+        saved: set[int] = set()
+
+        def vector(at: Point, states: States) -> States:
+            self.look_ahead(targets, at)
+            states = self.serve(targets, at, states, masked=True)
+            for number in sorted(self.spanning.intersection(self.buffers, at.values) - self.filled):
+                whole = Span(at.span.lanes)
+                access.store(self.b, self.buffer(number, at), whole, self.operand(number, at))
+                saved.add(number)
+            return states
+
+        def stretch(at: Point, states: States) -> States:
+            self.evaluate(roots, at, skipped=self.spanning)
+            if head := self.misaligned_head(targets, at):
+                states = self.rotated(self.vector_loop(at, states, vector, integer(0), head), head)
+            states = self.along_vectors(at, states, vector, head)
+            if self.inner_loops:
+                return self.rotated(states, self.b.op("sub", self.length, head or 0))
+            return states
+
+        lanes = SCAN_GROUP if self.program.scans else self.variant.lanes
+        first = {n: self.accumulators[n].start(lanes) for n in self.accumulations_of(targets)}
+        for number, state in self.along_inner(row, first, stretch).items():
+            if self.terms[number].op == "Reduce":
+                accumulator = self.accumulators[number]
+                row.values[number] = accumulator.leave(accumulator.across_lanes(state))
+        self.filled |= saved
+
+    def look_ahead(self, targets: Sequence[int], at: Point) -> None:
+        """With several passes, the next row arrives during the longest."""
+        if len(self.program.passes) <= 1:
+            self.prefetch(at, lambda _: _PREFETCH_BYTES)
+        elif targets is self.program.longest_pass:
+            self.prefetch(at, lambda slot: self.frame.strides[slot][self.variant.outer - 1])
+
+    def misaligned_head(self, targets: Sequence[int], at: Point) -> Reg | None:
+        """How many elements come before a cache line starts, if stores are to stream."""
+        store = self.terms[targets[-1]]
+        if self.variant.reach is not Reach.STREAM or store.op != "Store":
+            return None
+        b = self.b
+        address = b.convert("ptrtoint", at.addresses[store.detail], "i64")
+        gap = b.op("and", b.op("sub", integer(0), address), 63)
+        return b.intrinsic("umin", b.op("udiv", gap, store.dtype.itemsize), self.length)
+
+    def rotated(self, states: States, length: Reg) -> States:
+        return {n: self.accumulators[n].rotated(state, length) for n, state in states.items()}
+
+    def scan(self, number: int, x: Parts, states: States) -> Parts:
+        running, states[number] = self.accumulators[number].scan_lanes(states[number], x)
+        return self.accumulators[number].leave(running)
