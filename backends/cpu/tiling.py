@@ -7,7 +7,6 @@ other operand to its scratch, by kernels that all programs share, or copies it f
 from __future__ import annotations
 
 import math
-import os
 
 from opgraph.backends.cpu.codegen.frame import PADDING, Reach, Style, Variant
 from opgraph.backends.cpu.launch import IN_SCRATCH, Call, Launch
@@ -17,19 +16,18 @@ from opgraph.backends.cpu.loops import Loops, Operand, Order
 from opgraph.backends.cpu.program import copying
 from opgraph.ir import dtypes as dt
 
-K = lambda n, d: int(os.environ.get(n, d))
 
 # In rough cycles: the least work that is worth a thread, a task, and a second, wider loop.
 _THREAD_WORK = 12_000
-_TASK_WORK = K("TW", 6_000)
+_TASK_WORK = 6_000
 _WIDE_WORK = 12_000
 _MOST_TASKS_A_THREAD = 64
 _MOST_OUTER_LOOPS = 3
-_WIDEST_COLUMNS = K("WC", 2048)
-_STAGED_ELEMENTS = K("SE", 8192)  # of a tile that is copied, so that it stays near the processor
+_WIDEST_COLUMNS = 2048
+_STAGED_ELEMENTS = 8192  # of a tile that is copied, so that it stays near the processor
 # In bytes: the most for one operand's tile or for row buffers, and what the caches are taken to hold.
 _MOST_SCRATCH = 2**20
-_NEAR_CACHE = K("NC", 8) * 2**20
+_NEAR_CACHE = 8 * 2**20
 _FAR_CACHE = 40 * 2**20
 _RAW_TYPES = {1: dt.uint8, 2: dt.uint16, 4: dt.uint32, 8: dt.uint64, 16: dt.complex128}
 
@@ -59,7 +57,7 @@ class _Tiling:
         for position in self.staged:
             if dense := dense_axis(outer, position, program.itemsizes[position]):
                 outer = [*[axis for axis in outer if axis is not dense], dense]
-                self.least_rows = 16 if program.accumulations else K("LR", 64)
+                self.least_rows = 16 if program.accumulations else 64
                 break
         if self.staged and inner and all(reuse(outer[-1:], n) > 1 for n in self.staged):
             self.least_rows = max(self.least_rows, min(32, outer[-1].size // 2))
@@ -138,12 +136,12 @@ class _Tiling:
         tasks = max(1, min(self.work // _TASK_WORK, _MOST_TASKS_A_THREAD * self.threads))
         budget = self.elements // tasks
         if self.staged:
-            budget = min(budget, _STAGED_ELEMENTS if self.reach is Reach.CACHE else K("SM", 8192))
+            budget = min(budget, _STAGED_ELEMENTS)
         depth = math.prod(sizes[self.outer : vector])
         least_rows = min(self.least_rows, sizes[self.outer - 1])
         if self.style is Style.COLUMNS and not self.staged:
             # Wide tiles read memory best, so cut only as far as the threads need.
-            pieces = -(-min(tasks, K("PT", 1) * self.threads) // math.prod(sizes[: self.outer]))
+            pieces = -(-min(tasks, self.threads) // math.prod(sizes[: self.outer]))
             pieces *= max(1, sizes[vector] // (pieces * _WIDEST_COLUMNS))
             tiles[vector] = _even(sizes[vector], sizes[vector] // pieces, 64)
         elif self.style is Style.COLUMNS or not self.program.accumulations:
@@ -204,7 +202,7 @@ class _Tiling:
         if self.style is Style.COLUMNS:
             if self.sizes[self.vector] == 1:
                 return 1
-            is_short = 48 < self.tiles[self.vector] < 128 and self.work >= _WIDE_WORK
+            is_short = 48 < self.tiles[self.vector] <= 64 and self.work >= _WIDE_WORK
             return (
                 64 if is_short and target.has_masks and program.arithmetic <= 16 else target.lanes
             )
@@ -217,28 +215,18 @@ class _Tiling:
         length, arithmetic = self.tiles[self.vector], self.program.arithmetic
         if self.work < _WIDE_WORK or length < 2 * lanes or lanes == 1:
             return 0
-        vectors = (
-            4
-            if arithmetic <= K("AR", 32) and self.target.has_masks
-            else 2
-            if arithmetic <= 96
-            else 1
-        )
-        while vectors > 1 and (vectors * lanes > PADDING or 2 * vectors * lanes > length):
+        has_registers = self.target.has_masks and len(self.program.find({"Literal"})) <= 18
+        vectors = 4 if arithmetic <= 64 and has_registers else 2 if arithmetic <= 96 else 1
+        most = min(PADDING, length if self.style is Style.COLUMNS else length // 2)
+        while vectors > 1 and vectors * lanes > most:
             vectors //= 2
         return vectors * lanes
 
     def _block(self) -> int:
         """How many rows a wide tile of columns reads at a time."""
-        is_wide = self.tiles[self.vector] > 128 and not self.staged
-        is_reused = self.reach is Reach.CACHE and not self.program.scans
-        return (
-            K("BL", 8)
-            if is_wide and not is_reused
-            else K("BC", 32)
-            if is_wide
-            else self.sizes[self.outer]
-        )
+        if self.tiles[self.vector] <= 128 or self.staged:
+            return self.sizes[self.outer]
+        return 64 if self.reach is Reach.CACHE else 16
 
 
 def _rounded_up(number: int, unit: int) -> int:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import os
 
 from opgraph.backends.cpu.codegen import access
 from opgraph.backends.cpu.codegen.access import Run, Span
 from opgraph.backends.cpu.codegen.builder import Builder, Reg, integer
 from opgraph.backends.cpu.codegen.frame import Addresses, Frame, Reach, Variant
 from opgraph.backends.cpu.program import Program
-
-AHEAD = int(os.environ.get("AHEAD", 256))
 
 
 class Transpose:
@@ -60,7 +57,7 @@ class Transpose:
         if self.variant.reach is not Reach.CACHE:
             # Lines that are short and close together are best fetched a few blocks ahead.
             is_close = b.compare("ult", self.tensor_stride, 256)
-            distance = b.select(is_close, 4096, integer(AHEAD))
+            distance = b.select(is_close, 4096, integer(256))
             for run in near:
                 access.prefetch(b, run, whole, distance)
         if self.tensor == 0:
