@@ -8,13 +8,18 @@ from opgraph.ir import DType, GraphError, Kind, Number, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.arithmetic import Equal, NotEqual, SelectV2, Sqrt
 from opgraph.l0.declare import compound, pointwise
-from opgraph.l0.transcendental import Power
+from opgraph.l0.transcendental import Exp2, Power
 from opgraph.l0.views import broadcast_to
 
 
 @pointwise(dt.NUMERIC, costly=True)
-def Pow(x: Value, exponent: Value) -> Value:
-    """Integers wrap. To a negative power they give 0, unless they are 1 or -1."""
+def Pow(x: Value, exponent: Value, *, of_two: bool = False) -> Value:
+    """Integers wrap. To a negative power they give 0, unless they are 1 or -1.
+
+    CANN has no l0 for exp2, so `of_two` says that x is the float 2, which is quicker to raise.
+    """
+    if of_two:
+        return Exp2(exponent)
     if not x.dtype.is_integer:
         return Power(x, exponent)
     power = _wrapping_power(x, exponent)

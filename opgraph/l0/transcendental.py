@@ -63,3 +63,8 @@ def Polynomial(x: Value, *, coefficients: tuple[float, ...]) -> Value:
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
     return total
+
+
+@pointwise(costly=True)
+def Exp2(x: Value) -> Value:
+    return Power(2, x)

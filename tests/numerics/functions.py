@@ -13,10 +13,9 @@ from opgraph.l0.decompose import decompose, evaluate
 
 torch.set_num_threads(1)
 
-_PLAIN = """Exp Expm1 Log Log1p Rsqrt Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh
-Erf Erfc Erfinv Lgamma Digamma Sinc"""
+_PLAIN = """Exp Exp2 Expm1 Log Log1p Rsqrt Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh
+Atanh Erf Erfc Erfinv Lgamma Digamma Sinc"""
 UNARY = {name.lower(): getattr(l0, name) for name in _PLAIN.split()} | {
-    "exp2": partial(l0.Pow, 2),
     "log2": partial(l0.Log, base=2),
     "log10": partial(l0.Log, base=10),
     "logit": lambda x: l0.Logit(x, -1),

@@ -193,6 +193,13 @@ def test_rounding_keeps_what_scaling_would_overflow(backend):
     assert not og.call("aclnnRoundDecimals", whole, -(2**62), backend=backend).any()
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_sign_of_every_half_value(dtype):
+    x = np.arange(2**16, dtype=np.uint16).view(numpy_dtype(dtype))
+    assert_same_bits(aclnn.neg(x), -x)
+    assert_same_bits(aclnn.abs(x), abs(x))
+
+
 def test_nan_to_num_defaults_to_the_extremes_of_a_half_type():
     x = np.float16([np.nan, np.inf, -np.inf, 1])
     assert_same_bits(aclnn.nan_to_num(x), np.nan_to_num(x))

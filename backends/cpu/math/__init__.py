@@ -12,7 +12,8 @@ from opgraph.backends.cpu.math.ops import Libm, MulAdd
 from opgraph.ir import Node, Primitive, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0 import transcendental as core
-from opgraph.l0.arithmetic import Mod
+from opgraph.l0.arithmetic import Abs, Mod, Neg
+from opgraph.l0.casts import Bitcast
 from opgraph.l0.complex_parts import in_real_parts
 from opgraph.l0.special import NormalCdf
 from opgraph.l0.trigonometric import Tan
@@ -25,9 +26,17 @@ def _horner(x: Value, *, coefficients: tuple[float, ...]) -> Value:
     return total
 
 
+def _change_sign_bit(node: Node) -> Value:
+    """Neg or Abs of a half type, which need not be widened and rounded again."""
+    bits = Bitcast(*node.operands, dtype=dt.int16)
+    changed = bits ^ dt.int16.min if node.op is Neg else bits & dt.int16.max
+    return Bitcast(changed, dtype=node.result.dtype)
+
+
 _VECTOR_FORMS: dict[Primitive, Callable[..., Value]] = {
     core.Polynomial: _horner,
     core.Exp: exponential.exp,
+    core.Exp2: exponential.exp2,
     core.Expm1: exponential.expm1,
     core.Tanh: exponential.tanh,
     core.Erf: exponential.erf,
@@ -49,6 +58,8 @@ def expand(node: Node) -> Sequence[Value] | None:
     """An override for `decompose`: the node one step nearer to the emitter's ops, or None."""
     if (parts := in_real_parts(node)) is not None:
         return [parts]
+    if node.op in (Neg, Abs) and node.result.dtype.is_half:
+        return [_change_sign_bit(node)]
     if node.op is NormalCdf and node.result.dtype is dt.float32:
         return [exponential.normal_cdf(*node.operands)]
     if node.op not in _VECTOR_FORMS or node.result.dtype not in (dt.float32, dt.float64):

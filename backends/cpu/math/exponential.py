@@ -29,14 +29,24 @@ def _exp_near_zero(x: Value) -> Value:
     return Polynomial(x, coefficients=(1.0, 1.0, *fitted.EXP[x.dtype]))
 
 
+def _times_power_of_two(near_one: Value, whole: Value, biased: Value) -> Value:
+    """Rounded once. The low bits of `biased` hold `whole` plus twice the exponent's bias."""
+    if near_one.dtype is dt.float32 and processor().has_masks:
+        return ScaleF(near_one, whole)
+    half = biased >> 1  # two factors, each a normal number even if the result is not
+    return near_one * power_of_two(half) * power_of_two(biased - half)
+
+
 def _exp_in_range(x: Value, ln_2: tuple[float, ...]) -> Value:
     whole, biased = nearest_whole(x, 1 / _LN_2, 2 * exponent_bias(x.dtype))
-    near_one = _exp_near_zero(less_multiple(x, whole, ln_2))
-    if x.dtype is dt.float32 and processor().has_masks:
-        return ScaleF(near_one, whole)
-    # The same bits elsewhere: 2 ** whole in two factors, each normal even if the result is not.
-    half = biased >> 1
-    return near_one * power_of_two(half) * power_of_two(biased - half)
+    return _times_power_of_two(_exp_near_zero(less_multiple(x, whole, ln_2)), whole, biased)
+
+
+def exp2(x: Value) -> Value:
+    limit = x.dtype.max_exponent + x.dtype.precision
+    x = at_least(at_most(x, limit), -limit)
+    whole, biased = nearest_whole(x, 1, 2 * exponent_bias(x.dtype))
+    return _times_power_of_two(_exp_near_zero((x - whole) * _LN_2), whole, biased)
 
 
 def exp(x: Value) -> Value:

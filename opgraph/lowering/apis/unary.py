@@ -79,10 +79,6 @@ def _same_type(
     _declare(name, formula, body, (dtypes, out or dtypes), **options)
 
 
-def _exp2(x: Value) -> Value:
-    return l0.Pow(2, x)
-
-
 def _abs(x: Value) -> Value:
     return l0.ComplexAbs(x) if x.dtype.is_complex else l0.Abs(x)
 
@@ -108,7 +104,7 @@ def _frac(x: Value) -> Value:
 
 
 _floating("Exp", "e to the power {}", l0.Exp, dt.INEXACT, whole=_INT64_OR_BOOL)
-_floating("Exp2", "2 to the power {}", _exp2)
+_floating("Exp2", "2 to the power {}", partial(l0.Pow, 2, of_two=True))
 _floating("Expm1", "exp({}) - 1", l0.Expm1, dt.CORE_FLOATS, whole=_INT64_OR_BOOL, out=dt.FLOATS)
 _floating("Log", "The natural logarithm of {}", l0.Log, dt.INEXACT)
 _floating("Log2", "The base-2 logarithm of {}", partial(l0.Log, base=2), dt.INEXACT)

@@ -24,10 +24,11 @@ for name in "Log", "Log2", "Log10", "Log1p", "Sqrt", "Rsqrt", "Acosh":
     record(f"aclnn{name}", getattr(torch, name.lower()), POSITIVE)
 for name in "Asin", "Acos", "Atanh", "Erfinv":
     record(f"aclnn{name}", getattr(torch, name.lower()), WITHIN_ONE)
-for name in "Ceil", "Floor", "Trunc", "Round", "Neg", "Square", "Real":
+for name in "Ceil", "Floor", "Trunc", "Round", "Neg", "Square":
     record(f"aclnn{name}", getattr(torch, name.lower()), ANYWHERE, slack=0)
 
 record("aclnnAbs", lambda x: x if x.dtype is torch.bool else x.abs(), ANYWHERE)
+record("aclnnReal", torch.real, ANYWHERE, slack=0, difference="A copy, where PyTorch gives a view.")
 record("aclnnSign", torch.sgn, ANYWHERE)
 record("aclnnAngleV2", torch.angle, ANYWHERE)
 record(
