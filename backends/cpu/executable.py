@@ -21,6 +21,7 @@ _SAMPLE_SIZE = 64
 class Executable:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.target = processor()  # which the core ops are chosen for
         core = to_core(graph)
         self.schedule = schedule(core)
         values = (*core.inputs, *[node.result for node in core.nodes]) if graph.names else ()
@@ -34,7 +35,7 @@ class Executable:
         strides = [x.strides for x in inputs]
         results = [(known.of(value.shape), value.dtype.numpy) for value in self.graph.results]
         threads = max(2, runtime().threads.value)
-        return Plan(Binding(self.schedule, strides, known, processor(), threads), results)
+        return Plan(Binding(self.schedule, strides, known, self.target, threads), results)
 
 
 def generated_code(graph: Graph) -> list[list[str]]:
