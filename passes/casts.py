@@ -19,7 +19,7 @@ from opgraph.passes.rewrite import Outcome, Rewrites, Sweep, rule
 from opgraph.passes.value_sets import can_skip, holds, holds_number, keeps_order
 from opgraph.passes.witnesses import explain_casts
 
-_COMPARISONS = (ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual)
+COMPARISONS = (ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual)
 _EXTREMES = (ops.Maximum, ops.Minimum, ClipByValueV2)
 # Each element of their result is an element of an operand.
 _CHOICES = (ops.SelectV2, MaskedFill, Concat, ConcatD, Pack, *_EXTREMES)
@@ -156,7 +156,7 @@ def reduce_narrow(node: Node, sweep: Sweep) -> Outcome:
     return None
 
 
-@rule(*_COMPARISONS)
+@rule(*COMPARISONS)
 def compare_narrow(node: Node) -> Outcome:
     """Both sides were widened exactly, so a narrower type orders them the same."""
     sources = [source for source in map(_source_type, node.operands) if source]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from opgraph.ascend import copies, cores
 from opgraph.ascend.kernels import Core, Kernel, Reason
-from opgraph.ascend.storage import parent
+from opgraph.ascend.storage import descriptor_spec, parent
 from opgraph.ascend.workspace import Buffer, allocate
 from opgraph.ir import Input, Node, Origin, TensorSpec, Value
 from opgraph.ir import dtypes as dt
@@ -19,6 +19,7 @@ from opgraph.l0.views import Reshape, Update, View
 from opgraph.lowering.errors import LOWERING_FAILED, AclnnError
 
 _VIEWS = (View, Reshape, UnsqueezeNd, SqueezeNd)
+_NEGATIVE_STRIDES = "CANN's documentation rules out negative strides; npu calls aclnnFlip instead"
 _COPYING_APIS = ("aclnnCast", "aclnnInplaceCopy")
 # The layout that each kernel of a Contiguous undoes. The Casts around a bool BroadcastTo count.
 _UNDOES = {
@@ -212,9 +213,6 @@ class Executor:
         return [Held(buffer.spec, buffer) for buffer in made]
 
 
-_NEGATIVE_STRIDES = "CANN's documentation rules out negative strides; npu calls aclnnFlip instead"
-
-
 def _viewed(view: Node, x: Held) -> TensorSpec:
     spec = View.infer(x.spec, **view.attrs)
     assert isinstance(spec, TensorSpec)
@@ -247,11 +245,15 @@ def _layout_cause(
 def _maker(value: Value | None, traits: Sequence[str]) -> Node | None:
     """The latest view on the way to `value` that brought in one of these traits."""
     wanted = set(traits)
-    while value is not None and wanted & set(copies.layout_traits(value.spec)):
+    while value is not None and wanted & _traits(value):
         earlier = parent(value)
         if earlier is None:
             break
-        if value.op in (View, Reshape) and wanted - set(copies.layout_traits(earlier.spec)):
+        if value.op in (View, Reshape) and wanted - _traits(earlier):
             return value.node
         value = earlier
     return None
+
+
+def _traits(value: Value) -> set[str]:
+    return set(copies.layout_traits(descriptor_spec(value)))

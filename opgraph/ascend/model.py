@@ -1,34 +1,18 @@
-"""The kernels that a 910B launches for a graph, call by call."""
+"""The kernels that a 910B launches for one call."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from opgraph.ascend.executor import Argument, Executor
-from opgraph.ascend.kernels import CallLaunch, Launches
-from opgraph.ascend.storage import named_slots, roots
-from opgraph.ir import Graph, GraphError, Input, Node, OpgraphError, Origin, Value
+from opgraph.ascend.kernels import CallLaunch
+from opgraph.ascend.storage import Roots, descriptor_spec, named_slots
+from opgraph.ir import Graph, GraphError, Input, Node, OpgraphError
 from opgraph.ir.node import adopt, watermark
-from opgraph.lowering.program import Call, lower_call
+from opgraph.lowering.program import lower_call
 
 # Tried in turn for named dimensions that are given no size.
 _SAMPLE_SIZES = (64, 8, 2, 1024, 1)
-
-
-def launches(graph: Graph, sizes: Mapping[str, int] | None = None) -> Launches:
-    """Predict the kernels and the workspace. Nothing here has been compared with a device."""
-    if not isinstance(graph, Graph):
-        raise GraphError(f"launches takes a graph, not a {type(graph).__name__}; see og.trace")
-    sized, sizes = with_sizes(graph.program or graph, sizes or {})
-    if graph.program is None:
-        return Launches((_loose_nodes(sized, graph),), sizes)
-    documented: dict[Origin | None, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        documented[node.origin].append(node)
-    owners = roots(sized)
-    calls = (node for node in sized.nodes if node.op is Call)
-    return Launches(tuple([launch(x, owners, documented[x.origin]) for x in calls]), sizes)
 
 
 def with_sizes(graph: Graph, given: Mapping[str, int]) -> tuple[Graph, dict[str, int]]:
@@ -51,15 +35,12 @@ def with_sizes(graph: Graph, given: Mapping[str, int]) -> tuple[Graph, dict[str,
     raise GraphError(failures[0])
 
 
-def launch(
-    call: Node, owners: Mapping[Value, Value] | None = None, documented: Sequence[Node] = ()
-) -> CallLaunch:
+def launch(call: Node, roots: Roots, documented: Sequence[Node] = ()) -> CallLaunch:
     """One call with fixed sizes. Its kernels point into `documented`, if that is its lowering."""
     given = {}
     for _, name, index in named_slots(call):
         value = call.operands[index]
-        root = (owners or {}).get(value, value)
-        given[Input(spec=value.spec, name=name)] = Argument(name, value, root)
+        given[Input(spec=descriptor_spec(value), name=name)] = Argument(name, value, roots[value])
     mark = watermark()
     lowered = lower_call(call, list(given))
     outputs = {
@@ -83,7 +64,7 @@ def writes_nothing(call: Node) -> bool:
     return api == "aclnnCdistBackward" and any(value.spec.is_empty for value in call.operands)
 
 
-def _loose_nodes(sized: Graph, graph: Graph) -> CallLaunch:
+def loose_nodes(sized: Graph, graph: Graph) -> CallLaunch:
     """A graph without calls, as if it were the body of one custom API."""
     given = {value: Argument(value.node.attrs["name"], value, value) for value in sized.inputs}
     outputs = {value: given[target] for target, value in sized.writes}

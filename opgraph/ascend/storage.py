@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opgraph.ir import Graph, Node, Value
+from opgraph.ir import Dim, Graph, Input, Node, TensorSpec, Value
 from opgraph.ir.calls import Slot, fill_slots
 from opgraph.l0.views import Reshape, Update, View
 from opgraph.lowering.parameters import Parameter
@@ -15,6 +15,18 @@ from opgraph.lowering.registry import find_api
 def stores(call: Node) -> Effects:
     specs = tuple([operand.spec for operand in call.operands])
     return effects(call.attrs["api"], call.attrs["args"], specs)
+
+
+def described(node: Node) -> str:
+    """A node of a program as a message names it."""
+    source = node.origin.source if node.origin else ""
+    return f"{node.attrs.get('api', node.op.name)}{source and ' at ' + source}"
+
+
+def alone(call: Node) -> Graph:
+    """A program of just this call, with an input for each of its tensors."""
+    inputs = [Input(spec=x.spec, name=f"operand{i}") for i, x in enumerate(call.operands)]
+    return Graph.of(inputs, call.with_operands(inputs).results)
 
 
 def named_slots(call: Node) -> Iterator[tuple[Parameter, str, int]]:
@@ -28,6 +40,28 @@ def named_slots(call: Node) -> Iterator[tuple[Parameter, str, int]]:
                 yield parameter, f"{parameter.name}[{position}]", index
 
 
+def descriptor_spec(value: Value) -> TensorSpec:
+    """The layout that CANN is told of.
+
+    CANN launches a BroadcastTo for any stride of 0, so a view's axes of size 1 get the stride that
+    PyTorch's unsqueeze would give them. An input keeps the strides that the user stated.
+    """
+    spec = value.spec
+    if value.op is Input or 1 not in spec.shape:
+        return spec
+    strides = list(spec.strides)
+    following: Dim = 1
+    for axis in reversed(range(spec.ndim)):
+        if spec.shape[axis] == 1 and (strides[axis] == 0 or _is_negative(strides[axis])):
+            strides[axis] = following
+        following = strides[axis] * spec.shape[axis] or following
+    return TensorSpec(spec.shape, spec.dtype, strides, spec.offset, spec.storage)
+
+
+def _is_negative(stride: Dim) -> bool:
+    return isinstance(stride, int) and stride < 0
+
+
 def parent(value: Value) -> Value | None:
     """The earlier value whose memory this one shares: what it is a view of, or overwrites."""
     node = value.node
@@ -37,11 +71,22 @@ def parent(value: Value) -> Value | None:
     return node.operands[0] if node.op in (View, Reshape, Update) else None
 
 
-def roots(program: Graph) -> dict[Value, Value]:
-    """For each value, the input, Empty or allocated output that owns its memory."""
-    found = {value: value for value in program.inputs}
-    for node in program.nodes:
-        for value in node.results:
-            shared = parent(value)
-            found[value] = value if shared is None else found[shared]
-    return found
+class Roots(dict[Value, Value]):
+    """For any value, the input, Empty or allocated output that owns its memory."""
+
+    def __missing__(self, value: Value) -> Value:
+        path = [value]
+        while path[-1] not in self and (shared := parent(path[-1])) is not None:
+            path.append(shared)
+        root = self.get(path[-1], path[-1])
+        self.update(dict.fromkeys(path, root))
+        return root
+
+
+def same_elements(first: Value, second: Value) -> bool:
+    """Whether two values of one root have each element in the same place."""
+    a, b = first.spec, second.spec
+    if a.shape != b.shape:
+        return False
+    walks = zip(a.shape, a.strides, b.strides, strict=True)
+    return a.is_empty or (a.offset == b.offset and all(n == 1 or s == t for n, s, t in walks))

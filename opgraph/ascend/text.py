@@ -24,6 +24,14 @@ def describe(model: Launches) -> str:
 _FLAGGED = {Core.AI_CPU: "AI CPU", Core.UNKNOWN: "an unknown core"}
 
 
+def kernel_list(model: Launches) -> str:
+    """One line of what runs, and one for each kernel on AI CPU."""
+    ops = ", ".join(kernel.op for kernel in model.kernels)
+    lines = [f"It launches {counted(len(model.kernels), 'kernel')}{ops and ': ' + ops}."]
+    slow = (kernel for kernel in model.kernels if kernel.core is Core.AI_CPU)
+    return "\n".join([*lines, *(f"{kernel.op} runs on AI CPU: {kernel.cause}." for kernel in slow)])
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 

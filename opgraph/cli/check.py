@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
+from opgraph.ascend import launches
+from opgraph.ascend.text import kernel_list
 from opgraph.cli.arguments import read_call
 from opgraph.cli.targets import Arguments
-from opgraph.driver.inspection import check
+from opgraph.driver.inspection import check, lower_arguments
+from opgraph.ir import OpgraphError
 from opgraph.lowering.registry import find_api
 
 
 def command(
     api: Annotated[str, typer.Argument(help="An API's name.")], arguments: Arguments = None
 ) -> None:
-    """Say whether a 910B would accept a call. Exits with 1 if not."""
+    """Say whether a 910B would accept a call, and what would mend it. Exits with 1 if not."""
     declared = find_api(api)
-    verdict = check(declared.name, *read_call(declared, arguments or [])[0])
+    args = read_call(declared, arguments or [])[0]
+    verdict = check(declared.name, *args)
     print(verdict)
+    if verdict.suggestion:
+        print(f"It would pass if you {verdict.suggestion}.")
     if not verdict:
         raise typer.Exit(1)
+    with suppress(OpgraphError):  # the verdict has said why such a call has no graph
+        print(kernel_list(launches(lower_arguments(declared, args))))

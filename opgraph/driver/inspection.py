@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
+from opgraph.ascend.kernels import ASSUMPTIONS
+from opgraph.ascend.suggestions import Suggestion, library_refusal, suggest
 from opgraph.ir import Graph, Input, TensorSpec, Value
 from opgraph.lowering import arrays
 from opgraph.lowering.api import Api
@@ -22,7 +25,13 @@ class Verdict:
     status: int
     reason: str
     argument: str = ""
-    assumptions: str = "Ascend 910B, CANN 9.1, ND format"
+    assumptions: str = ASSUMPTIONS
+    search: Callable[[], Suggestion | None] | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def suggestion(self) -> Suggestion | None:
+        """A cast or reshape after which the call passes. Finding one takes many more checks."""
+        return self.search() if self.search else None
 
     def __bool__(self) -> bool:
         return self.status == SUCCESS
@@ -69,12 +78,16 @@ def check(name: str, /, *args: Any) -> Verdict:
     def tensor(name: str, given: Any) -> Value:
         return Input(spec=_spec(name, given), name=name)
 
+    converted = None
     try:
-        refusal = api.lower(api.convert(args, tensor)).library_refusal
+        converted = api.convert(args, tensor)
+        refusal = library_refusal(api, converted)
     except Meaningless as error:
         return Verdict(SUCCESS, f"accepted, but opgraph will not run it: {error.cause}")
     except AclnnError as error:
         refusal = error
     if refusal:
-        return Verdict(refusal.status, f"{api.name}: {refusal.cause}", refusal.argument)
+        search = partial(suggest, api, converted, refusal.argument) if converted else None
+        reason = f"{api.name}: {refusal.cause}"
+        return Verdict(refusal.status, reason, refusal.argument, search=search)
     return Verdict(SUCCESS, "accepted" if api.on_910b else "valid, but documented for other chips")

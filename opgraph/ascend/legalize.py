@@ -1,0 +1,145 @@
+"""Adds the calls without which CANN's result would be unspecified.
+
+CANN documents neither negative strides nor an output that overlaps an input, while opgraph gives
+both a meaning. A program with neither, on the layouts it was traced with, comes back unchanged.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from opgraph.ascend.storage import Roots, named_slots, same_elements, stores
+from opgraph.ir import Graph, Input, Kind, Node, Origin, TensorSpec, Value
+from opgraph.ir.graph import Array
+from opgraph.ir.node import reachable, watermark
+from opgraph.ir.spec import row_major
+from opgraph.l0 import views
+from opgraph.l0.layout import Empty
+from opgraph.l0.views import Reshape, Update, View
+from opgraph.lowering.overlap import overlap
+from opgraph.lowering.parameters import Role
+from opgraph.lowering.program import Call, call_node, lower_call
+from opgraph.lowering.registry import find_api
+
+
+def legalize(program: Graph, packed: Collection[int] = ()) -> Graph:
+    """The inputs at `packed`, and reversed ones, are repacked by the host as it uploads them."""
+    inputs = [
+        Input(spec=_packed(value.spec), name=value.node.attrs["name"])
+        if position in packed or _reversed_axes(value.spec)
+        else value
+        for position, value in enumerate(program.inputs)
+    ]
+    return program.map(_Legalizer().build, inputs)
+
+
+def _packed(spec: TensorSpec) -> TensorSpec:
+    """Without gaps or reversals. The axes keep their order in memory, which later views rely on."""
+    if spec.is_contiguous or views.overlaps_itself(spec):
+        return spec.dense()
+    order = sorted(range(spec.ndim), key=lambda axis: -abs(int(spec.strides[axis])))
+    strides = dict(zip(order, row_major(tuple([spec.shape[axis] for axis in order])), strict=True))
+    return TensorSpec(spec.shape, spec.dtype, [strides[axis] for axis in range(spec.ndim)])
+
+
+class _Legalizer:
+    def __init__(self) -> None:
+        self.roots = Roots()
+        self.origin = Origin()
+
+    def build(self, node: Node, operands: list[Value]) -> Sequence[Value] | None:
+        self.origin = node.origin or Origin()
+        if node.op is Call:
+            call = node.with_operands(operands)
+            results = self._safe(call)
+            return None if results == node.results else results
+        if node.op is Reshape:
+            x, shape = operands[0], node.attrs["shape"]
+            if views.reshaped_strides(x.shape, x.spec.strides, shape) is None:
+                return [Reshape(self._copy(x), shape=shape)]
+        if node.op is Update:
+            whole, part = operands
+            place = View(whole, **node.attrs)
+            if self.roots[part] is not self.roots[whole] or not same_elements(part, place):
+                (part,) = self._safe(self._call("aclnnInplaceCopy", place, part))
+                return [Update(whole, part, **node.attrs)]
+        return None
+
+    def _safe(self, call: Node) -> tuple[Value, ...]:
+        operands = list(call.operands)
+        destinations = [slot for _, slot, _ in stores(call)]
+        for parameter, _, slot in named_slots(call):
+            x = operands[slot]
+            if axes := _reversed_axes(x.spec):
+                fresh = Empty(shape=x.shape, dtype=x.dtype)
+                reads = parameter.role is not Role.OUT
+                operands[slot] = self._flip(_turned(x, axes), axes, fresh) if reads else fresh
+            elif is_endangered(call, slot, self.roots):
+                operands[slot] = self._copy(x)
+        results = list(call.with_operands(operands).results)
+        for index, written in enumerate(destinations):
+            if written is not None and (axes := _reversed_axes(call.operands[written].spec)):
+                forward = _turned(call.operands[written], axes)
+                results[index] = _turned(self._flip(results[index], axes, forward), axes)
+        return tuple(results)
+
+    def _copy(self, x: Value) -> Value:
+        copy = self._call("aclnnInplaceCopy", Empty(shape=x.shape, dtype=x.dtype), x)
+        return self._safe(copy)[0]
+
+    def _flip(self, x: Value, axes: Sequence[int], out: Value) -> Value:
+        return self._call("aclnnFlip", x, axes, out).result
+
+    def _call(self, api: str, *args: Any) -> Node:
+        node = call_node(find_api(api), args)
+        node.origin = dataclasses.replace(self.origin, api=api)
+        return node
+
+
+def is_endangered(call: Node, slot: int, roots: Roots) -> bool:
+    """Whether the call might overwrite an element of that operand before it has read it."""
+    x = call.operands[slot]
+    written = [index for _, index, _ in stores(call) if index is not None]
+    for out in (call.operands[index] for index in written if slot not in written):
+        if roots[out] is not roots[x]:
+            continue
+        if same_elements(x, out) and len(written) == 1 and _is_pointwise(call):
+            continue
+        if roots[x].spec.names or x.spec.names or out.spec.names:
+            return True
+        if not _reversed_axes(out.spec) and overlap(_addresses(x.spec), _addresses(out.spec)):
+            return True  # a reversed output is computed in a tensor of its own
+    return False
+
+
+def _reversed_axes(spec: TensorSpec) -> list[int]:
+    walks = enumerate(zip(spec.shape, spec.strides, strict=True))
+    return [axis for axis, (size, stride) in walks if stride < 0 and size > 1 and spec.size]
+
+
+def _turned(x: Value, axes: Sequence[int]) -> Value:
+    for axis in axes:
+        x = views.flip(x, axis)
+    return x
+
+
+def _is_pointwise(call: Node) -> bool:
+    mark = watermark()
+    stored = [value for _, _, value in lower_call(call).stored]
+    nodes = reachable(stored, stop=lambda node: node.serial < mark)
+    return all(node.kind in (Kind.POINTWISE, Kind.SOURCE) for node in nodes)
+
+
+def _addresses(spec: TensorSpec) -> Array:
+    """An array laid out like `spec` in an imaginary storage. It must never be read."""
+    layout: Any = spec
+    start = as_strided(_ANCHOR, (layout.offset + 1,), (1,))[layout.offset :]
+    return as_strided(start, layout.shape, layout.strides)
+
+
+_ANCHOR = np.empty(1, np.uint8)

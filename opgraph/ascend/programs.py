@@ -1,0 +1,50 @@
+"""Which calls a graph stands for on a device."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from opgraph.ascend.kernels import Launches
+from opgraph.ascend.legalize import legalize
+from opgraph.ascend.model import launch, loose_nodes, with_sizes
+from opgraph.ascend.rewrites import simplify
+from opgraph.ascend.storage import Roots
+from opgraph.ir import Graph, GraphError, Node, Origin
+from opgraph.lowering.program import Call, lower_program
+
+
+def is_optimized(graph: Graph) -> bool:
+    """A file keeps no account, so there the sign is l0 nodes that differ from the documented."""
+    if graph.account is not None or graph.kernels or graph.program is None:
+        return graph.account is not None or bool(graph.kernels)
+    documented = lower_program(graph.program)
+    return [node.op for node in graph.nodes] != [node.op for node in documented.nodes]
+
+
+def device_program(program: Graph, optimized: bool, packed: Collection[int] = ()) -> Graph:
+    """The calls that `npu` launches for a program with fixed sizes. See `legalize` for `packed`."""
+    program = legalize(program, packed)
+    return simplify(program) if optimized else program
+
+
+def launches(graph: Graph, sizes: Mapping[str, int] | None = None) -> Launches:
+    """Predict the kernels and the workspace. Nothing here has been compared with a device.
+
+    For an optimized graph, that is of the calls that `npu` would make; otherwise of the calls as
+    they were written. A named dimension that `sizes` leaves out gets a sample size.
+    """
+    if not isinstance(graph, Graph):
+        raise GraphError(f"launches takes a graph, not a {type(graph).__name__}; see og.trace")
+    program, sizes = with_sizes(graph.program or graph, sizes or {})
+    if graph.program is None:
+        return Launches((loose_nodes(program, graph),), sizes)
+    documented: dict[Origin | None, list[Node]] = defaultdict(list)
+    if is_optimized(graph):
+        program = device_program(program, optimized=True)
+    else:
+        for node in graph.nodes:
+            documented[node.origin].append(node)
+    roots = Roots()
+    calls = (node for node in program.nodes if node.op is Call)
+    return Launches(tuple([launch(x, roots, documented[x.origin]) for x in calls]), sizes)

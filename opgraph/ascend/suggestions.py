@@ -1,0 +1,175 @@
+"""The cast or reshape that would make a refused call pass, found by trying the real checks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opgraph.ascend.model import launch
+from opgraph.ascend.storage import Roots
+from opgraph.ir import DType, Input, OpgraphError, Shape, TensorSpec, Value
+from opgraph.ir import dtypes as dt
+from opgraph.ir.calls import ALLOCATE, Slot, fill_slots, make_slots
+from opgraph.ir.dims import format_shape
+from opgraph.ir.structure import leaves
+from opgraph.lowering.api import Api
+from opgraph.lowering.errors import AclnnError
+from opgraph.lowering.parameters import Role
+from opgraph.lowering.program import call_node
+from opgraph.passes.patterns import squeezed
+from opgraph.passes.value_sets import holds
+
+_MAX_TRIALS = 500
+
+Changes = dict[int, TensorSpec]  # new specs, by the tensor's number
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    text: str
+    args: tuple[Any, ...]  # phase 1's whole list after the change, with specs for tensors
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def library_refusal(api: Api, args: Sequence[Any]) -> AclnnError | None:
+    """Why CANN would refuse a call that opgraph runs. Raises where opgraph refuses it too."""
+    lowered = api.lower(args)
+    strided = any(not stored.value.spec.is_contiguous for stored in lowered.stored)
+    if lowered.library_refusal or not strided:
+        return lowered.library_refusal
+    call = call_node(api, args)  # only the launch model knows whether a kernel can write there
+    is_named = any(operand.spec.names for operand in call.operands)
+    return None if is_named else launch(call, Roots()).refusal
+
+
+def suggest(api: Api, args: Sequence[Any], blamed: str = "") -> Suggestion | None:
+    """`args` are converted, with a named Input for each tensor. Smaller changes come first."""
+    search = _Search(api, args, blamed)
+    for changes in itertools.islice(search.candidates(), _MAX_TRIALS):
+        changes |= search.fitting_outputs(changes)
+        specs = [changes.get(index, spec) for index, spec in enumerate(search.specs)]
+        if changes and search.is_accepted(specs):
+            return Suggestion(search.describe(changes), fill_slots(search.slots, specs))
+    return None
+
+
+class _Search:
+    def __init__(self, api: Api, args: Sequence[Any], blamed: str) -> None:
+        self.api = api
+        self.slots, tensors = make_slots(tuple(args), Value)
+        self.specs: list[TensorSpec] = [tensor.spec for tensor in tensors]
+        self.names: list[str] = [tensor.node.attrs["name"] for tensor in tensors]
+        pairs = zip(api.parameters, self.slots, strict=True)
+        given = leaves([arg for parameter, arg in pairs if parameter.role is Role.OUT])
+        self.outputs = [slot.index for slot in given if isinstance(slot, Slot)]
+        self.inputs = [index for index in range(len(tensors)) if index not in self.outputs]
+        self.inputs.sort(key=lambda index: self.names[index] not in blamed.split())
+
+    def is_accepted(self, specs: Sequence[TensorSpec]) -> bool:
+        try:
+            return library_refusal(self.api, self._arguments(self.slots, specs)) is None
+        except OpgraphError:
+            return False
+
+    def fitting_outputs(self, changes: Changes) -> Changes:
+        """The least change to the outputs that suits these inputs, going by what is allocated."""
+        specs = [changes.get(index, spec) for index, spec in enumerate(self.specs)]
+        if not self.outputs or self.is_accepted(specs):
+            return {}
+        pairs = zip(self.api.parameters, self.slots, strict=True)
+        slots = [ALLOCATE if p.role is Role.OUT and arg is not None else arg for p, arg in pairs]
+        try:
+            stored = self.api.lower(self._arguments(tuple(slots), specs)).stored
+        except OpgraphError:
+            return {}
+        given = dict(zip(self.api.parameters, self.slots, strict=True))
+        made = [x.value.spec for x in stored if x.destination is None and given[x.parameter] != ...]
+        allocated = dict(zip(self.outputs, made, strict=False))
+        reshaped = {i: spec.dense(specs[i].dtype) for i, spec in allocated.items()}
+        keeps_dtypes = self.is_accepted([reshaped.get(i, spec) for i, spec in enumerate(specs)])
+        chosen = reshaped if keeps_dtypes else allocated
+        differing = {i: spec for i, spec in chosen.items() if spec != specs[i].dense()}
+        return differing or chosen
+
+    def candidates(self) -> Iterator[Changes]:
+        yield {}
+        casts, reshapes = list(self._casts()), list(self._reshapes())
+        yield from (dict(changes) for changes in (*casts, *reshapes))
+        for cast, reshape in itertools.product(casts, reshapes):
+            both = {i: spec.dense(cast.get(i, spec).dtype) for i, spec in reshape.items()}
+            yield cast | both
+
+    def describe(self, changes: Changes) -> str:
+        casts: dict[DType, list[int]] = {}
+        parts = []
+        for index, new in sorted(changes.items()):
+            old, name = self.specs[index], self.names[index]
+            if index in self.outputs:
+                parts.append(f"make `{name}` {'a contiguous ' * (new == old.dense())}{new}")
+                continue
+            if new.dtype is not old.dtype:
+                casts.setdefault(new.dtype, []).append(index)
+            if new.shape != old.shape:
+                parts.append(f"reshape `{name}` to {format_shape(new.shape)}")
+        return ", and ".join([*itertools.starmap(self._describe_cast, casts.items()), *parts])
+
+    def _describe_cast(self, dtype: DType, indices: list[int]) -> str:
+        names = " and ".join(f"`{self.names[index]}`" for index in indices)
+        exact = all(holds(dtype, self.specs[index].dtype) for index in indices)
+        return f"cast {names} to {dtype}{'' if exact else ' (which may change values)'}"
+
+    def _casts(self) -> Iterator[Changes]:
+        """One input, those that share a dtype, or all; casts that lose the least come first."""
+        present = [self.specs[index].dtype for index in self.inputs]
+        sharing = [[i for i in self.inputs if self.specs[i].dtype is dtype] for dtype in present]
+        groups = [*([index] for index in self.inputs), *sharing, self.inputs]
+        trials = {
+            (tuple([i for i in group if self.specs[i].dtype is not dtype]), dtype): None
+            for group in groups
+            for dtype in (*present, *dt.in_order(dt.REAL))
+        }
+
+        def loss(trial: tuple[tuple[int, ...], DType]) -> tuple[int, ...]:
+            group, dtype = trial
+            sources = [self.specs[index].dtype for index in group]
+            truncates = not dtype.is_float and any(source.precision for source in sources)
+            rounds = not all(holds(dtype, source) for source in sources)
+            return truncates, dtype is dt.float64 and dtype not in present, rounds, len(group)
+
+        for group, dtype in sorted(trials, key=loss):
+            if group:
+                yield {index: self.specs[index].dense(dtype) for index in group}
+
+    def _reshapes(self) -> Iterator[Changes]:
+        """Axes of size 1 added or dropped first, since that leaves the meaning of the others."""
+        # An axis beyond the others' would pass any broadcast, and mean something else.
+        rank = max(spec.ndim for spec in self.specs) if len(self.inputs) > 1 else 8
+        for index in self.inputs:
+            for shape in _padded_shapes(self.specs[index].shape, rank):
+                yield {index: TensorSpec(shape, self.specs[index].dtype)}
+        if len(self.inputs) > 1:
+            for change in (_with_leading_axis, squeezed):
+                specs = {index: self.specs[index] for index in self.inputs}
+                yield {i: TensorSpec(change(x.shape), x.dtype) for i, x in specs.items()}
+        for index, other in itertools.product(self.inputs, self.specs):
+            spec = self.specs[index]
+            if other.size == spec.size and other.shape != spec.shape:
+                yield {index: other.dense(spec.dtype)}
+
+    def _arguments(self, slots: tuple[Any, ...], specs: Sequence[TensorSpec]) -> tuple[Any, ...]:
+        return fill_slots(slots, [Input(spec=spec, name="") for spec in specs])
+
+
+def _with_leading_axis(shape: Shape) -> Shape:
+    return (1, *shape) if len(shape) < 8 else shape
+
+
+def _padded_shapes(shape: Shape, max_rank: int) -> list[Shape]:
+    dropped = [(*shape[:i], *shape[i + 1 :]) for i, size in enumerate(shape) if size == 1]
+    added = [(*shape[:i], 1, *shape[i:]) for i in range(len(shape) + 1)]
+    shapes = [*dropped, squeezed(shape), *added, (1, 1, *shape), (*shape, 1, 1)]
+    return [new for new in dict.fromkeys(shapes) if new != shape and len(new) <= max_rank]
