@@ -17,6 +17,9 @@ COMMANDS = {
     "run": "run",
     "export": "export",
     "opt": "opt",
+    "launches": "launches",
+    "doctor": "doctor",
+    "verify": "verify",
 }
 
 

@@ -38,7 +38,7 @@ def command(
 ) -> None:
     """Run a call or program. A tensor given as a spec gets random values."""
     with working("Running"):
-        graph, tensors, files = _load(target, arguments or [])
+        graph, tensors, files = load_with_tensors(target, arguments or [])
         paths = [*files, *(output or [])]
         read = [word for word in arguments or [] if Path(word.rpartition("=")[2]) not in files]
         overwritten = [path for path in files if _mentions(arguments or [], path) > 1]
@@ -60,7 +60,7 @@ def _mentions(arguments: Sequence[str], path: Path) -> int:
     return sum(Path(word.rpartition("=")[2]) == path for word in arguments)
 
 
-def _load(target: str, arguments: Sequence[str]) -> tuple[Graph, list[Any], list[Path]]:
+def load_with_tensors(target: str, arguments: Sequence[str]) -> tuple[Graph, list[Any], list[Path]]:
     """The graph, an array or spec for each of its arguments, and the files named as outputs."""
     if targets.is_api(target):
         api = find_api(target)

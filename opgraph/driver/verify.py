@@ -69,7 +69,7 @@ def verify(
         compared += 1
         found = _run(executables[1], after, inputs)
         for name in expected:
-            wrong = _mismatch(expected[name], found[name], rtol, atol)
+            wrong = mismatch(expected[name], found[name], rtol, atol)
             if wrong.any():
                 return _difference(before, inputs, name, wrong, expected[name], found[name])
     if not compared:
@@ -95,7 +95,7 @@ def _run(executable: backends.Executable, graph: Graph, given: Sequence[Array]) 
     return outputs | {graph.inputs[i].node.attrs["name"]: inputs[i] for i in written}
 
 
-def _mismatch(expected: Array, found: Array, rtol: float, atol: float) -> Array:
+def mismatch(expected: Array, found: Array, rtol: float, atol: float) -> Array:
     if not (rtol or atol):
         return differ(expected, found)
     wide = [array.astype(np.complex128) for array in (found, expected)]

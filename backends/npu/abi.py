@@ -1,0 +1,91 @@
+"""CANN's C interface: enums, and the signature of every function that opgraph calls."""
+
+from __future__ import annotations
+
+import ctypes as c
+from typing import Any
+
+from opgraph.ir import DType
+from opgraph.ir import dtypes as dt
+from opgraph.lowering.api import Api
+
+Signature = tuple[Any, ...]  # the result's type, then the arguments'
+
+ALREADY_INITIALIZED = 100002
+INNER_ERROR = 561000  # also stands for a null result, which comes with no status
+HUGE_PAGES_FIRST = 0
+TO_DEVICE, TO_HOST = 1, 2
+ND = 2
+IMAGE_FORMATS = {3: 47, 4: 0, 5: 30}  # by rank: NCL, NCHW, NCDHW
+
+DTYPES: dict[DType | None, int] = {
+    None: -1,
+    dt.float32: 0,
+    dt.float16: 1,
+    dt.int8: 2,
+    dt.int32: 3,
+    dt.uint8: 4,
+    dt.int16: 6,
+    dt.uint16: 7,
+    dt.uint32: 8,
+    dt.int64: 9,
+    dt.uint64: 10,
+    dt.float64: 11,
+    dt.bool_: 12,
+    dt.complex64: 16,
+    dt.complex128: 17,
+    dt.bfloat16: 27,
+}
+
+_STATUS, _ENUM, _POINTER, _COUNT = c.c_int32, c.c_int, c.c_void_p, c.c_uint64
+
+FUNCTIONS: dict[str, Signature] = {
+    "aclInit": (_STATUS, c.c_char_p),
+    "aclFinalize": (_STATUS,),
+    "aclGetRecentErrMsg": (c.c_char_p,),
+    "aclrtGetSocName": (c.c_char_p,),
+    "aclrtGetDeviceCount": (_STATUS, _POINTER),
+    "aclrtSetDevice": (_STATUS, c.c_int32),
+    "aclrtResetDevice": (_STATUS, c.c_int32),
+    "aclrtGetCurrentContext": (_STATUS, _POINTER),
+    "aclrtSetCurrentContext": (_STATUS, _POINTER),
+    "aclrtCreateStream": (_STATUS, _POINTER),
+    "aclrtDestroyStream": (_STATUS, _POINTER),
+    "aclrtSynchronizeStream": (_STATUS, _POINTER),
+    "aclrtMalloc": (_STATUS, _POINTER, c.c_size_t, _ENUM),
+    "aclrtFree": (_STATUS, _POINTER),
+    "aclrtMemcpy": (_STATUS, _POINTER, c.c_size_t, _POINTER, c.c_size_t, _ENUM),
+    "aclCreateTensor": (
+        *(_POINTER, _POINTER, _COUNT, _ENUM),  # the descriptor; sizes, rank, dtype
+        *(_POINTER, c.c_int64, _ENUM),  # strides, offset, format
+        *(_POINTER, _COUNT, _POINTER),  # the storage's sizes, rank and address
+    ),
+    "aclCreateScalar": (_POINTER, _POINTER, _ENUM),
+    "aclCreateIntArray": (_POINTER, _POINTER, _COUNT),
+    "aclCreateTensorList": (_POINTER, _POINTER, _COUNT),
+    "aclDestroyTensor": (_STATUS, _POINTER),
+    "aclDestroyScalar": (_STATUS, _POINTER),
+    "aclDestroyIntArray": (_STATUS, _POINTER),
+    "aclDestroyTensorList": (_STATUS, _POINTER),
+    "aclDestroyAclOpExecutor": (_STATUS, _POINTER),
+}
+
+_PARAMETERS = {
+    **dict.fromkeys(("aclTensor", "aclTensorList", "aclScalar", "aclIntArray"), _POINTER),
+    "aclDataType": _ENUM,
+    "int64_t": c.c_int64,
+    "int32_t": c.c_int32,
+    "int8_t": c.c_int8,
+    "uint64_t": c.c_uint64,
+    "double": c.c_double,
+    "float": c.c_float,
+    "bool": c.c_bool,
+    "char*": c.c_char_p,
+}
+
+PHASE_TWO: Signature = (_STATUS, _POINTER, _COUNT, _POINTER, _POINTER)
+
+
+def phase_one(api: Api) -> Signature:
+    """The declared parameters, then where to put the workspace's size and the executor."""
+    return (_STATUS, *[_PARAMETERS[item.ctype] for item in api.parameters], _POINTER, _POINTER)

@@ -1,0 +1,105 @@
+"""A call's arguments in C, worked out once. Each launch makes its own descriptors from them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import c_int64, c_void_p
+from typing import Any
+
+import numpy as np
+
+from opgraph.ascend.storage import stores
+from opgraph.backends.npu import abi
+from opgraph.backends.npu.library import Library
+from opgraph.backends.npu.placement import Placed
+from opgraph.ir import Node, Value
+from opgraph.ir.calls import ALLOCATE, fill_slots
+from opgraph.lowering.api import Api
+from opgraph.lowering.parameters import Parameter
+
+
+class Descriptor:
+    """An aclScalar or aclIntArray, made from fixed arguments."""
+
+    def __init__(self, library: Library, kind: str, *args: Any) -> None:
+        self.library = library
+        self.maker = f"aclCreate{kind}"
+        self.make: Callable[..., int | None] = getattr(library, self.maker)
+        self.destroy = getattr(library, f"aclDestroy{kind}")
+        self.args = args
+
+    def create(self, base: int) -> int:
+        """`base` is the address of the plan's memory."""
+        return self.make(*self.args) or self.library.fail(self.maker)
+
+
+class Tensor(Descriptor):
+    def __init__(self, library: Library, placed: Placed, formats: Mapping[int, int]) -> None:
+        spec: Any = placed.spec.dense() if placed.spec.is_empty else placed.spec
+        strides = list(map(abs, spec.strides))  # an axis of size 1 may still have a negative one
+        view = _integers(spec.shape), spec.ndim, abi.DTYPES[spec.dtype], _integers(strides)
+        layout = spec.offset, formats.get(spec.ndim, abi.ND), _integers([spec.storage]), 1
+        super().__init__(library, "Tensor", *view, *layout)
+        self.start = placed.start
+
+    def create(self, base: int) -> int:
+        return self.make(*self.args, base + self.start) or self.library.fail(self.maker)
+
+
+class TensorList(Descriptor):
+    def __init__(self, library: Library, members: Sequence[Tensor]) -> None:
+        super().__init__(library, "TensorList")
+        self.members = members
+
+    def create(self, base: int) -> int:
+        """Once the list exists it owns its members, and destroys them with itself."""
+        made: list[int] = []
+        try:
+            for member in self.members:
+                made.append(member.create(base))
+            pointers = (c_void_p * len(made))(*made)
+            return self.make(pointers, len(made)) or self.library.fail(self.maker)
+        except BaseException:
+            for pointer in made:
+                self.library.aclDestroyTensor(pointer)
+            raise
+
+
+def _integers(numbers: Sequence[int]) -> Any:
+    return (c_int64 * len(numbers))(*numbers)
+
+
+def c_arguments(
+    library: Library, api: Api, call: Node, places: Mapping[Value, Placed]
+) -> list[Any]:
+    """For each parameter, a `Descriptor` or a plain value."""
+    works_on_images = api.family in ("conv", "pool") or api.name == "aclnnBatchNorm"
+    formats = abi.IMAGE_FORMATS if works_on_images else {}
+
+    def convert(parameter: Parameter, arg: Any) -> Any:
+        if arg is ALLOCATE:
+            pairs = zip(call.results, stores(call), strict=True)
+            made = [value for value, (owner, _, _) in pairs if owner is parameter]
+            arg = made if parameter.ctype == "aclTensorList" else next(iter(made), None)
+        match parameter.ctype:
+            case "aclDataType":
+                return abi.DTYPES[arg]
+            case _ if arg is None:
+                return None
+            case "aclTensor":
+                return Tensor(library, places[arg], formats)
+            case "aclTensorList":
+                return TensorList(library, [Tensor(library, places[x], formats) for x in arg])
+            case "aclScalar":
+                value = np.array(arg.value, arg.dtype.numpy).tobytes()
+                return Descriptor(library, "Scalar", value, abi.DTYPES[arg.dtype])
+            case "aclIntArray":
+                return Descriptor(library, "IntArray", _integers(arg), len(arg))
+            case "char*":
+                return arg.encode()
+        if (api.name, parameter.name) == ("aclnnCdistBackward", "p") and arg in (-1, math.inf):
+            return math.inf if library.is_split else -1.0  # each release's kernel knows only one
+        return arg
+
+    return list(map(convert, api.parameters, fill_slots(call.attrs["args"], call.operands)))

@@ -1,0 +1,131 @@
+"""A program with fixed sizes and places: upload, launch each call, synchronise, download."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from ctypes import byref, c_uint64, c_void_p
+
+from opgraph.ascend.model import writes_nothing
+from opgraph.ascend.storage import named_slots
+from opgraph.backends.npu.descriptors import Descriptor, c_arguments
+from opgraph.backends.npu.device import Memory, open_device
+from opgraph.backends.npu.errors import DeviceError
+from opgraph.backends.npu.placement import Placed, place, require_accepted
+from opgraph.backends.npu.transfer import Transfer
+from opgraph.backends.numpy import deliver
+from opgraph.ir import Graph, Node, Value
+from opgraph.ir.graph import Array
+from opgraph.lowering.parameters import Role
+from opgraph.lowering.program import Call
+from opgraph.lowering.registry import find_api
+
+
+class TwoPhases:
+    """One aclnn call."""
+
+    def __init__(self, memory: Memory, call: Node, places: Mapping[Value, Placed]) -> None:
+        self.device, self.library = memory.device, memory.device.library
+        self.workspace = memory.workspace
+        api = find_api(call.attrs["api"])
+        self.name = api.name
+        self.source = call.origin.source if call.origin else ""
+        self.first, self.second = self.library.phases(api)
+        self.args = c_arguments(self.library, api, call, places)
+        self.descriptors = [(i, x) for i, x in enumerate(self.args) if isinstance(x, Descriptor)]
+
+    def run(self, base: int) -> None:
+        args = self.args.copy()
+        try:
+            for position, descriptor in self.descriptors:
+                args[position] = descriptor.create(base)
+            self._launch(args)
+        except DeviceError as error:
+            error.reason += self.source and f" (called at {self.source})"
+            raise
+        finally:
+            for position, descriptor in self.descriptors:
+                if args[position] is not descriptor:
+                    descriptor.destroy(args[position])
+
+    def _launch(self, args: list[object]) -> None:
+        size, executor = c_uint64(), c_void_p()
+        if status := self.first(*args, byref(size), byref(executor)):
+            self.library.fail(f"{self.name}GetWorkspaceSize", status)
+        if not executor:
+            self.library.fail(f"{self.name}GetWorkspaceSize", how="gave no executor")
+        try:
+            workspace = self.workspace.reserve(size.value) if size else None
+        except BaseException:
+            self.library.aclDestroyAclOpExecutor(executor)
+            raise
+        if status := self.second(workspace, size, executor, self.device.stream):  # frees it anyway
+            self.library.fail(self.name, status)
+
+
+class Zeros:
+    """In place of a call whose result is all zeros, and which the library would leave unwritten."""
+
+    def __init__(self, memory: Memory, out: Placed) -> None:
+        self.device = memory.device
+        self.transfer = Transfer(memory.device.library, out)
+
+    def run(self, base: int) -> None:
+        self.device.synchronize()
+        self.transfer.fill_with_zeros(base)
+
+
+class Plan:
+    workspace_size = 0  # all of it is on the device
+
+    def __init__(self, program: Graph) -> None:
+        self.program = program
+        require_accepted(program)
+        self.places, self.size = place(program)
+        self._bind()
+
+    def _bind(self) -> None:
+        program, places = self.program, self.places
+        self.device = open_device()
+        self.memory = memory = self.device.memory()
+        library = self.device.library
+        self.steps = [
+            Zeros(memory, places[x.result]) if writes_nothing(x) else TwoPhases(memory, x, places)
+            for x in program.nodes
+            if x.op is Call
+        ]
+        self.uploads = [
+            (position, Transfer(library, places[value]))
+            for position, value in enumerate(program.inputs)
+            if _is_read(value, program)
+        ]
+        self.downloads = [Transfer(library, places[value]) for value in program.outputs]
+
+    def run(self, inputs: Sequence[Array], workspace: Array | None = None) -> list[Array]:
+        if not self.device.is_open:
+            self._bind()
+        with self.device:
+            base = self.memory.tensors.reserve(self.size)
+            for position, transfer in self.uploads:
+                transfer.upload(base, inputs[position])
+            try:
+                for step in self.steps:
+                    step.run(base)
+            except BaseException:
+                with suppress(DeviceError):  # queued kernels must not run into the next upload
+                    self.device.synchronize()
+                raise
+            self.device.synchronize()
+            outputs = [transfer.download(base) for transfer in self.downloads]
+        return deliver(self.program, inputs, outputs)
+
+
+def _is_read(value: Value, program: Graph) -> bool:
+    """False for an input that calls only overwrite, which need not be uploaded."""
+    for node in program.users[value]:
+        if node.op is not Call:
+            return True
+        for parameter, _, slot in named_slots(node):
+            if node.operands[slot] is value and parameter.role is not Role.OUT:
+                return True
+    return value in program.outputs

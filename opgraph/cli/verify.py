@@ -1,0 +1,76 @@
+"""opgraph verify"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from opgraph import backends
+from opgraph.backends.npu.device import open_device
+from opgraph.backends.npu.errors import DeviceError
+from opgraph.cli.run import load_with_tensors, random_tensor
+from opgraph.cli.targets import Arguments
+from opgraph.cli.terminal import working
+from opgraph.driver.departures import TOLERANCES, Departure, first_departure
+from opgraph.ir import OpgraphError, TensorSpec
+from opgraph.lowering.registry import all_apis
+
+
+def command(
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            help="An API's name, a graph file or program.py:function. Default: all APIs."
+        ),
+    ] = None,
+    arguments: Arguments = None,
+    backend: str = "npu",
+    slack: Annotated[float, typer.Option(min=0, help="Multiplies the tolerances.")] = 1.0,
+    seed: Annotated[int, typer.Option(min=0, help="For the random values of a spec.")] = 0,
+) -> None:
+    """Run calls on a back end and on numpy, and name the first that departs. Exits with 1 then."""
+    backend = backends.canonical(backend)
+    if backend == "npu":
+        open_device()  # without one, say so once and not for every API
+    if target is None:
+        agrees = _verify_every_api(backend, slack, seed)
+    else:
+        departure = _verify(target, arguments or [], backend, slack, seed)
+        print(departure or f"{backend} agrees with numpy.")
+        agrees = departure is None
+    limits = ", ".join(f"{dtype} {slack * limit:.3g}" for dtype, limit in TOLERANCES.items())
+    print(f"Tolerances, of a value plus its tensor's median magnitude: {limits}; others exact.")
+    if not agrees:
+        raise typer.Exit(1)
+
+
+def _verify(
+    target: str, arguments: Sequence[str], backend: str, slack: float, seed: int
+) -> Departure | None:
+    with working(f"Verifying {target}"):
+        graph, tensors, _ = load_with_tensors(target, arguments)
+        random = np.random.default_rng(seed)
+        arrays = [random_tensor(x, random) if isinstance(x, TensorSpec) else x for x in tensors]
+        return first_departure(graph, arrays, backend, slack)
+
+
+def _verify_every_api(backend: str, slack: float, seed: int) -> bool:
+    """Each on its example. One that the back end lacks is skipped; one that fails there departs."""
+    counts = Counter({"agree": 0, "depart": 0, "skipped": 0})
+    for name in all_apis():
+        try:
+            finding = _verify(name, [], backend, slack, seed)
+            outcome, line = ("depart", str(finding)) if finding else ("agree", "")
+        except DeviceError as error:
+            outcome, line = "depart", f"{name} departs: {error}"
+        except OpgraphError as error:
+            outcome, line = "skipped", f"{name} is skipped: {error}"
+        counts[outcome] += 1
+        if line:
+            print(line, flush=True)
+    print(", ".join(f"{count} {outcome}" for outcome, count in counts.items()) + ".")
+    return counts["agree"] > 0 and not counts["depart"]

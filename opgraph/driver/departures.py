@@ -1,0 +1,96 @@
+"""Runs a program call by call on a back end and on `numpy`, to find where they part."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opgraph.ascend.storage import alone, described
+from opgraph.driver.compiled import Compiled
+from opgraph.driver.verify import mismatch
+from opgraph.ir import Graph
+from opgraph.ir import dtypes as dt
+from opgraph.ir.graph import Array
+from opgraph.l0.decompose import evaluate_node
+from opgraph.lowering.program import Call, lower_program
+
+# For the least precise float type among a call's tensors. Eight units of rounding for the half
+# types, since the chip computes some of their work without widening it.
+TOLERANCES = {dt.bfloat16: 2.0**-5, dt.float16: 2.0**-8, dt.float32: 1e-4, dt.float64: 1e-10}
+
+
+@dataclass(frozen=True)
+class Departure:
+    what: str  # the call and its source line
+    output: int
+    index: tuple[int, ...]
+    expected: object
+    found: object
+    count: int
+    tolerance: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.what} departs: output {self.output}{list(self.index)} is {self.found!r},"
+            f" expected {self.expected!r}; {self.count} elements are beyond the tolerance of"
+            f" {self.tolerance:.3g}"
+        )
+
+
+def first_departure(
+    graph: Graph, tensors: Sequence[Array], backend: str, slack: float = 1.0
+) -> Departure | None:
+    """Each call gets `numpy`'s results of the calls before it, so that errors do not add up.
+
+    Then the optimized program must agree with the program as written, both on the back end.
+    """
+    reference = Compiled(graph, "numpy", optimize=False)
+    inputs = reference.inputs(tensors)
+    if graph.program is None:
+        return _compare("the graph", reference, Compiled(graph, backend), inputs, slack)[0]
+    known = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.program.nodes:
+        operands = [known[operand] for operand in node.operands]
+        if node.op is Call:
+            single = lower_program(alone(node))
+            plain, tested = (Compiled(single, name, optimize=False) for name in ("numpy", backend))
+            departure, results = _compare(described(node), plain, tested, operands, slack)
+            if departure:
+                return departure
+        else:
+            results = evaluate_node(node, operands)
+        known.update(zip(node.results, results, strict=True))
+    as_written, optimized = Compiled(graph, backend, optimize=False), Compiled(graph, backend)
+    return _compare("the optimized program", as_written, optimized, inputs, slack)[0]
+
+
+def _outputs(compiled: Compiled, given: Sequence[Array]) -> list[Array]:
+    graph = compiled.graph
+    written = [graph.inputs.index(write.target) for write in graph.writes]
+    inputs = [array.copy() if i in written else array for i, array in enumerate(given)]
+    return [*compiled.run(inputs), *(inputs[i] for i in written)]
+
+
+def _compare(
+    what: str, reference: Compiled, tested: Compiled, inputs: Sequence[Array], slack: float
+) -> tuple[Departure | None, list[Array]]:
+    expected = _outputs(reference, inputs)
+    dtypes = {dt.as_dtype(array.dtype).real for array in (*inputs, *expected)}
+    loosest = slack * max(TOLERANCES.get(dtype, 0) for dtype in (dt.bool_, *dtypes))
+    for number, (wanted, found) in enumerate(zip(expected, _outputs(tested, inputs), strict=True)):
+        tolerance = loosest if dt.as_dtype(wanted.dtype) in dt.INEXACT else 0
+        wrong = mismatch(wanted, found, tolerance, tolerance and tolerance * _scale(wanted))
+        if wrong.any():
+            index = tuple(map(int, np.argwhere(wrong)[0]))
+            values = wanted[index].item(), found[index].item()
+            return Departure(what, number, index, *values, int(wrong.sum()), tolerance), expected
+    return None, expected
+
+
+def _scale(array: Array) -> float:
+    """The median magnitude. A sum that cancels is only as exact as its neighbours are."""
+    magnitudes = np.abs(array.astype(np.complex128))
+    finite = magnitudes[np.isfinite(magnitudes)]
+    return float(np.median(finite)) if finite.size else 0.0
