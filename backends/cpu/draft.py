@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opgraph.backends.cpu.indexing import FIRST, axes_of, long_sizes
-from opgraph.backends.cpu.program import FOR_SUM, Program, Term
+from opgraph.backends.cpu.program import Program, ProgramWriter, Term
 from opgraph.backends.cpu.sources import Root, Source
 from opgraph.backends.cpu.steps import Access, Buffer, Nest, TakenStride
 from opgraph.ir import Dim, DType, Kind, Node, Primitive, Shape
@@ -18,8 +18,6 @@ from opgraph.l0.sources import Constant
 
 # A constant of the user's graph. It reaches kernels at run time, so a new value reuses them.
 Parameter = Primitive("KernelParameter", Kind.SOURCE, Constant.infer, Constant.evaluate)
-
-_WIDER = {dt.float32: dt.float64, dt.complex64: dt.complex128}
 
 
 class Walk(NamedTuple):
@@ -90,21 +88,14 @@ class Draft:
         )
 
 
-class _Writer:
+class _Writer(ProgramWriter):
     def __init__(self, homes: Mapping[Root, Buffer], fault: Buffer) -> None:
+        super().__init__()
         self.homes = homes
         self.fault = fault
-        self.terms: list[Term] = []
-        self.numbers: dict[Term, int] = {}
         self.known: dict[Source, int] = {}
         self.accesses: list[Access] = []
         self.scalars: list[Dim | TakenStride] = []
-
-    def add(self, term: Term) -> int:
-        if term not in self.numbers:
-            self.numbers[term] = len(self.terms)
-            self.terms.append(term)
-        return self.numbers[term]
 
     def slot(self, access: Access) -> int:
         self.accesses.append(access)
@@ -116,9 +107,6 @@ class _Writer:
     def scalar(self, dtype: DType, *words: Dim | TakenStride) -> int:
         self.scalars.extend(words)
         return self.add(Term("Scalar", dtype, (), len(self.scalars) - len(words)))
-
-    def cast(self, term: int, dtype: DType) -> int:
-        return term if self.terms[term].dtype is dtype else self.add(Term("Cast", dtype, (term,)))
 
     def read(self, source: Source) -> int:
         if source not in self.known:
@@ -142,13 +130,7 @@ class _Writer:
             case "Take":
                 return self._take(node, *operands)
             case "Reduce" | "Scan":
-                combine = node.attrs["combine"]
-                wide = _WIDER.get(dtype, dtype) if combine in ("sum", "prod") else dtype
-                wide = dt.uint8 if dtype is dt.bool_ else wide
-                x = self.read(operands[0])
-                if (op, combine, dtype) == ("Reduce", "sum", dt.float32):
-                    x = self.add(Term("Cast", wide, (x,), FOR_SUM))
-                return self.cast(self.add(Term(op, wide, (self.cast(x, wide),), combine)), dtype)
+                return self.accumulate(op, self.read(operands[0]), node.attrs["combine"])
         terms = tuple([self.read(operand) for operand in operands])
         return self.add(Term(op, dtype, terms, node.attrs.get("function")))
 

@@ -1,4 +1,4 @@
-"""The two steps that NumPy takes: matrix products, for its BLAS, and sorting."""
+"""The two steps that NumPy takes: large matrix products, for its BLAS, and sorting."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opgraph.backends.cpu.loops import Loops, Operand, Region, dense_strides, temporary
-from opgraph.backends.cpu.program import copying
+from opgraph.backends.cpu.program import copying, multiplying
 from opgraph.ir import DType
 from opgraph.ir.graph import Array
 
@@ -40,10 +40,10 @@ class Tensor(NamedTuple):
         strides = dense_strides(shape, self.dtype.itemsize)
         return Tensor(self.operand._replace(strides=strides), shape, self.dtype)
 
-    def is_dense(self, first_axis: int = 0) -> bool:
+    def is_dense(self) -> bool:
         dense = dense_strides(self.shape, self.dtype.itemsize)
-        axes = list(zip(self.shape, self.operand.strides, dense, strict=True))
-        return all(size == 1 or stride == wanted for size, stride, wanted in axes[first_axis:])
+        axes = zip(self.shape, self.operand.strides, dense, strict=True)
+        return all(size == 1 or stride == wanted for size, stride, wanted in axes)
 
 
 class HostCall(NamedTuple):
@@ -66,30 +66,39 @@ def argsort(x: Tensor, out: Tensor, axis: int) -> Iterator[HostCall]:
 
 
 def matmul(x: Tensor, y: Tensor, out: Tensor) -> Iterator[Loops | HostCall]:
-    """BLAS gets an operand as it lies only where the layout cannot change a bit."""
+    """BLAS takes the products whose operands it packs, after which their layout changes no bit."""
     rows, depth, columns = x.shape[-2], *y.shape[-2:]
     is_one_product = math.prod(y.shape[:-2]) == 1 and math.prod(x.shape[:-2]) > 1
     if is_one_product:
         rows = math.prod(x.shape[:-1])
-    is_packed = min(rows, columns) > 1 and rows * depth * columns > _UNPACKED_PRODUCT
+    if min(rows, depth, columns) == 1 or rows * depth * columns <= _UNPACKED_PRODUCT:
+        yield _as_reduction(x, y, out)
+        return
     ready = []
     for tensor, must_be_dense in (x, is_one_product), (y, False):
-        if tensor.is_dense():
-            tensor = tensor.dense(tensor.shape)
-        elif must_be_dense or not (tensor.is_dense(-2) or (is_packed and _suits_blas(tensor))):
+        if not (tensor.is_dense() if must_be_dense else _suits_blas(tensor)):
             copy = temporary(tensor.shape, tensor.dtype.itemsize)
             yield Loops(copying(tensor.dtype), tensor.shape, {0: tensor.operand, 1: copy})
             tensor = tensor._replace(operand=copy)
-        elif tensor.is_dense(-2):
-            last = dense_strides(tensor.shape[-2:], tensor.dtype.itemsize)
-            strides = [*tensor.operand.strides[:-2], *last]
-            tensor = tensor._replace(operand=tensor.operand._replace(strides=strides))
         ready.append(tensor)
     x, y = ready
     if is_one_product:
         x, out = x.dense((rows, depth)), out.dense((rows, columns))
         y = Tensor(y.operand._replace(strides=y.operand.strides[-2:]), y.shape[-2:], y.dtype)
     yield HostCall(_multiply, [x, y, out.dense(out.shape)])
+
+
+def _as_reduction(x: Tensor, y: Tensor, out: Tensor) -> Loops:
+    """Loops over the batch, the rows, the depth and the columns."""
+    *batch, rows, columns = out.shape
+    operands = {}
+    for slot, (tensor, unused) in enumerate([(x, 2), (y, 0), (out, 1)]):
+        strides = [s * (n > 1) for s, n in zip(tensor.operand.strides, tensor.shape, strict=True)]
+        strides = [0] * (len(out.shape) - len(strides)) + strides
+        strides.insert(len(batch) + unused, 0)
+        operands[slot] = tensor.operand._replace(strides=strides)
+    sizes = [*batch, rows, x.shape[-1], columns]
+    return Loops(multiplying(out.dtype), sizes, operands, reduced=[len(batch) + 1])
 
 
 def _suits_blas(matrix: Tensor) -> bool:
@@ -100,7 +109,11 @@ def _suits_blas(matrix: Tensor) -> bool:
 
 
 def _multiply(x: Array, y: Array, out: Array) -> None:
-    if x.strides[-2:] == y.strides[:-3:-1] and np.may_share_memory(x, y):
+    if (
+        x.shape[-2] == y.shape[-1]
+        and x.strides[-2:] == y.strides[:-3:-1]
+        and np.may_share_memory(x, y)
+    ):
         y = y.copy()  # NumPy has another routine for a matrix times its own transpose
     with np.errstate(all="ignore"):
         np.matmul(x, y, out=out)

@@ -84,12 +84,12 @@ def _processor(name: str) -> Processor:
 
 
 @functools.cache
-def _machine(target: Processor) -> Any:
+def _machine(target: Processor, level: int = 2) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     features = "" if target.name in _X86_LEVELS else binding.get_host_cpu_features().flatten()
     return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-        target.name, features, opt=2, reloc="pic", codemodel="small"
+        target.name, features, opt=level, reloc="pic", codemodel="small"
     )
 
 
@@ -116,17 +116,20 @@ def _unload(library: Any, linker: Any) -> None:
         library.close()
 
 
-def compile_ir(text: str, target: Processor | None = None) -> Module:
+def compile_ir(text: str, target: Processor | None = None, *, hasty: bool = False) -> Module:
     """Compile the text as it stands, except that its `alloca` variables become registers.
+
+    `hasty` code is slower, and ready in a quarter of the time.
 
     What it declares is looked up in this process: the C library and Python's C API are there.
     """
     with LOCK, binding.create_context() as context:
-        machine = _machine(target or processor())
+        machine = _machine(target or processor(), 0 if hasty else 2)
         with binding.parse_assembly(text, context) as module:
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             module.verify()
-            _promote_variables(module, machine)
+            if "alloca" in text and not hasty:
+                _promote_variables(module, machine)
             library = binding.JITLibraryBuilder().add_current_process()
             for symbol in (*module.functions, *module.global_variables):
                 if not symbol.is_declaration and symbol.linkage == binding.Linkage.external:

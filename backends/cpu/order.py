@@ -16,7 +16,7 @@ from opgraph.backends.cpu.program import FOR_SUM, Program, Term, pruned
 from opgraph.ir import dtypes as dt
 
 _SHORTEST_PART = 256
-_USUAL_PART = 8192
+_PART_ELEMENTS = 8192
 # A float32 sum stays in float32 where a lane has so few terms that it errs by under 5e-6 of their
 # magnitudes, and the tensor is large enough for that to save time.
 _MOST_FLOAT32_TURNS = 72
@@ -25,35 +25,38 @@ _LEAST_FOR_FLOAT32 = 2**14
 
 def arranged(loops: Loops, target: Processor) -> Iterator[Loops]:
     """Loops that do the same, each with its order settled."""
-    program = loops.program
+    program, sizes = loops.program, loops.sizes
     if not program.accumulations:
         yield from _pointwise(loops)
         return
-    order = _natural_order(loops.sizes, loops.reduced)
-    if loops.order is Order.ANY and program.is_ordered:
-        loops = loops._replace(order=order)
-    length = math.prod([loops.sizes[axis] for axis in loops.reduced])
-    rows = math.prod(loops.sizes) // length
-    if order is Order.LANES:
-        is_cut = length >= (2**15 if rows < 4 else 2**18) and rows < 64
-    else:
-        is_cut = length >= 1024 and rows <= 128 and rows * length >= 2**16
-    if program.scans or not is_cut:
-        turns = length / target.lanes if order is Order.LANES else length
-        if turns <= _MOST_FLOAT32_TURNS and rows * length >= _LEAST_FOR_FLOAT32:
-            loops = loops._replace(program=_with_float32_sums(program))
-        yield loops
-        return
-    part = _USUAL_PART if order is Order.LANES else max(_SHORTEST_PART, _USUAL_PART // rows)
-    for step in _in_parts(loops, *_cut(loops, part)):
-        yield from arranged(step, target) if step.order is Order.ANY else [step]
-
-
-def _natural_order(sizes: Sequence[int], reduced: Sequence[int]) -> Order:
-    last = max([axis for axis, size in enumerate(sizes) if size > 1], default=-1)
+    long_axes = [axis for axis, size in enumerate(sizes) if size > 1]
+    reduced = [axis for axis in long_axes if axis in loops.reduced]
     length = math.prod([sizes[axis] for axis in reduced])
-    is_long = length > 64 or (length >= 16 and sizes[last] >= 8)
-    return Order.LANES if last in reduced and is_long else Order.SEQUENTIAL
+    rows = math.prod(sizes) // length
+    if long_axes and long_axes[-1] in reduced:
+        in_lanes = length > 64 or (length >= 16 and sizes[reduced[-1]] >= 8)
+        is_cut = rows < 64 and length >= (2**15 if rows < 4 else 2**18)
+        part = 64 * target.lanes if len(reduced) == 1 else _PART_ELEMENTS
+    else:
+        is_large = rows >= 16 and length > _MOST_FLOAT32_TURNS
+        in_lanes = is_large and len(reduced) == 1 and not program.scans
+        is_cut = rows <= 128 and length >= 1024 and rows * length >= 2**16
+        part = max(_SHORTEST_PART, min(_PART_ELEMENTS // rows, 64 * target.lanes))
+    if loops.order is Order.ANY and program.is_ordered:
+        loops = loops._replace(order=Order.LANES if in_lanes else Order.SEQUENTIAL)
+    if program.scans or not is_cut:
+        yield _narrowed(loops, target)
+        return
+    for step in _in_parts(loops, *_cut(loops, part)):
+        yield from arranged(step, target) if step.order is Order.ANY else [_narrowed(step, target)]
+
+
+def _narrowed(loops: Loops, target: Processor) -> Loops:
+    length = math.prod([loops.sizes[axis] for axis in loops.reduced])
+    lanes = target.lanes if loops.order is Order.LANES else 1
+    if length <= lanes * _MOST_FLOAT32_TURNS and math.prod(loops.sizes) >= _LEAST_FOR_FLOAT32:
+        return loops._replace(program=_with_float32_sums(loops.program))
+    return loops
 
 
 def _pointwise(loops: Loops) -> Iterator[Loops]:
@@ -101,7 +104,7 @@ def _cut(loops: Loops, part: int) -> tuple[int, list[_Piece]]:
         if inner * size >= _SHORTEST_PART:
             break
         inner *= size
-    length = size if inner * size <= 2 * part else -(-part // inner)
+    length = size if inner * size <= part + part // 8 else -(-part // inner)
     count, left = divmod(size, length)
     return axis, [_Piece(0, count, length), *([_Piece(count, 1, left)] if left else [])]
 
@@ -151,7 +154,9 @@ def _programs_by_pass(program: Program) -> tuple[list[tuple[Program, Program]], 
         loads = {}
         for number in reduces:
             dtype, combine, at = terms[number].dtype, terms[number].detail, len(totals)
-            stores.append(Term("Store", dtype, (number,), free_slot))
+            # The Cast does nothing, unless the part's sum is narrowed.
+            stores.append(Term("Store", dtype, (len(terms),), free_slot))
+            terms.append(Term("Cast", dtype, (number,)))
             totals.append(Term("Load", dtype, (), free_slot))
             totals.append(Term("Reduce", dtype, (at,), combine))
             totals.append(Term("Store", dtype, (at + 1,), free_slot + 1))

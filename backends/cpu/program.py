@@ -7,10 +7,12 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from opgraph.ir import DType
+from opgraph.ir import dtypes as dt
 
 ACCESSES = frozenset({"Load", "Store", "Take", "Index"})
 ACCUMULATIONS = frozenset({"Reduce", "Scan"})
 _SLOW = {"RealDiv": 8, "Sqrt": 8, "IntDiv": 24, "Mod": 24, "Take": 32, "Libm": 400}
+_WIDER = {dt.float32: dt.float64, dt.complex64: dt.complex128}
 _WORTH_KEEPING = 12
 # The detail of a Cast that is there only to make a sum more accurate.
 FOR_SUM = "for a sum"
@@ -187,6 +189,32 @@ class Program:
         return [operand for number in numbers for operand in self.terms[number].operands]
 
 
+class ProgramWriter:
+    """Collects terms, each once."""
+
+    def __init__(self) -> None:
+        self.terms: list[Term] = []
+        self._numbers: dict[Term, int] = {}
+
+    def add(self, term: Term) -> int:
+        if term not in self._numbers:
+            self._numbers[term] = len(self.terms)
+            self.terms.append(term)
+        return self._numbers[term]
+
+    def cast(self, x: int, dtype: DType) -> int:
+        return x if self.terms[x].dtype is dtype else self.add(Term("Cast", dtype, (x,)))
+
+    def accumulate(self, op: str, x: int, combine: str) -> int:
+        """A Reduce or Scan. Sums and products of floats run in double precision."""
+        dtype = self.terms[x].dtype
+        wide = _WIDER.get(dtype, dtype) if combine in ("sum", "prod") else dtype
+        wide = dt.uint8 if dtype is dt.bool_ else wide
+        if (op, combine, dtype) == ("Reduce", "sum", dt.float32):
+            x = self.add(Term("Cast", wide, (x,), FOR_SUM))
+        return self.cast(self.add(Term(op, wide, (self.cast(x, wide),), combine)), dtype)
+
+
 def is_ordered(term: Term) -> bool:
     return term.detail in ("sum", "prod") and term.dtype.kind in "fc"
 
@@ -213,3 +241,13 @@ def pruned(terms: Sequence[Term], stores: Sequence[int], along: Iterable[int] = 
 def copying(dtype: DType) -> Program:
     """From slot 0 to slot 1."""
     return Program([Term("Load", dtype, (), 0), Term("Store", dtype, (0,), 1)])
+
+
+@cache
+def multiplying(dtype: DType) -> Program:
+    """The sum of slot 0 times slot 1, to slot 2."""
+    writer = ProgramWriter()
+    factors = tuple([writer.add(Term("Load", dtype, (), slot)) for slot in (0, 1)])
+    total = writer.accumulate("Reduce", writer.add(Term("Mul", dtype, factors)), "sum")
+    writer.add(Term("Store", dtype, (total,), 2))
+    return Program(writer.terms, along=(0, 1))

@@ -49,6 +49,7 @@ class Runtime:
             if not self._pool:
                 pool = load_for_good(
                     "pool.ll",
+                    hasty=True,
                     task=self._module.address("task"),
                     most_threads=MOST_THREADS,
                     spin_nanoseconds=_SPIN_NANOSECONDS,

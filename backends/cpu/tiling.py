@@ -17,10 +17,10 @@ from opgraph.backends.cpu.program import copying
 from opgraph.ir import dtypes as dt
 
 
-# In rough cycles: the least work that is worth a thread, a task, and a second, wider loop.
+# In rough cycles: the least work that is worth a thread, and a task.
 _THREAD_WORK = 12_000
 _TASK_WORK = 6_000
-_WIDE_WORK = 12_000
+_WIDE_ELEMENTS = 2**17  # from here on, a second and wider loop is worth compiling
 _MOST_TASKS_A_THREAD = 64
 _MOST_OUTER_LOOPS = 3
 _WIDEST_COLUMNS = 2048
@@ -119,9 +119,12 @@ class _Tiling:
                 (written if term.op == "Store" else read).add(operand.region)
         if touched < _NEAR_CACHE:
             return Reach.CACHE
+        is_long = self.sizes[self.vector] >= 256
+        is_plain = self.style is Style.ROWS and not self.staged and len(program.passes) <= 1
+        if touched < _FAR_CACHE and is_long and is_plain:
+            return Reach.CACHE  # the processor's own prefetching keeps up
         stages_stores = any(program.accesses[position].op == "Store" for position in self.staged)
         can_stream = self.style is Style.ROWS and not program.scans and not stages_stores
-        is_long = self.sizes[self.vector] >= 256
         if touched >= _FAR_CACHE and can_stream and is_long and written and not written & read:
             return Reach.STREAM
         return Reach.MEMORY
@@ -202,7 +205,7 @@ class _Tiling:
         if self.style is Style.COLUMNS:
             if self.sizes[self.vector] == 1:
                 return 1
-            is_short = 48 < self.tiles[self.vector] <= 64 and self.work >= _WIDE_WORK
+            is_short = 48 < self.tiles[self.vector] <= 64 and self.elements >= _WIDE_ELEMENTS
             return (
                 64 if is_short and target.has_masks and program.arithmetic <= 16 else target.lanes
             )
@@ -213,7 +216,7 @@ class _Tiling:
     def _wide(self, lanes: int) -> int:
         """Masks cost instructions, and keep some processors from prefetching."""
         length, arithmetic = self.tiles[self.vector], self.program.arithmetic
-        if self.work < _WIDE_WORK or length < 2 * lanes or lanes == 1:
+        if self.elements < _WIDE_ELEMENTS or length < 2 * lanes or lanes == 1:
             return 0
         has_registers = self.target.has_masks and len(self.program.find({"Literal"})) <= 18
         vectors = 4 if arithmetic <= 64 and has_registers else 2 if arithmetic <= 96 else 1

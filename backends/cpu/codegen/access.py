@@ -3,9 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from opgraph.backends.cpu.codegen.builder import Builder, Parts, Reg, integer, sequence, vector_type
+from opgraph.backends.cpu.codegen.builder import (
+    Builder,
+    Parts,
+    Reg,
+    constant,
+    integer,
+    sequence,
+    vector_type,
+)
 from opgraph.backends.cpu.codegen.casts import element_of
 from opgraph.ir import DType
 from opgraph.ir import dtypes as dt
@@ -100,13 +109,32 @@ def take(
 
     if picks.lanes == 1:
         return load(b, run._replace(address=checked(run.address, b.first_lane(picks))), span)
-    spilled = b.spill(picks)
 
-    def locate(lane: Reg) -> Reg:
+    def locate(spilled: Reg, lane: Reg) -> Reg:
         pick = b.load("i64", 0, b.offset(spilled, lane, 8))
         return checked(b.offset(run.address, lane, run.stride), pick)
 
-    return _unpacked(b, _gather(b, run.dtype, span, locate), run.dtype)
+    def by_lanes() -> Reg:
+        return _gather(b, run.dtype, span, partial(locate, b.spill(picks)))
+
+    def at_once() -> Reg:
+        lanes, element = span.lanes, element_of(run.dtype)
+        steps = b.op("mul", sequence("i64", range(lanes)), b.spread(stride.like(run.stride), lanes))
+        offsets = b.op("add", steps, b.op("mul", picks, b.spread(stride, lanes)))
+        addresses = b.emit("ptr", lanes, f"getelementptr i8, {run.address}, {offsets}")
+        kind, every = vector_type(element, lanes), constant("i1", lanes, 1)
+        return b.emit(
+            element, lanes, f"call {kind} @llvm.masked.gather({addresses}, {every}, {kind} poison)"
+        )
+
+    if span.count or not b.target.has_masks or run.dtype.itemsize < 4 or run.dtype.is_complex:
+        return _unpacked(b, by_lanes(), run.dtype)
+    outside = b.compare("uge", picks, b.spread(bound, span.lanes))
+    gathered = b.branch(
+        b.emit("i1", 0, f"call i1 @llvm.vector.reduce.or({outside})"), by_lanes, at_once
+    )
+    assert gathered
+    return (gathered,)
 
 
 def _raw_type(dtype: DType, lanes: int) -> tuple[str, int]:
