@@ -18,8 +18,9 @@ from opgraph.ir import Shape
 def remove_copies(steps: list[Step], writes: Mapping[Buffer, Buffer]) -> list[Step]:
     """`writes` gives, for each written input, the buffer in which `steps` leave its new value."""
     editor = _Editor(steps)
+    needed_at_the_end = set(writes.values())
     for step in steps:
-        if pair := _whole_copy(step):
+        if (pair := _whole_copy(step)) and pair[0] not in needed_at_the_end:
             editor.reuse_intermediate(step, *pair)
     last_copies = []
     for target, new in writes.items():

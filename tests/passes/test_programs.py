@@ -48,6 +48,18 @@ def test_one_array_passed_three_times(written):
     assert [result.tolist() for result in og.jit(function, "numpy")(x, x, x)] == [[4, 6]] * 3
 
 
+@pytest.mark.parametrize("optimize", [False, True])
+def test_two_arguments_that_end_with_the_same_value(optimize):
+    def function(x, y):
+        y[1:] = x[1:]
+        y[:1] = 7
+        x[...] = y
+
+    x, y = np.int32([1, 2, 3]), np.int32([4, 5, 6])
+    og.compile(og.trace(function, x, y), optimize=optimize)(x, y)
+    assert x.tolist() == y.tolist() == [7, 2, 3]
+
+
 def test_a_broadcast_argument_sees_a_write_to_its_base():
     def function(row, rows):
         row += 1
