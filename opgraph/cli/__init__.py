@@ -17,6 +17,7 @@ COMMANDS = {
     "run": "run",
     "export": "export",
     "opt": "opt",
+    "report": "report",
     "launches": "launches",
     "doctor": "doctor",
     "verify": "verify",

@@ -1,0 +1,141 @@
+"""What a graph costs as written, with the rewrites that a 910B allows today, and fully fused."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from opgraph import ascend
+from opgraph.ascend.model import with_sizes
+from opgraph.ascend.storage import Roots
+from opgraph.ir import Graph, Input, Value
+from opgraph.l0.casts import Cast
+from opgraph.lowering.program import Call, lower_program
+from opgraph.passes.account import Declined
+from opgraph.passes.memory import assign_offsets, plan_memory
+from opgraph.passes.pipeline import Choice, default_passes, optimize
+from opgraph.views.table import plain_table
+
+_COLUMNS = {"written": "as written", "today": "910B today", "fused": "fully fused"}
+_EXAMPLES = 20  # lines for each kind of refusal; the JSON form has them all
+_NOTES = """\
+as written: the kernels that CANN launches for these calls. A cast to the same type is none.
+910B today: after the rewrites that leave every call an accepted aclnn call.
+fully fused: after the passes, if a 910B could launch fused kernels; its casts are inside them."""
+
+
+class Cost(NamedTuple):
+    kernels: int
+    casts: int
+    bytes_moved: int  # read plus written
+    workspace: int  # bytes; CANN's is that of the largest call
+    temporaries: int  # the peak bytes of tensors that the program passes from call to call
+
+
+@dataclass(frozen=True)
+class Report:
+    written: Cost
+    today: Cost
+    fused: Cost
+    launches: ascend.Launches  # as written
+    optimized: Graph  # with its account
+
+    @property
+    def refusals(self) -> list[str]:
+        """The calls that the library would not run at all."""
+        refused = (call for call in self.launches.calls if call.refusal)
+        return [f"{call.source}: {call.refusal}".removeprefix(": ") for call in refused]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **{column: getattr(self, column)._asdict() for column in _COLUMNS},
+            "assumptions": self.launches.assumptions,
+            "refusals": self.refusals,
+            "account": self.optimized.account.to_dict(),
+        }
+
+
+def report(
+    graph: Graph,
+    passes: Iterable[Choice] = default_passes,
+    sizes: Mapping[str, int] | None = None,
+) -> Report:
+    """All figures come from models. `sizes` gives the named dimensions."""
+    # A graph that is already optimized still has the calls that it came from.
+    launches = ascend.launches(lower_program(graph.program) if graph.program else graph, sizes)
+    graph = with_sizes(graph, launches.sizes)[0]
+    written = today = _launched(launches, graph.program)
+    if graph.program:
+        simplified = ascend.simplify(graph.program)
+        today = _launched(ascend.launches(lower_program(simplified)), simplified)
+    optimized = optimize(graph, passes)
+    return Report(written, today, _fused(optimized), launches, optimized)
+
+
+def _launched(launches: ascend.Launches, program: Graph | None) -> Cost:
+    casts = sum(kernel.op == Cast.name for kernel in launches.kernels)
+    temporaries = _temporaries(program) if program else 0
+    return Cost(len(launches.kernels), casts, launches.bytes_moved, launches.workspace, temporaries)
+
+
+def _temporaries(program: Graph) -> int:
+    owners = Roots()
+    kept = {owners[value] for value in program.outputs}
+    lifetimes: dict[Value, list[int]] = {}
+    for step, call in enumerate(node for node in program.nodes if node.op is Call):
+        for value in (*call.operands, *call.results):
+            if owners[value].op is not Input and owners[value] not in kept:
+                lifetimes.setdefault(owners[value], []).append(step)
+    needs = [(int(value.spec.nbytes), steps[0], steps[-1]) for value, steps in lifetimes.items()]
+    return assign_offsets(needs)[1]
+
+
+def _fused(graph: Graph) -> Cost:
+    plan = plan_memory(graph)
+    nodes = [node for launch in plan.launches for node in launch.nodes]
+    casts = sum(
+        node.op is Cast and node.operands[0].dtype is not node.result.dtype for node in nodes
+    )
+    moved = sum(launch.bytes_moved for launch in plan.launches)
+    return Cost(len(plan.launches), casts, moved, plan.size, 0)
+
+
+def render(report: Report) -> Iterator[RenderableType]:
+    """The report for a terminal."""
+    table = plain_table("", *_COLUMNS.values())
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for field in Cost._fields:
+        figures = (getattr(getattr(report, column), field) for column in _COLUMNS)
+        table.add_row(field.replace("_", " "), *(f"{figure:,}" for figure in figures))
+    yield table
+    yield Text(f"\n{_NOTES}", "dim")
+    yield Text(f"A model, not a measurement: {report.launches.assumptions}.", "dim")
+    yield from (Text(f"A 910B refuses {refusal}", "red") for refusal in report.refusals)
+    account = report.optimized.account
+    fired = Counter(item.label for item in account.fired if item.removed)
+    if fired:
+        yield Text("\nRewrites", "bold")
+        yield from (Text(f"  {count}x {rule}") for rule, count in fired.items())
+    sections: dict[str, list[Declined]] = {}
+    for item in account.declined:
+        sections.setdefault(_TITLES.get(item.pass_name, "Rewrites declined"), []).append(item)
+    for title, declined in sections.items():
+        yield Text(f"\n{title}", "bold")
+        yield from _refusal_lines(declined)
+
+
+_TITLES = {"casts": "Casts that stay", "fuse": "Fusions declined"}
+
+
+def _refusal_lines(declined: list[Declined]) -> Iterator[Text]:
+    counts = Counter(f"{item.node.op.name}{item.place}: {item.explanation}" for item in declined)
+    for line, count in counts.most_common(_EXAMPLES):
+        yield Text(f"  {count}x {line}")
+    if len(counts) > _EXAMPLES:
+        yield Text(f"  and {len(counts) - _EXAMPLES} more; --json lists them all")
