@@ -16,6 +16,7 @@ from opgraph.cli.examples import example_arguments
 from opgraph.driver.inspection import lower_arguments
 from opgraph.files import read_text
 from opgraph.ir import Graph, GraphError, OpgraphError
+from opgraph.ir.spec import looks_like_spec
 from opgraph.lowering.program import parse
 from opgraph.lowering.registry import find_api
 from opgraph.lowering.tracing import trace
@@ -52,8 +53,7 @@ def read_examples(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
     """The arguments of a function, which has no declared types to go by."""
 
     def read(word: str) -> Any:
-        is_spec = "[" in word and not word.lstrip().startswith("[")
-        is_tensor = is_spec or arguments.names_a_file(word)
+        is_tensor = looks_like_spec(word) or arguments.names_a_file(word)
         return arguments.read_tensor(word) if is_tensor else arguments.read_plain(word)
 
     positional, named = arguments.split(words)

@@ -108,7 +108,10 @@ class Compiled:
                 if not array.flags.c_contiguous and overlaps_itself(arrays.spec(array)):
                     raise Meaningless(self._input_name(position), "overlaps itself", api=COMPILED)
             require_memory(self.graph.results, sizes)
-            return self.executable.plan(inputs, sizes)
+            plan = self.executable.plan(inputs, sizes)
+            if plan.workspace_size:
+                require_memory(self.graph.results, sizes, plan.workspace_size)
+            return plan
 
         return self._plans.get(tuple([(x.dtype, x.shape, x.strides) for x in inputs]), make)
 

@@ -14,6 +14,7 @@ from opgraph import backends
 from opgraph.driver.cache import Cache
 from opgraph.driver.compiled import Compiled
 from opgraph.driver.shortcuts import Route, Shortcuts
+from opgraph.driver.watch import Watch
 from opgraph.ir.structure import leaves
 from opgraph.lowering import arrays
 from opgraph.lowering.errors import TraceError
@@ -31,12 +32,18 @@ class Jitted(Generic[Parameters, Result]):
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._backend = backends.canonical(backend)
+        self._forget()
+
+    def _forget(self) -> None:
         self._compiled: Cache[Compiled] = Cache(256)
         self._shortcuts = Shortcuts()
+        self._watch = Watch()
 
     def __call__(self, *args: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         if ACTIVE.get():
             return self._function(*args, **keywords)
+        if self._watch.seen and self._watch.changed():
+            self._forget()
         result = self._shortcuts.enter(args, keywords)
         if type(result) is bytes:
             result = self._shortcuts.call(result, (args, keywords), self._checked)
@@ -45,10 +52,12 @@ class Jitted(Generic[Parameters, Result]):
     def _checked(self, args: Any, keywords: dict[str, Any]) -> tuple[Any, Route | None]:
         given = list(filter(arrays.is_tensor, leaves((args, keywords))))
         key = (_key((args, keywords)), overlaps_among(list(map(arrays.as_array, given))))
-        compiled = self._compiled.get(
-            key, lambda: Compiled(trace(self._function, *args, **keywords), self._backend)
-        )
-        return compiled.apply(given)
+        return self._compiled.get(key, lambda: self._compile(args, keywords)).apply(given)
+
+    def _compile(self, args: Any, keywords: dict[str, Any]) -> Compiled:
+        graph = trace(self._function, *args, **keywords)
+        self._watch.add(self._function, leaves((args, keywords)))
+        return Compiled(graph, self._backend)
 
     def __get__(self, owner: object, _: type | None = None) -> Any:
         return self if owner is None else types.MethodType(self, owner)
@@ -91,7 +100,7 @@ def jit(
 def jit(function: Any = None, backend: str = "cpu") -> Any:
     """`function`, traced and compiled on first use. Also a decorator, with or without arguments.
 
-    What the function reads from elsewhere, such as a global number, is fixed when it is traced.
+    It is traced again when a global, closure variable or attribute that it names is assigned.
     Arrays that it captures are shared, so later changes to their elements show.
     """
     if function is None:

@@ -20,11 +20,11 @@ class OutOfMemory(OpgraphError, MemoryError):
     """The system might grant such an allocation, and then kill the process that fills it."""
 
 
-def require_memory(results: Sequence[Value], sizes: Mapping[str, int]) -> None:
+def require_memory(results: Sequence[Value], sizes: Mapping[str, int], workspace: int = 0) -> None:
     shapes = [(dims.substitute(value.shape, sizes), value.dtype.itemsize) for value in results]
-    needed = sum(math.prod(shape) * itemsize for shape, itemsize in shapes)
+    needed = workspace + sum(math.prod(shape) * itemsize for shape, itemsize in shapes)
     if needed > _MEMORY:
-        raise OutOfMemory(f"the results need {needed:,} bytes, and this machine has {_MEMORY:,}")
+        raise OutOfMemory(f"the call needs {needed:,} bytes, and this machine has {_MEMORY:,}")
 
 
 def solve_sizes(graph: Graph, arrays: Sequence[Array]) -> dict[str, int]:

@@ -148,6 +148,10 @@ _SPEC = re.compile(r"\s*([\w.]+)\s*(\[[^\]]*\])\s*(?:\{(.*)\}\s*)?", re.DOTALL)
 _FORM = "expected a form such as float16[2,3] or float32[4,3]{strides=[6,2],offset=1,storage=24}"
 
 
+def looks_like_spec(text: str) -> bool:
+    return _SPEC.fullmatch(text) is not None
+
+
 def parse_spec(text: str) -> TensorSpec:
     """Read what `str(spec)` writes."""
     if len(text) > MAX_SPEC_LENGTH:

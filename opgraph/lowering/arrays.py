@@ -11,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 from opgraph.ir import GraphError, TensorSpec
 from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Array
+from opgraph.ir.limits import MAX_RANK
 from opgraph.ir.spec import parse_spec
 from opgraph.lowering.errors import AclnnError
 
@@ -26,6 +27,8 @@ def _is_torch(given: object) -> bool:
 def as_array(given: Any, name: str = "the tensor") -> Array:
     """A NumPy view of any CPU array with DLPack. A NumPy scalar counts as 0-d and read-only."""
     array = given if type(given) is np.ndarray else _foreign(given, name)
+    if array.ndim > MAX_RANK:
+        raise AclnnError(name, f"has rank {array.ndim}; expected at most {MAX_RANK}")
     try:
         dt.as_dtype(array.dtype)
     except GraphError:
@@ -44,7 +47,7 @@ def _foreign(given: Any, name: str) -> Array:
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise AclnnError(name, f"cannot be read as a CPU array: {error}") from None
     if not isinstance(given, np.ndarray):
-        raise AclnnError(name, f"is a {type(given).__name__}; expected a NumPy or DLPack array")
+        raise AclnnError(name, f"has type {type(given).__name__}; expected a NumPy or DLPack array")
     if isinstance(given, np.ma.MaskedArray):
         raise AclnnError(name, "is a masked array; expected a plain one, as masks would be lost")
     return np.asarray(given)
@@ -53,8 +56,9 @@ def _foreign(given: Any, name: str) -> Array:
 def _from_torch(tensor: Any) -> Array:
     torch = sys.modules["torch"]
     array: Array
-    tensor = tensor.detach() if tensor.requires_grad else tensor
-    if tensor.is_conj() or tensor.is_neg():  # lazy flags that its memory does not show
+    if tensor.requires_grad:  # autograd would not notice a write
+        array = _read_only(_from_torch(tensor.detach()))
+    elif tensor.is_conj() or tensor.is_neg():  # lazy flags that its memory does not show
         array = _read_only(_from_torch(tensor.resolve_conj().resolve_neg()))
     elif tensor.dtype is torch.bfloat16:
         array = tensor.view(torch.int16).numpy().view(dt.bfloat16.numpy)

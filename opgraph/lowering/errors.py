@@ -26,7 +26,7 @@ class AclnnError(OpgraphError):
         self.api = api
 
     def __str__(self) -> str:
-        return f"{self.api}: {self.cause} (status {self.status})"
+        return f"{self.api}: {self.cause} (status {self.status})".removeprefix(": ")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.argument, self.reason, self.status, self.api)

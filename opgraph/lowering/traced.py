@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from opgraph.ir import Dim, Primitive, Shape, TensorSpec
+from opgraph.ir import Dim, OpgraphError, Primitive, Shape, TensorSpec
 from opgraph.ir.calls import Scalar
 from opgraph.ir.dims import fixed
+from opgraph.ir.dtypes import as_dtype
 from opgraph.l0.views import Reshape, View, Window, reshaped_strides
 from opgraph.lowering.arrays import is_tensor
 from opgraph.lowering.errors import TraceError
@@ -58,6 +59,10 @@ def _greater(self: Traced, other: Any) -> Traced:
 
 def _is_tensor(given: Any) -> bool:
     return isinstance(given, Traced) or is_tensor(given)
+
+
+class _NoSuchMethod(OpgraphError, AttributeError):
+    """Also an AttributeError, so that `hasattr` works."""
 
 
 class Traced:
@@ -193,6 +198,14 @@ class Traced:
 
     def astype(self, dtype: Any) -> Traced:
         return self._call("aclnnCast", self, dtype)
+
+    def to(self, dtype: Any) -> Traced:
+        return self if as_dtype(dtype) is self.spec.dtype else self.astype(dtype)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _NoSuchMethod(
+            f"a traced tensor has no {name!r}; compute with aclnn calls (`opgraph list {name}`)"
+        )
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
         from opgraph.lowering.numpy_functions import FUNCTIONS

@@ -17,6 +17,7 @@ from opgraph.ir.calls import make_slots
 from opgraph.ir.collector import collector_paused
 from opgraph.ir.graph import Array
 from opgraph.ir.limits import MAX_NODES
+from opgraph.ir.spec import looks_like_spec
 from opgraph.ir.structure import leaves, map_leaves, named_leaves
 from opgraph.l0.views import View, Window, overlaps_itself
 from opgraph.lowering import arrays
@@ -125,7 +126,7 @@ class Tracer:
 
     def _result(self, given: Any) -> Handle | None:
         if not (given is None or isinstance(given, Traced) or arrays.is_tensor(given)):
-            raise TraceError(f"the function returned a {type(given).__name__}; expected tensors")
+            raise TraceError(f"a result has type {type(given).__name__}; expected a tensor")
         return None if given is None else self._tensor("a result", given).handle
 
     def _program(self, returned: Any) -> Graph:
@@ -188,7 +189,8 @@ def _storage_spec(member: TensorSpec, view: TensorSpec) -> TensorSpec:
 
 
 def is_example(given: object) -> bool:
-    return isinstance(given, TensorSpec) or arrays.is_tensor(given)
+    is_text = isinstance(given, str) and looks_like_spec(given)
+    return is_text or isinstance(given, TensorSpec) or arrays.is_tensor(given)
 
 
 def trace(function: Callable[..., Any], *examples: Any, **keywords: Any) -> Graph:

@@ -68,7 +68,7 @@ def test_a_refused_call_writes_nothing():
         (read_only, "out is read-only"),
         (as_strided(out, (4,), (0,)), "out overlaps itself"),
         (out[:3], r"out has shape \[3\]; expected \[4\]"),
-        ([0.0] * 4, "out is a list"),
+        ([0.0] * 4, "out has type list"),
     ]:
         with pytest.raises(og.AclnnError, match=f"aclnnNeg: {cause}"):
             aclnn.neg(x, out=bad)
@@ -103,6 +103,8 @@ def test_torch_tensors_are_shared_not_copied():
             assert x.tolist() == [[0, 2, 2], [3, 8, 5]]
         conjugate = torch.tensor([1 + 2j]).conj()
         assert aclnn.neg(conjugate).tolist() == [-1 + 2j]
+    with pytest.raises(og.AclnnError, match="selfRef is read-only"):
+        aclnn.inplace_neg(torch.ones(2, requires_grad=True))
     with pytest.raises(og.AclnnError, match="self cannot be read as a CPU array"):
         aclnn.neg(torch.ones(2, device="meta"))
 
@@ -146,7 +148,7 @@ def test_large_results_never_share_memory_with_live_ones():
 @pytest.mark.parametrize("backend", ["numpy", "cpu"])
 def test_an_impossible_allocation_is_an_error(backend):
     huge = np.broadcast_to(np.float32(1), (2**25, 2**25))
-    with pytest.raises(MemoryError, match="the results need"):
+    with pytest.raises(MemoryError, match="the call needs"):
         aclnn.neg(huge, backend=backend)
 
 

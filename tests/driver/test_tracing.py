@@ -56,10 +56,11 @@ def test_numpy_functions_that_view_or_allocate():
         (lambda x: x if x[0] > 0 else -x, r"test_tracing.py:\d+: .* cannot branch on it"),
         (lambda x: float(x[0]), "turn it into a number"),
         (np.sum, "numpy.sum"),
+        (lambda x: x.sum(), "has no 'sum'; compute with aclnn calls"),
         (lambda x: x[[0, 1]], "indexing with a list"),
         (lambda x: aclnn.neg(x, out=np.empty(3, np.float32)), "did not get as an argument"),
         (lambda x: aclnn.inplace_neg(x.expand(2, 3)), "overlaps itself"),
-        (lambda x: 3, "returned a int"),
+        (lambda x: 3, "a result has type int"),
     ],
 )
 def test_what_a_graph_cannot_hold_is_refused(program, cause):
@@ -71,7 +72,7 @@ def test_named_dimensions_take_any_size():
     def program(x, y):
         return aclnn.l1_loss(x[1:], y.reshape(-1, 3)[:-1])
 
-    function = og.compile(og.trace(program, og.spec("f32[N,3]"), og.spec("f32[3*N]")))
+    function = og.compile(og.trace(program, og.spec("f32[N,3]"), "f32[3*N]"))
     for rows in 2, 5, 40, 5, 5, 5:
         x, y = make(rows, 3), make(3 * rows)
         expected = np.abs(x[1:] - y.reshape(-1, 3)[:-1]).mean()
@@ -142,6 +143,43 @@ def test_a_captured_array_is_shared():
     for _ in range(5):
         weight += 1
         assert_same_bits(jitted(x), x - weight)
+
+
+RATE = 1.0
+
+
+def at_rate(x):
+    return x * RATE
+
+
+def test_jit_notices_new_values_outside_its_arguments(monkeypatch):
+    class Layer:
+        def __init__(self):
+            self.bias = np.zeros(1)
+
+        def shifted(self, x):
+            return x + self.bias
+
+        @og.jit
+        def forward(self, x):
+            nonlocal traces
+            traces += 1
+            return self.shifted(at_rate(x) * settings["gain"] * factor)
+
+    def result():
+        (same,) = {layer.forward(np.ones(1)).item() for _ in range(4)}
+        return same
+
+    layer, settings, factor, traces = Layer(), {"gain": 1}, 1, 0
+    assert result() == 1
+    monkeypatch.setitem(globals(), "RATE", 2.0)
+    assert result() == 2
+    settings["gain"] = 3
+    assert result() == 6
+    factor = 5
+    assert result() == 30
+    layer.bias = np.ones(1)
+    assert (result(), traces) == (31, 5)
 
 
 @og.jit
