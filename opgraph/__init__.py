@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from opgraph.passes.pipeline import default_passes as default_passes
     from opgraph.passes.pipeline import optimize as optimize
     from opgraph.passes.rewrite import rule as rule
+    from opgraph.pytorch import from_torch as from_torch
 
 # Each public name and its module, which is imported on first use.
 _HOMES = {
@@ -48,6 +49,7 @@ _HOMES = {
     "check": "driver.inspection",
     "compile": "driver.compiled",
     "default_passes": "passes.pipeline",
+    "from_torch": "pytorch",
     "get_num_threads": "backends.cpu",
     "jit": "driver.jit",
     "l0": "l0",

@@ -1,0 +1,87 @@
+"""Exports a module with torch.export, noting the user's line for every operator."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils import _pytree as pytree
+
+from opgraph.lowering.errors import TraceError
+from opgraph.pytorch.origins import is_torch_file
+from opgraph.pytorch.tensors import to_torch
+
+_CONSTANTS = (bool, int, float, str, torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def export(module: Any, examples: Any, dynamic_shapes: Any) -> tuple[ExportedProgram, list[Any]]:
+    """The exported program, and the flattened arguments for which it was made."""
+    if isinstance(module, ExportedProgram):
+        if examples is not None or dynamic_shapes is not None:
+            raise TraceError("an ExportedProgram has its own examples and dynamic shapes")
+        return module, pytree.tree_leaves(module.example_inputs or ())
+    if not callable(module):
+        raise TraceError(f"expected a torch module or a function, not a {type(module).__name__}")
+    args, keywords = pytree.tree_map(_distinct_tensor, _arguments(examples))
+    module = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
+    module = module if isinstance(module, torch.nn.Module) else _as_module(module)
+    try:
+        with module.register_forward_hook(_drop_objects), torch.no_grad(), _SourceLines():
+            program = torch.export.export(module, args, keywords, dynamic_shapes=dynamic_shapes)
+    except Exception as error:  # the user's code runs here, and may raise anything
+        cause = f"{type(error).__name__}: {str(error).strip()}"
+        raise TraceError(f"torch.export cannot capture the module. {cause}") from error
+    return program, pytree.tree_leaves((args, keywords))
+
+
+def _arguments(examples: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(examples, Mapping):
+        return (), dict(examples)
+    if isinstance(examples, tuple | list):
+        return tuple(examples), {}
+    return () if examples is None else (examples,), {}
+
+
+def _distinct_tensor(leaf: Any) -> Any:
+    """torch.export would take one tensor that is passed twice for one input."""
+    if isinstance(leaf, np.ndarray):
+        return to_torch(leaf)
+    return leaf.detach() if isinstance(leaf, torch.Tensor) else leaf
+
+
+def _as_module(function: Callable[..., Any]) -> Any:
+    module = torch.nn.Module()
+    module.forward = function
+    return module
+
+
+def _drop_objects(_module: Any, _args: Any, output: Any) -> Any:
+    """What PyTorch cannot flatten, such as a key-value cache, becomes None."""
+    leaves, layout = pytree.tree_flatten(output)
+    kept = [leaf if isinstance(leaf, (torch.Tensor, *_CONSTANTS)) else None for leaf in leaves]
+    return kept[0] if layout.is_leaf() else tuple(kept)
+
+
+class _SourceLines(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """torch.export keeps only frames called `forward`, which hides the lines of helpers."""
+
+    def __torch_function__(
+        self, function: Any, _types: Any, args: Any = (), keywords: Any = None
+    ) -> Any:
+        mode = get_proxy_mode()
+        nodes = mode.tracer.graph.nodes if mode else ()
+        count = len(nodes)
+        result = function(*args, **keywords or {})
+        frame = sys._getframe(1)
+        while frame.f_back and is_torch_file(frame.f_code.co_filename):
+            frame = frame.f_back
+        if frame.f_code.co_filename != __file__:
+            for node in islice(reversed(nodes), len(nodes) - count):
+                node.stack_trace = f'File "{frame.f_code.co_filename}", line {frame.f_lineno}'
+        return result

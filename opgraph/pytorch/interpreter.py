@@ -1,0 +1,197 @@
+"""Runs an FX graph of ATen operators on traced tensors."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx.node import map_arg
+from torch.utils import _pytree as pytree
+
+from opgraph.ir import Graph, OpgraphError, Origin
+from opgraph.ir.errors import Unsupported
+from opgraph.lowering.traced import Traced
+from opgraph.lowering.tracing import Tracer
+from opgraph.pytorch import rules
+from opgraph.pytorch.decompose import Decompositions, is_variable
+from opgraph.pytorch.layouts import Layouts, NeedsTorchStrides
+from opgraph.pytorch.operation import NoApi, Operation, cast, reshaped, undone_on_error
+from opgraph.pytorch.origins import origin_of
+from opgraph.pytorch.tensors import SYMBOLIC, number_of, spec_of
+
+_MAX_PLACES_LISTED = 5
+_UNKNOWN = object()  # the result of something that could not be mapped, and has no known shape
+
+
+class Unmapped(Unsupported):
+    """`places` has, for each operator and reason, every place that uses it."""
+
+    def __init__(self, places: dict[tuple[str, str], list[Origin]]) -> None:
+        super().__init__(places)
+        self.places = places
+
+    def __str__(self) -> str:
+        lines = ["these PyTorch operators cannot be mapped to aclnn calls:"]
+        for (name, reason), origins in self.places.items():
+            lines.append(f"  {name}: {reason}")
+            listed = [f"in {x.module or 'the top module'} {x.source}".strip() for x in origins]
+            listed = list(dict.fromkeys(listed))
+            lines += [f"    {place}" for place in listed[:_MAX_PLACES_LISTED]]
+            if len(listed) > _MAX_PLACES_LISTED:
+                lines.append(f"    and in {len(listed) - _MAX_PLACES_LISTED} more places")
+        return "\n".join(lines)
+
+
+def interpret(run: Callable[[Interpreter], Any]) -> Graph:
+    """The graph of what `run` does with an interpreter. It may be called twice."""
+    decompositions = Decompositions()
+    try:
+        return Interpreter(decompositions, Layouts(follows_torch=False)).graph(run)
+    except NeedsTorchStrides:
+        return Interpreter(decompositions, Layouts(follows_torch=True)).graph(run)
+
+
+class Interpreter:
+    def __init__(self, decompositions: Decompositions, layouts: Layouts) -> None:
+        self.tracer = Tracer()
+        self._decompositions = decompositions
+        self._layouts = layouts
+        self._unmapped: dict[tuple[str, str], list[Origin]] = {}
+        self._decomposing: list[Any] = []
+
+    def graph(self, run: Callable[[Interpreter], Any]) -> Graph:
+        def run_and_check() -> Any:
+            returned = run(self)
+            if self._unmapped:
+                raise Unmapped(self._unmapped)
+            return pytree.tree_map(self._as_result, returned)
+
+        return self.tracer.run(run_and_check)
+
+    def _as_result(self, output: Any) -> Traced | None:
+        if isinstance(output, Traced | None):
+            return output
+        if isinstance(output, str):
+            return None
+        dtype = {bool: "bool", float: "float64"}.get(type(output), "int64")
+        return rules.number_tensor(self.tracer, output, dtype)
+
+    def run(self, module: Any, inputs: Sequence[Any], within: Origin | None = None) -> Any:
+        """The outputs of an FX module. In a decomposition, every node is `within` its operator."""
+        values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        for node in module.graph.nodes:
+            if node.op in ("placeholder", "output"):
+                continue
+            origin = self.tracer.location = within or origin_of(node)
+            args, keywords = map_arg((node.args, node.kwargs), values.__getitem__)
+            try:
+                values[node] = self._node(module, node, args, keywords, origin)
+            except OpgraphError as error:
+                if within:
+                    raise NoApi(f"{node.target}: {error}") from None
+                self._unmapped.setdefault((str(node.target), str(error)), []).append(origin)
+                values[node] = self._stand_in(node.meta.get("val"))
+        return map_arg(module.graph.output_node().args[0], values.__getitem__)
+
+    def _stand_in(self, fake: Any) -> Any:
+        """A result to go on with, so that one error can list every operator."""
+
+        def empty(tensor: Any) -> Traced:
+            if not isinstance(tensor, torch.Tensor):
+                raise NoApi
+            spec = spec_of(tensor)
+            return self.tracer.empty(spec.shape, spec.dtype)
+
+        try:
+            return pytree.tree_map(empty, fake)
+        except OpgraphError:
+            return _UNKNOWN
+
+    def _node(self, module: Any, node: Any, args: Any, keywords: Any, origin: Origin) -> Any:
+        target, fake = node.target, node.meta.get("val")
+        if node.op == "get_attr":
+            found = operator.attrgetter(target)(module)
+            return self.tracer.weight(found) if isinstance(found, torch.Tensor) else found
+        if any(leaf is _UNKNOWN for leaf in pytree.tree_leaves((args, keywords))):
+            return _UNKNOWN
+        if isinstance(fake, torch.SymBool):
+            return None  # read only by assertions, which the graph's own checks replace
+        if isinstance(fake, SYMBOLIC):
+            return number_of(fake)
+        if target is operator.getitem:
+            return self._conform(args[0][args[1]], fake)
+        if isinstance(target, torch._ops.HigherOrderOperator):
+            return self._wrapped(target.name(), args)
+        if not isinstance(target, torch._ops.OpOverload):
+            raise NoApi("it is not an ATen operator")
+        if rules.is_assertion(target):
+            return None
+        return self._operator(node, args, keywords, origin)
+
+    def _wrapped(self, name: str, args: Any) -> Any:
+        match name, args:
+            case "wrap_with_set_grad_enabled", (_, body, *inputs):
+                return self.run(body, inputs)
+            case "wrap_with_autocast", (_, _, False, _, body, *inputs):
+                return self.run(body, inputs)
+            case "wrap_with_autocast", _:
+                raise NoApi("autocast hides its casts from torch.export; use torch.compile")
+        raise NoApi("a graph has no control flow")
+
+    def _operator(self, node: Any, args: Any, keywords: Any, origin: Origin) -> Any:
+        target, fake = node.target, node.meta.get("val")
+        fakes = map_arg((node.args, node.kwargs), _fake_value)
+        named = _by_name(target, args, keywords)
+        operation = Operation(self.tracer, named, _by_name(target, *fakes), fake)
+        for item in target._schema.arguments:
+            if item.is_write:
+                pytree.tree_map_only(Traced, self._layouts.note_write, named[item.name])
+        try:
+            with undone_on_error(self.tracer):
+                return self._conform(rules.apply(target, operation, self._layouts), fake)
+        except OpgraphError as refusal:
+            if target in self._decomposing:
+                raise
+            try:
+                with undone_on_error(self.tracer):
+                    return self._conform(
+                        self._decomposed(target, (args, keywords), fakes, origin), fake
+                    )
+            except NoApi:
+                if rules.has_rule(target):
+                    raise refusal from None
+                raise
+
+    def _decomposed(self, target: Any, given: Any, fakes: Any, origin: Origin) -> Any:
+        module = self._decompositions.graph(target, *fakes)
+        pairs = zip(pytree.tree_leaves(given), pytree.tree_leaves(fakes), strict=True)
+        within = dataclasses.replace(origin, decomposed=origin.decomposed or target._schema.name)
+        self._decomposing.append(target)
+        try:
+            return self.run(module, [value for value, fake in pairs if is_variable(fake)], within)
+        finally:
+            self._decomposing.pop()
+
+    def _conform(self, result: Any, fake: Any) -> Any:
+        """A tensor with PyTorch's dtype and shape. Several results wait until one is picked."""
+        if not isinstance(result, Traced):
+            return result
+        spec = spec_of(fake)
+        made = reshaped(cast(result, spec.dtype), spec.shape)
+        return made if made is result else self._layouts.place(made, fake)
+
+
+def _fake_value(node: Any) -> Any:
+    return node.meta.get("val")
+
+
+def _by_name(target: Any, args: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    named = {}
+    for index, item in enumerate(target._schema.arguments):
+        named[item.name] = (
+            args[index] if index < len(args) else keywords.get(item.name, item.default_value)
+        )
+    return named

@@ -1,0 +1,97 @@
+"""One use of an ATen operator, as the rules see it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils import _pytree as pytree
+
+from opgraph.ir import DType, Shape, TensorSpec
+from opgraph.ir.errors import Unsupported
+from opgraph.lowering.registry import find_api
+from opgraph.lowering.traced import Traced
+from opgraph.lowering.tracing import Tracer
+from opgraph.pytorch.tensors import spec_of
+
+
+class NoApi(Unsupported):
+    """A rule does not cover these arguments."""
+
+
+@dataclass
+class Operation:
+    tracer: Tracer
+    arguments: dict[str, Any]  # by the schema's names and in its order, defaults included
+    fakes: dict[str, Any]  # the same, with PyTorch's account of each tensor
+    fake_result: Any
+    target: Traced | None = None  # what an in-place operator writes
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """An argument that may be None, or that only some overloads have."""
+        given = self.arguments.get(name)
+        return default if given is None else given
+
+    @property
+    def values(self) -> list[Any]:
+        return list(self.arguments.values())
+
+    @property
+    def x(self) -> Traced:
+        first: Traced = self.values[0]
+        return first
+
+    @property
+    def result(self) -> TensorSpec:
+        """The shape and dtype that PyTorch gives the first result."""
+        return spec_of(pytree.tree_leaves(self.fake_result)[0])
+
+    @property
+    def dtype(self) -> DType:
+        return self.result.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.result.shape
+
+    def call(self, api: str, *inputs: Any, out: Any = None) -> Any:
+        """`api` is the C name without `aclnn`."""
+        found = find_api(f"aclnn{api}")
+        return self.tracer.call(found, found.arrange(inputs, {}, out))
+
+    def empty(self) -> Traced:
+        return self.tracer.empty(self.shape, self.dtype)
+
+    def tensor(self, given: Any, dtype: DType) -> Traced:
+        """A tensor cast to `dtype`, or a number as a 0-d tensor of it."""
+        if isinstance(given, Traced):
+            return cast(given, dtype)
+        made: Traced = self.call("InplaceFillScalar", self.tracer.empty((), dtype), given)
+        return made
+
+
+Rule = Callable[[Operation], Any]
+
+
+def cast(x: Traced, dtype: DType) -> Traced:
+    return x if x.spec.dtype is dtype else x.astype(dtype)
+
+
+def reshaped(x: Traced, shape: Shape) -> Traced:
+    return x if x.shape == shape else x.reshape(shape)
+
+
+@contextmanager
+def undone_on_error(tracer: Tracer) -> Iterator[None]:
+    """An attempt that fails leaves no calls behind."""
+    count = len(tracer.steps)
+    try:
+        yield
+    except Exception:
+        del tracer.steps[count:]
+        raise

@@ -1,0 +1,27 @@
+"""Where in the user's model an FX node came from."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+
+import torch
+
+from opgraph.ir import Origin
+
+_TORCH_FILES = (os.path.dirname(torch.__file__) + os.sep, contextlib.__file__)
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+
+
+def is_torch_file(file: str) -> bool:
+    return file.startswith(_TORCH_FILES)
+
+
+def origin_of(node: torch.fx.Node) -> Origin:
+    """The innermost module, and the innermost line outside PyTorch if there is one."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "") or [("", 0)]
+    outside = [frame for frame in frames if not is_torch_file(frame[0])]
+    file, line = (outside or frames)[-1]
+    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    return Origin(file=file, line=int(line), module=paths[-1] if paths else "")

@@ -1,0 +1,162 @@
+"""Casts, copies, fills and new tensors, which torch_npu maps by hand."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from opgraph.ir import dtypes as dt
+from opgraph.lowering.traced import Traced
+from opgraph.pytorch.layouts import axis_order, copy_in_order
+from opgraph.pytorch.operation import NoApi, Operation, Rule, cast
+from opgraph.pytorch.rules import views
+
+_KEEPS_ORDER = (None, torch.preserve_format)
+_LISTED_ORDER = (torch.channels_last, torch.channels_last_3d)
+
+
+def _clone(op: Operation) -> Traced:
+    x = cast(op.x, op.dtype)
+    if op.get("memory_format") in _LISTED_ORDER:
+        return copy_in_order(x, axis_order(op.fake_result))
+    return x.copy() if x is op.x else x
+
+
+def _contiguous(op: Operation) -> Traced:
+    if op["memory_format"] not in _LISTED_ORDER:
+        return op.x.contiguous()
+    return op.x if op.x.permute(axis_order(op.fake_result)).spec.is_contiguous else _clone(op)
+
+
+def _to(op: Operation) -> Traced:
+    if op.dtype is not op.x.spec.dtype or op.get("copy"):
+        return _clone(op)
+    wanted = op.get("memory_format")
+    stays = wanted in _KEEPS_ORDER or op.fakes["self"].stride() == op.fake_result.stride()
+    return op.x if stays else _clone(op)
+
+
+def _dropout(op: Operation) -> Traced:
+    if op["train"] and op["p"]:
+        raise NoApi("it is random in training; call the module's eval() first")
+    return op.x
+
+
+def _destination(op: Operation) -> Traced:
+    return op.empty() if op.target is None else op.target
+
+
+def _copy(op: Operation) -> Any:
+    return op.call("InplaceCopy", _destination(op), op.tensor(op["src"], _source_dtype(op)))
+
+
+def _source_dtype(op: Operation) -> dt.DType:
+    return op["src"].spec.dtype if isinstance(op["src"], Traced) else op.dtype
+
+
+def _zeros(op: Operation) -> Any:
+    return op.call("InplaceZero", _destination(op))
+
+
+def _ones(op: Operation) -> Any:
+    if op.dtype.is_complex:
+        return op.call("InplaceFillScalar", op.empty(), 1)
+    return op.call("InplaceOne", op.empty())
+
+
+def _fill(name: str, op: Operation) -> Any:
+    form = "Tensor" if isinstance(op[name], Traced) else "Scalar"
+    return op.call(f"InplaceFill{form}", _destination(op), op[name])
+
+
+def _writeable_copy(op: Operation) -> Traced:
+    if op.target is not None:
+        return op.target
+    copy: Traced = op.call("InplaceCopy", op.empty(), op.x)
+    return copy
+
+
+def _masked_fill(op: Operation) -> Any:
+    form = "Tensor" if isinstance(op["value"], Traced) else "Scalar"
+    return op.call(f"InplaceMaskedFill{form}", _writeable_copy(op), op["mask"], op["value"])
+
+
+def _index_put(op: Operation) -> Any:
+    """Only `x[mask] = number`, which PyTorch also treats as a masked fill."""
+    *skipped, mask = op["indices"]
+    is_masked = mask is not None and mask.spec.dtype is dt.bool_
+    if not is_masked or any(x is not None for x in skipped) or op["values"].size != 1:
+        raise NoApi("scattering is not modelled; only x[mask] = number is")
+    if op["accumulate"]:
+        raise NoApi("accumulating is not modelled")
+    trailing = op.x.ndim - len(skipped) - mask.ndim
+    mask = mask.reshape(mask.shape + (1,) * trailing)
+    return op.call("InplaceMaskedFillTensor", _writeable_copy(op), mask, op["values"].reshape(()))
+
+
+def _fill_diagonal(op: Operation) -> Any:
+    return op.call("InplaceFillDiagonal", _writeable_copy(op), op["fill_value"], op["wrap"])
+
+
+def _scatter_into(view: str, op: Operation) -> Traced:
+    """A copy of the tensor, with `src` written to a view of it."""
+    copy = _writeable_copy(op)
+    arguments = {**op.arguments, "self": copy}
+    place = views.RULES[view](Operation(op.tracer, arguments, op.fakes, op.fakes["src"]))
+    op.call("InplaceCopy", place, op["src"])
+    return copy
+
+
+def _arange(op: Operation) -> Any:
+    dtype = op.dtype if op.dtype in dt.FLOATS | dt.INDICES else dt.int64
+    bounds = op.get("start", 0), op["end"], op.get("step", 1)
+    if dtype.is_integer and any(isinstance(x, float) and x % 1 for x in bounds):
+        raise NoApi("it has fractional bounds and an integer dtype")
+    if dtype is dt.int64 and not any(isinstance(bound, float) for bound in bounds):
+        return op.call("Arange", *bounds)
+    return op.call("Arange", *bounds, out=op.tracer.empty(op.shape, dtype))
+
+
+def _spaced(api: str, op: Operation) -> Any:
+    return op.call(api, *op.values[: 3 + ("base" in op.arguments)], out=op.empty())
+
+
+def _eye(op: Operation) -> Any:
+    dtype = dt.float32 if op.dtype in dt.COMPLEX | {dt.float64} else op.dtype
+    return op.call("Eye", *op.shape, out=op.tracer.empty(op.shape, dtype))
+
+
+def _one_hot(op: Operation) -> Any:
+    on, off = op.tensor(1, op.dtype), op.tensor(0, op.dtype)
+    return op.call("OneHot", op.x, op.shape[-1], on, off)
+
+
+MAY_ALIAS: dict[str, Rule] = {
+    **dict.fromkeys(("to", "type_as"), _to),
+    **dict.fromkeys(("dropout", "feature_dropout", "alpha_dropout"), _dropout),
+    "contiguous": _contiguous,
+}
+
+_EMPTY = ("empty", "empty_like", "new_empty")
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("clone", "_to_copy", "lift_fresh_copy"), _clone),
+    **dict.fromkeys((*_EMPTY, "empty_strided", "new_empty_strided"), Operation.empty),
+    **dict.fromkeys(("zero", "zeros", "zeros_like", "new_zeros"), _zeros),
+    **dict.fromkeys(("ones", "ones_like", "new_ones"), _ones),
+    **dict.fromkeys(("full", "full_like", "new_full"), partial(_fill, "fill_value")),
+    "fill": partial(_fill, "value"),
+    "scalar_tensor": partial(_fill, "s"),
+    "copy": _copy,
+    "masked_fill": _masked_fill,
+    "index_put": _index_put,
+    "fill_diagonal": _fill_diagonal,
+    "slice_scatter": partial(_scatter_into, "slice.Tensor"),
+    "select_scatter": partial(_scatter_into, "select"),
+    "arange": _arange,
+    "linspace.default": partial(_spaced, "Linspace"),
+    "logspace.default": partial(_spaced, "LogSpace"),
+    "eye": _eye,
+    "one_hot": _one_hot,
+}

@@ -1,0 +1,193 @@
+"""Products, norms, convolution, pooling, padding, joining and indexing."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from opgraph.ir import dims
+from opgraph.ir import dtypes as dt
+from opgraph.lowering.traced import Traced
+from opgraph.pytorch.operation import NoApi, Operation, Rule, cast, reshaped
+from opgraph.pytorch.rules.elementwise import camel_case, direct
+from opgraph.pytorch.rules.reductions import as_given
+
+
+def _linear(op: Operation) -> Any:
+    """As PyTorch splits it: one call where the batch folds into rows, and otherwise two."""
+    x, weight, bias = op.values
+    if bias is None:
+        return op.call("Matmul", x, weight.T)
+    if weight.ndim == 2 and bias.ndim == 1 and (x.ndim == 2 or x.spec.is_contiguous):
+        rows = reshaped(x, (dims.product(x.shape[:-1]), x.shape[-1]))
+        return reshaped(op.call("Addmm", bias, rows, weight.T), op.shape)
+    return op.call("InplaceAdd", op.call("Matmul", x, weight.T), bias)
+
+
+def _addmv(op: Operation) -> Any:
+    return op.call("Addmv", *op.values[:3], op["alpha"], op["beta"])
+
+
+def _layer_norm(op: Operation) -> Any:
+    results = op.call("LayerNorm", *op.values[:5])
+    return results[0] if isinstance(op.fake_result, torch.Tensor) else results
+
+
+def _rms_norm(op: Operation) -> Any:
+    weight = op["weight"]
+    if weight is None:
+        weight = op.call("InplaceOne", op.tracer.empty(op["normalized_shape"], op.dtype))
+    eps = op.get("eps", 2.0 ** (1 - op.dtype.widened.precision))
+    return op.call("RmsNorm", op.x, weight, eps)[0]
+
+
+def _group_norm(op: Operation) -> Any:
+    sizes = *op.x.shape[:2], dims.product(op.x.shape[2:])
+    factors = op["weight"], op["bias"]
+    return op.call("GroupNorm", op.x, *factors, *sizes, op["num_groups"], op["eps"])[0]
+
+
+def _batch_norm(op: Operation) -> Any:
+    return op.call("BatchNorm", *op.values[:8])[0]
+
+
+def _native_batch_norm(op: Operation) -> Any:
+    if op.get("training"):
+        raise NoApi("aclnnBatchNorm saves other statistics than PyTorch's")
+    return op.call("BatchNorm", *op.values[:5], False, op["momentum"], op["eps"])
+
+
+def _per_axis(given: Any, rank: int) -> list[Any]:
+    """The 910B refuses one value for several axes."""
+    values = [given] if isinstance(given, int) else list(given)
+    return values * rank if len(values) == 1 else values
+
+
+def _convolution(transposed: bool, op: Operation) -> Any:
+    x, weight, bias = op.values[:3]
+    rank = weight.ndim - 2
+    stride, dilation = _per_axis(op["stride"], rank), _per_axis(op["dilation"], rank)
+    padding = op["padding"]
+    x = x if x.ndim == weight.ndim else x.unsqueeze(0)
+    if isinstance(padding, str):
+        spans = [(taps - 1) * gap for taps, gap in zip(weight.shape[2:], dilation, strict=True)]
+        spans = spans if padding == "same" else [0] * rank
+        padding = [span // 2 for span in spans]
+        if any(span % 2 for span in spans):
+            extra = [side for span in reversed(spans) for side in (0, span % 2)]
+            x = op.call("ConstantPadNd", x, extra, 0)
+    geometry = stride, _per_axis(padding, rank), dilation, op.get("transposed", transposed)
+    extra = _per_axis(op.get("output_padding", 0), rank)
+    return op.call("Convolution", x, weight, bias, *geometry, extra, op["groups"])
+
+
+def _window(op: Operation, rank: int) -> list[list[Any]]:
+    given = op["kernel_size"], op["stride"] or op["kernel_size"], op["padding"]
+    return [_per_axis(item, rank) for item in given]
+
+
+def _max_pool(api: str, rank: int, op: Operation) -> Any:
+    dilation = _per_axis(op["dilation"], rank)
+    results = op.call(api, op.x, *_window(op, rank), dilation, op["ceil_mode"])
+    return results[0] if isinstance(op.fake_result, torch.Tensor) else results
+
+
+def _avg_pool(rank: int, op: Operation) -> Any:
+    options = op["ceil_mode"], op["count_include_pad"], op.get("divisor_override", 0)
+    return op.call(f"AvgPool{rank}d", op.x, *_window(op, rank), *options)
+
+
+def _max_pool1d(op: Operation) -> Any:
+    kernel, stride, padding = _window(op, 1)
+    window = [1, *kernel], [1, *stride], [0, *padding], [1, *_per_axis(op["dilation"], 1)]
+    return op.call("MaxPool2dWithMask", op.x.unsqueeze(-2), *window, op["ceil_mode"])[0]
+
+
+def _pad(op: Operation) -> Any:
+    if op.get("mode", "constant") == "constant":
+        return op.call("ConstantPadNd", op.x, op["pad"], op.get("value", 0))
+    stem = {"reflect": "Reflection", "replicate": "Replication", "circular": "Circular"}[op["mode"]]
+    api = f"{stem}Pad{len(op['pad']) // 2}d"
+    if api == "CircularPad1d":
+        return op.call("CircularPad2d", op.x.unsqueeze(-2), [*op["pad"], 0, 0])
+    return op.call(api, op.x, op["pad"])
+
+
+def _join(api: str, op: Operation) -> Any:
+    tensors: list[Traced] = op["tensors"]
+    if len({x.spec.dtype for x in tensors}) > 1:  # PyTorch promotes 0-d tensors otherwise
+        tensors = [cast(x, op.dtype) for x in tensors]
+    return op.call(api, tensors, op["dim"])
+
+
+def _repeat_interleave(op: Operation) -> Any:
+    if op["dim"] is None:
+        return op.call("RepeatInterleaveInt", op.x, op["repeats"])
+    return op.call("RepeatInterleaveIntWithDim", op.x, op["repeats"], op["dim"])
+
+
+def _first(count: int, api: str, op: Operation) -> Any:
+    """The operator's later arguments concern only gradients."""
+    return op.call(api, *op.values[:count])
+
+
+def _index(op: Operation) -> Any:
+    indices = list(op["indices"])
+    while indices[-1] is None:
+        indices.pop()
+    if any(index is not None and index.spec.dtype not in dt.INDICES for index in indices):
+        raise NoApi("indexing by a mask gives a shape that depends on data; use torch.where")
+    if op.result.is_empty:
+        return op.empty()
+    whole = op.tracer.empty((0,), dt.int64)
+    return op.call("Index", op.x, [whole if index is None else index for index in indices])
+
+
+def _cdist(op: Operation) -> Any:
+    return op.call("Cdist", *op.values[:3], 2)
+
+
+_PRODUCTS = {"matmul": "Matmul", "mm": "Mm", "bmm": "BatchMatMul", "mv": "Mv", "dot": "Dot"}
+_PRODUCTS |= {name: name.title() for name in ("addmm", "baddbmm", "addbmm", "addr")}
+_PADS = [f"{stem}_pad{rank}d" for stem in ("reflection", "replication") for rank in (1, 2, 3)]
+_ADAPTIVE = [f"adaptive_{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (2, 3)]
+_NAMESAKES = ("flip", "roll", "repeat", "index_select", *_PADS, *_ADAPTIVE)
+_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution", "_convolution")
+
+RULES: dict[str, Rule] = {
+    **{name: partial(direct, api) for name, api in _PRODUCTS.items()},
+    **{name: partial(as_given, camel_case(name).replace("D", "d")) for name in _NAMESAKES},
+    **dict.fromkeys(_CONVOLUTIONS, partial(_convolution, False)),
+    **{f"conv_transpose{rank}d": partial(_convolution, True) for rank in (1, 2, 3)},
+    **dict.fromkeys(("layer_norm", "native_layer_norm"), _layer_norm),
+    **dict.fromkeys(
+        ("native_batch_norm", "_native_batch_norm_legit_no_training"), _native_batch_norm
+    ),
+    **dict.fromkeys(("pad", "constant_pad_nd"), _pad),
+    **dict.fromkeys(("cat", "concat", "concatenate"), partial(_join, "Cat")),
+    **dict.fromkeys(("index.Tensor", "_unsafe_index"), _index),
+    **dict.fromkeys(("cdist", "_cdist_forward"), _cdist),
+    "linear": _linear,
+    "addmv": _addmv,
+    "rms_norm": _rms_norm,
+    "group_norm": _group_norm,
+    "native_group_norm": partial(as_given, "GroupNorm"),
+    "batch_norm": _batch_norm,
+    "_adaptive_avg_pool2d": partial(as_given, "AdaptiveAvgPool2d"),
+    "_adaptive_avg_pool3d": partial(as_given, "AdaptiveAvgPool3d"),
+    "avg_pool2d": partial(_avg_pool, 2),
+    "avg_pool3d": partial(_avg_pool, 3),
+    "max_pool1d": _max_pool1d,
+    "max_pool2d": partial(_max_pool, "MaxPool2dWithMask", 2),
+    "max_pool2d_with_indices": partial(_max_pool, "MaxPool2dWithIndices", 2),
+    "max_pool3d": partial(_max_pool, "MaxPool3dWithArgmax", 3),
+    "max_pool3d_with_indices": partial(_max_pool, "MaxPool3dWithArgmax", 3),
+    "stack": partial(_join, "Stack"),
+    "repeat_interleave.self_int": _repeat_interleave,
+    "embedding": partial(_first, 2, "Embedding"),
+    "gather": partial(_first, 3, "Gather"),
+    "_pdist_forward": partial(as_given, "Pdist"),
+    "_cdist_backward": partial(as_given, "CdistBackward"),
+}

@@ -1,0 +1,77 @@
+"""PyTorch's tensors and sizes in opgraph's terms, and back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from opgraph.ir import Dim, TensorSpec, dims
+from opgraph.ir import dtypes as dt
+from opgraph.ir.errors import NeedsFixedSize, Unsupported
+from opgraph.ir.graph import Array
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def to_torch(array: Array) -> Any:
+    """Without a copy."""
+    if dt.as_dtype(array.dtype) is dt.bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def spec_of(fake: Any) -> TensorSpec:
+    """The shape and dtype of a tensor of the exported program, in a buffer of its own."""
+    if fake.layout is not torch.strided:
+        raise Unsupported(f"a tensor has the layout {fake.layout}; only dense ones are modelled")
+    return TensorSpec(map(number_of, fake.shape), fake.dtype)
+
+
+def number_of(number: Any) -> Any:
+    """A Python number, or a named dimension."""
+    if not isinstance(number, SYMBOLIC):
+        return number
+    expression = number.node.expr
+    if not expression.free_symbols:
+        return number.node.pytype(expression)
+    if any(symbol.name.startswith(("u", "zu")) for symbol in expression.free_symbols):
+        raise Unsupported("a size or a number depends on the data in a tensor")
+    if not isinstance(number, torch.SymInt):
+        raise NeedsFixedSize(f"{expression} needs fixed sizes, as it is not a whole number")
+    return _polynomial(expression, number.node.shape_env)
+
+
+def _polynomial(expression: Any, shape_env: Any) -> Dim:
+    if expression.is_Integer:
+        return int(expression)
+    if expression.is_Symbol:
+        return dims.named(symbol_name(expression, shape_env))
+    terms = [_polynomial(term, shape_env) for term in expression.args]
+    match type(expression).__name__, terms:
+        case "Add", _:
+            return sum(terms)
+        case "Mul", _:
+            return dims.product(terms)
+        case "Pow", [base, int(exponent)] if exponent >= 0:
+            return dims.product([base] * exponent)
+        case "FloorDiv" | "CleanDiv", [dividend, divisor]:
+            return dividend // divisor
+        case "Max", [1, size]:  # in strides, for the sake of empty tensors
+            return size
+    raise NeedsFixedSize(f"{expression} needs fixed sizes, as it is not a sum of products")
+
+
+def symbol_name(symbol: Any, shape_env: Any) -> str:
+    """The name of the user's `torch.export.Dim`, or else PyTorch's own, such as s77."""
+    for source in shape_env.var_to_sources.get(symbol, ()):
+        name: str = shape_env.source_name_to_debug_name.get(source.name, "")
+        if name.isidentifier():
+            return name
+    return str(symbol)
+
+
+def has_strides_of(spec: TensorSpec, fake: Any) -> bool:
+    walks = zip(spec.shape, spec.strides, fake.stride(), strict=True)
+    return spec.is_empty or all(n == 1 or ours == number_of(theirs) for n, ours, theirs in walks)
