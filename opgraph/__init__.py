@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from opgraph.driver.inspection import lower as lower
     from opgraph.driver.jit import jit as jit
     from opgraph.driver.verify import verify as verify
+    from opgraph.exploring import explore as explore
     from opgraph.ir import Graph as Graph
     from opgraph.ir import OpgraphError as OpgraphError
     from opgraph.ir import TensorSpec as TensorSpec
@@ -50,6 +51,7 @@ _HOMES = {
     "compile": "driver.compiled",
     "default_passes": "passes.pipeline",
     "from_torch": "pytorch",
+    "explore": "exploring",
     "get_num_threads": "backends.cpu",
     "jit": "driver.jit",
     "l0": "l0",

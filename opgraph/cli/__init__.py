@@ -15,6 +15,7 @@ COMMANDS = {
     "show": "show",
     "check": "check",
     "run": "run",
+    "explore": "explore",
     "export": "export",
     "opt": "opt",
     "report": "report",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console, RenderableType
@@ -20,10 +20,16 @@ def show(*items: RenderableType) -> None:
 
 
 @contextmanager
-def working(activity: str) -> Iterator[None]:
-    """A spinner on a terminal while something long runs."""
+def working(activity: str) -> Iterator[Callable[[str], None]]:
+    """A spinner and a clock on a terminal while something long runs. Yields a way to rename it."""
     if not sys.stderr.isatty():
-        yield
+        yield lambda activity: None
         return
-    with Console(stderr=True, markup=False).status(activity):
-        yield
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    console = Console(stderr=True)
+    # What the work prints to standard output may be piped, and must stay there.
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task(activity, total=None)
+        yield lambda activity: progress.update(task, description=activity, refresh=True)

@@ -45,7 +45,7 @@ def vertices_and_edges(graph: Graph) -> tuple[Vertices, Edges]:
         }
         for position, operand in enumerate(node.operands):
             connect(operand, names[node.result], position)
-    for index, (name, value) in enumerate(_outputs(graph)):
+    for index, (name, value) in enumerate(named_outputs(graph)):
         vertices[f"output {index}"] = {"op": "Output", "name": name, **_type(value)}
         connect(value, f"output {index}", 0)
     return vertices, edges
@@ -55,7 +55,7 @@ def _type(value: Value) -> dict[str, Any]:
     return {"dtype": value.dtype.name, "shape": value.shape}
 
 
-def _outputs(graph: Graph) -> Iterator[tuple[str, Value]]:
+def named_outputs(graph: Graph) -> Iterator[tuple[str, Value]]:
     for index, value in enumerate(graph.results):
         yield "out" if len(graph.results) == 1 else f"out{index}", value
     for target, value in graph.writes:

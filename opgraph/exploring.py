@@ -1,0 +1,57 @@
+"""`og.explore`, which takes whatever the other public functions make a graph of."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import opgraph
+from opgraph.cli.explore import title_of
+from opgraph.cli.targets import is_api, load_target
+from opgraph.files import write_atomically
+from opgraph.ir import Graph, OpgraphError
+from opgraph.passes.pipeline import Choice, default_passes
+from opgraph.views.explorer import render_page
+
+
+def explore(
+    target: Any,
+    /,
+    *examples: Any,
+    path: str | Path = "plan.html",
+    passes: Iterable[Choice] = default_passes,
+    title: str | None = None,
+    source: bool = True,
+) -> Path:
+    """Write the explorer's page to `path`, and return that.
+
+    The target is a graph or a graph file; or an API's name, a function or a torch module, followed
+    by its arguments. With `source`, the page quotes the Python lines that made the calls.
+    """
+    graph, name = _graph_and_name(target, examples)
+    quote = source and not isinstance(target, str | Path)  # a file could name any file as a source
+    write_atomically(path, render_page(graph, title or name, passes, quote_source=quote))
+    return Path(path)
+
+
+def _graph_and_name(target: Any, examples: tuple[Any, ...]) -> tuple[Graph, str]:
+    if "torch" in sys.modules and isinstance(target, sys.modules["torch"].nn.Module):
+        is_packed = len(examples) == 1 and isinstance(examples[0], tuple)  # as from_torch has them
+        graph = opgraph.from_torch(target, examples[0] if is_packed else examples)
+        return graph, type(target).__name__
+    if callable(target):
+        return opgraph.trace(target, *examples), getattr(target, "__name__", "function")
+    if isinstance(target, str) and is_api(target) and examples:
+        return opgraph.lower(target, *examples), title_of(target)
+    if not isinstance(target, Graph | str | Path):
+        raise OpgraphError(
+            "explore takes a graph, a file, an API's name, a function or a torch module,"
+            f" not a {type(target).__name__}"
+        )
+    if examples:
+        raise OpgraphError("a graph holds its own input types; give the page's name as path=...")
+    if isinstance(target, Graph):
+        return target, "graph"
+    return load_target(str(target)), title_of(str(target))

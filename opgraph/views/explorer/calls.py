@@ -1,0 +1,95 @@
+"""The steps of the user's program, and what the model says a 910B launches for each."""
+
+from __future__ import annotations
+
+import linecache
+
+from opgraph.ascend import CallLaunch, Kernel, Launches
+from opgraph.ascend.workspace import workspace_size
+from opgraph.ir import Graph, Node, Origin, Value
+from opgraph.ir.calls import ALLOCATE, fill_slots
+from opgraph.ir.printer import format_attribute
+from opgraph.lowering.program import Call
+from opgraph.lowering.registry import find_api
+from opgraph.views.explorer.history import History
+from opgraph.views.explorer.tables import Record
+
+_LONGEST_QUOTE = 200
+
+
+def number_origins(graph: Graph) -> dict[Origin | None, int]:
+    nodes = (*(graph.program.nodes if graph.program else ()), *graph.nodes)
+    origins = dict.fromkeys(node.origin for node in nodes if node.origin)
+    return {origin: number for number, origin in enumerate(origins)}
+
+
+def describe_calls(graph: Graph, launches: Launches, quote_source: bool) -> list[Record]:
+    calls = {x.origin: x for x in graph.program.nodes if x.op is Call} if graph.program else {}
+    refusals = {call.origin: str(call.refusal) for call in launches.calls if call.refusal}
+    return [
+        {
+            "api": origin.api,
+            "file": origin.file,
+            "line": origin.line,
+            "quote": _quote(origin) if quote_source else "",
+            "module": origin.module,
+            "decomposed": origin.decomposed,
+            "arguments": _arguments(calls[origin]) if origin in calls else {},
+            "refusal": refusals.get(origin),
+        }
+        for origin in filter(None, number_origins(graph))
+    ]
+
+
+def _quote(origin: Origin) -> str:
+    if not origin.file.endswith(".py"):
+        return ""
+    return linecache.getline(origin.file, origin.line).strip()[:_LONGEST_QUOTE]
+
+
+def _arguments(call: Node) -> dict[str, str]:
+    types: dict[Value, str] = {value: str(value.spec) for value in call.operands}
+    given = fill_slots(call.attrs["args"], call.operands)
+    return {
+        parameter.name: "allocated" if arg is ALLOCATE else format_attribute(arg, types)
+        for parameter, arg in zip(find_api(call.attrs["api"]).parameters, given, strict=True)
+    }
+
+
+def describe_launch(kernel: Kernel, history: History, call: int | None) -> Record:
+    return {
+        "name": kernel.name,
+        "core": kernel.core,
+        "cause": "; ".join(filter(None, [kernel.cause, kernel.note])),
+        "bytes": kernel.bytes_moved,
+        "node": history.ids.get(kernel.node),
+        "call": call,
+    }
+
+
+def cann_workspace(launches: Launches, history: History) -> Record:
+    """Calls run one after another, and each begins at the start of the workspace."""
+    buffers: list[Record] = []
+    start = 0
+    for call in launches.calls:
+        offsets = _bucket_offsets(call)
+        buffers += [
+            {
+                "type": str(buffer.spec),
+                "size": buffer.size,
+                "offset": offsets[buffer.bucket],
+                "first": start + buffer.first,
+                "last": start + buffer.last,
+                "node": history.ids.get(call.kernels[buffer.first].node),
+            }
+            for buffer in call.buffers
+        ]
+        start += len(call.kernels)
+    return {"size": launches.workspace, "kernels": start, "buffers": buffers}
+
+
+def _bucket_offsets(call: CallLaunch) -> dict[int, int]:
+    return {
+        buffer.bucket: workspace_size([x for x in call.buffers if x.bucket < buffer.bucket])
+        for buffer in call.buffers
+    }

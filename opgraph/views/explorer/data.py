@@ -1,0 +1,101 @@
+"""Everything that the page shows, as plain data. page/data.js describes the fields."""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+from opgraph import ascend
+from opgraph.backends.cpu import generated_code
+from opgraph.ir import Graph, OpgraphError
+from opgraph.ir.collector import collector_paused
+from opgraph.passes.account import Account
+from opgraph.passes.memory import plan_memory
+from opgraph.passes.pipeline import Choice, optimize
+from opgraph.views.explorer.calls import (
+    cann_workspace,
+    describe_calls,
+    describe_launch,
+    number_origins,
+)
+from opgraph.views.explorer.history import History
+from opgraph.views.explorer.tables import Record, Table
+from opgraph.views.report import report
+
+Progress: TypeAlias = Callable[[str], object]
+
+
+def gather(
+    graph: Graph, passes: Iterable[Choice], quote_source: bool, progress: Progress
+) -> Record:
+    """A graph that comes from `optimize` is shown with the passes that it went through."""
+    progress("Running the passes")
+    account: Account = (optimize(graph, passes) if graph.account is None else graph).account
+    before, after = account.before, account.after
+    origins = number_origins(before)
+    with collector_paused():
+        history = History(account, origins)
+    progress("Modelling the 910B's kernels")
+    launches = ascend.launches(before)
+    costs = report(after if after.program else before, () if after.program else passes)
+    progress("Generating code")
+    return {
+        "steps": history.steps,
+        "versions": history.versions.rows,
+        "types": history.types.rows,
+        "rules": history.rules.rows,
+        "declined": _declined(account, history),
+        "calls": describe_calls(before, launches, quote_source),
+        "launches": [describe_launch(x, history, origins.get(x.origin)) for x in launches.kernels],
+        "assumptions": launches.assumptions,
+        "costs": [cost._asdict() for cost in (costs.written, costs.today, costs.fused)],
+        "workspaces": {
+            "written": cann_workspace(launches, history),
+            "fused": _fused_workspace(after, launches, history),
+        },
+        "code": _code(after),
+    }
+
+
+def _declined(account: Account, history: History) -> list[Record]:
+    return [
+        {
+            "node": history.ids.get(item.node),
+            "pass": item.pass_name,
+            "rule": item.label,
+            "reason": item.reason,
+            "witness": item.witness and str(item.witness),
+        }
+        for item in account.declined
+    ]
+
+
+def _fused_workspace(graph: Graph, launches: ascend.Launches, history: History) -> Record:
+    sized = graph.at(launches.sizes) if graph.names else graph
+    shown = dict(zip(sized.nodes, graph.nodes, strict=True))
+    plan = plan_memory(sized)
+    buffers = [
+        {
+            "type": str(buffer.values[0].spec.dense()),
+            "size": buffer.size,
+            "offset": buffer.offset,
+            "first": buffer.first,
+            "last": buffer.last,
+            "node": history.ids.get(shown[buffer.values[0].node]),
+        }
+        for buffer in plan.buffers
+    ]
+    return {"size": plan.size, "kernels": len(plan.launches), "buffers": buffers}
+
+
+def _code(graph: Graph) -> Record:
+    """Layers repeat their kernels, so each text is kept once, and compressed."""
+    texts = Table()
+    try:
+        kernels = [list(map(texts.add, group)) for group in generated_code(graph)]
+    except OpgraphError as error:
+        return {"texts": [], "kernels": [], "error": str(error)}
+    packed = [base64.b64encode(zlib.compress(text.encode())).decode() for text in texts.rows]
+    return {"texts": packed, "kernels": kernels}

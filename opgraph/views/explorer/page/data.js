@@ -1,0 +1,87 @@
+// What Python gathered, and what each step changed.
+import { byId, ensure } from "./dom.js";
+
+/**
+ * steps       {name, versions, firings: [{rule, at, removed, added, constants}], kernels: [[id]]}
+ * versions    a node as it stands in some steps: {id, name, role, operands, types, attrs, call}
+ * types       {full, short, strided}
+ * rules       {name, why}
+ * declined    {node, pass, rule, reason, witness}
+ * calls       the program's steps: {api, file, line, quote, module, arguments, refusal}
+ * launches    the 910B model's kernels: {name, core, cause, bytes, node, call}
+ * costs       as written, on a 910B today, and fully fused
+ * workspaces  written and fused: {size, kernels, buffers: [{offset, size, first, last, node}]}
+ * code        {texts, kernels: [[text]], error}
+ */
+export const data = JSON.parse(byId("data").textContent);
+export const lastStep = data.steps.length - 1;
+
+function indexBy(records, field) {
+  const index = new Map();
+  for (const record of records) ensure(index, record[field], () => []).push(record);
+  return (key) => index.get(key) ?? [];
+}
+
+export const launchesOfNode = indexBy(data.launches, "node");
+export const launchesOfCall = indexBy(data.launches, "call");
+export const declinedAt = indexBy(data.declined, "node");
+export const isOnAiCpu = (node) => launchesOfNode(node.id).some(({ core }) => core === "AI CPU");
+export const isTensor = (node) => ["input", "weight", "output"].includes(node.role);
+
+export function sourceOf(call) {
+  return call?.file ? `${call.file.split(/[\\/]/).at(-1)}:${call.line}` : "";
+}
+
+const nodesByStep = new Map();
+
+/** The step's nodes by id, in running order. */
+export function nodesAt(step) {
+  return ensure(nodesByStep, step, () => {
+    const nodes = data.steps[step].versions.map((version) => data.versions[version]);
+    return new Map(nodes.map((node) => [node.id, node]));
+  });
+}
+
+const changesByStep = new Map();
+
+/** For each node that the step touched, by id: its status, and the rule that did it. */
+export function changesAt(step) {
+  return ensure(changesByStep, step, () => (step ? compare(step) : new Map()));
+}
+
+function compare(step) {
+  const [before, after] = [nodesAt(step - 1), nodesAt(step)];
+  const ruleOf = new Map();
+  for (const { rule, removed, added, constants } of data.steps[step].firings) {
+    for (const id of [...removed, ...added, ...constants]) ruleOf.set(id, rule);
+  }
+  const changes = new Map();
+  for (const id of before.keys()) {
+    if (!after.has(id)) changes.set(id, { status: "removed", rule: ruleOf.get(id) });
+  }
+  for (const [id, node] of after) {
+    const old = before.get(id);
+    if (!old) {
+      changes.set(id, { status: "added", rule: ruleOf.get(id) });
+    } else if (old !== node) {
+      const operand = old.operands.find((x, i) => x.id !== node.operands[i].id);
+      changes.set(id, { status: "changed", rule: ruleOf.get(operand?.id) });
+    }
+  }
+  return changes;
+}
+
+/** The step that removes a node or first has it, whichever is nearest to a step without it. */
+export function nearestStepWith(id, from) {
+  const steps = [...data.steps.keys()].filter((step) => nodesAt(step).has(id));
+  return Math.min(Math.max(from, steps[0]), steps.at(-1));
+}
+
+export async function codeOf(kernel) {
+  const texts = (data.code.kernels[kernel] ?? []).map((text) => {
+    const packed = Uint8Array.from(atob(data.code.texts[text]), (char) => char.charCodeAt(0));
+    const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
+    return new Response(stream).text();
+  });
+  return (await Promise.all(texts)).join("\n\n");
+}
