@@ -80,7 +80,7 @@ class _Scheduler:
     def _read(self, launch: Launch, value: Value) -> None:
         base = self._base(value)
         producer = self.launch_of.get(base.node)
-        if base.op is Input or producer not in (None, launch):
+        if _bytes(value) and (base.op is Input or producer not in (None, launch)):
             views = self.readers[base].setdefault(launch, set())
             views.add(value)
             launch.reads[base] = min(sum(map(_bytes, views)), _bytes(base))
@@ -103,7 +103,7 @@ class _Scheduler:
         x, part = update.operands
         may_change = x in self.targets if x.op is Input else x not in self.outputs
         is_last = next(reversed(self.readers[x]), None) is launch
-        if not (may_change and is_last) or self._base(part) is x:
+        if not (may_change and is_last and _bytes(part)) or self._base(part) is x:
             return
         launch.in_place = update
         launch.reads[x], launch.writes[update.result] = 0, _bytes(part)

@@ -18,6 +18,7 @@ from opgraph.l0.casts import Cast
 from opgraph.lowering.program import Call, lower_program
 from opgraph.passes.account import Declined
 from opgraph.passes.memory import assign_offsets, plan_memory
+from opgraph.passes.patterns import beneath_views
 from opgraph.passes.pipeline import Choice, default_passes, optimize
 from opgraph.views.table import plain_table
 
@@ -95,8 +96,22 @@ def _temporaries(program: Graph) -> int:
     return assign_offsets(needs)[1]
 
 
+def _with_shared_results(graph: Graph) -> Graph:
+    """On a device, returning a view or an argument costs no copy, fused or not."""
+    if graph.program is None:
+        return graph
+    owners = Roots()
+    results = {}
+    for value, returned in zip(graph.results, graph.program.results, strict=True):
+        base = beneath_views(value, limit=None)[0]
+        if owners[returned].op is not Input:
+            results[owners[returned], base] = base if base.node.operands else value
+    returns = tuple(range(len(results)))
+    return graph.replace(results=tuple(results.values()), returns=returns, program=None)
+
+
 def _fused(graph: Graph) -> Cost:
-    plan = plan_memory(graph)
+    plan = plan_memory(_with_shared_results(graph))
     nodes = [node for launch in plan.launches for node in launch.nodes]
     casts = sum(
         node.op is Cast and node.operands[0].dtype is not node.result.dtype for node in nodes

@@ -16,6 +16,10 @@ def round_trip(x, y):
 def shift(x, y):
     x[1:] += y
 
+def views(x):
+    negated = -x
+    return x.T, negated[::2], negated
+
 @og.rule(og.l0.Add)
 def first_operand(node):
     return node.operands[0]
@@ -89,7 +93,12 @@ def test_report_keeps_what_fusion_alone_saves_apart():
 
 
 @pytest.mark.parametrize(
-    "line", ["aclnnGtTensor float32[64] float32[64]", "program.py:shift float32[65] float32[64]"]
+    "line",
+    [
+        "aclnnGtTensor float32[64] float32[64]",
+        "program.py:shift float32[65] float32[64]",
+        "program.py:views float32[8,8]",
+    ],
 )
 def test_report_claims_no_saving_for_steps_that_were_never_kernels(line):
     made = report(line)

@@ -1,4 +1,5 @@
 import networkx as nx
+import numpy as np
 import pytest
 
 import opgraph as og
@@ -39,11 +40,13 @@ def mixed_chain(x, y, z, target):
 
 def test_a_mixed_chain_that_ends_in_a_loss_is_one_kernel():
     graph = optimized(
-        traced(mixed_chain, "float16[64,8]", "int8[8]", "float32[64,1]", "float32[64,8]")
+        traced(mixed_chain, "float16[256,64]", "int8[64]", "float32[256,1]", "float32[256,64]")
     )
     assert len(graph.program.nodes) == 21
     assert len(graph.kernels) == 1
     assert graph.account.memory.size == 0
+    arrays = [np.ones(x.shape, x.dtype.numpy) for x in graph.inputs]
+    assert og.compile(graph).plan(arrays).workspace_size < arrays[0].size
 
 
 def test_a_norm_written_from_calls_is_one_kernel():

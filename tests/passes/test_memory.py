@@ -1,5 +1,6 @@
 import itertools
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,6 +9,7 @@ from opgraph import l0
 from opgraph.l0 import views
 from opgraph.passes.memory import assign_offsets
 from tests.passes.graphs import build, traced
+from tests.programs import random_program
 
 lifetimes = st.tuples(st.integers(0, 300), st.integers(0, 12), st.integers(0, 5))
 
@@ -64,3 +66,20 @@ def test_stores_into_an_argument_need_no_copy_of_it():
 def test_an_output_that_is_a_view_is_a_copy():
     plan = og.optimize(traced(lambda x: x[::2], "int8[10]")).account.memory
     assert [(launch.nodes, launch.bytes_moved) for launch in plan.launches] == [((), 10)]
+
+
+def test_an_empty_intermediate_needs_no_kernel():
+    graph = og.optimize(build(lambda x, y: l0.MatMul(-x, y), "float32[2,0]", "float32[0,2]"))
+    assert (len(graph.account.memory.launches), graph.account.memory.size) == (1, 0)
+
+
+@pytest.mark.parametrize("passes", [["memory"], og.default_passes])
+def test_every_read_finds_its_buffer_alive(passes):
+    for seed in range(150):
+        graph = og.optimize(random_program(seed).graph, passes)
+        plan = graph.account.memory
+        homes = {value: buffer for buffer in plan.buffers for value in buffer.values}
+        for step, launch in enumerate(plan.launches):
+            for value in homes.keys() & {*launch.reads, *launch.writes}:
+                assert homes[value].first <= step <= homes[value].last
+                assert homes[value].offset + value.spec.nbytes <= plan.size
