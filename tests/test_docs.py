@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from docs.reference import GENERATED
+from opgraph.ir import PRIMITIVES
+from opgraph.lowering import registry
 from tests.command_line import opgraph
 
 ROOT = Path(__file__).parents[1]
@@ -44,8 +47,18 @@ def run_console(source, namespace, page):
 RUNNERS = {"python": run_python, "pycon": run_pycon, "console": run_console}
 
 
+@pytest.fixture
+def own_declarations():
+    """Forgets the API and the primitive that architecture.md declares."""
+    yield
+    registry._DECLARED.pop("aclnnSoftsign", None)
+    PRIMITIVES.pop("Softsign", None)
+    registry.all_apis.cache_clear()
+    registry._by_plain_name.cache_clear()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, tmp_path, monkeypatch):
+def test_page(page, tmp_path, monkeypatch, own_declarations):
     text = page.read_text("utf-8")
     for link in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", text):
         assert (page.parent / link).exists(), f"broken link to {link}"
@@ -55,3 +68,8 @@ def test_page(page, tmp_path, monkeypatch):
     for language, source in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         if language in RUNNERS:
             RUNNERS[language](source, namespace, page)
+
+
+@pytest.mark.parametrize("path", GENERATED, ids=lambda path: path.name)
+def test_generated_files_are_current(path):
+    assert path.read_text("utf-8") == "\n".join(GENERATED[path]()) + "\n", "run `make reference`"

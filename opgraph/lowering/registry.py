@@ -134,6 +134,8 @@ def _twin(api: Api, twin: Twin) -> Api:
 def _register(api: Api) -> Api:
     assert api.name not in _DECLARED, f"{api.name} is declared twice"
     _DECLARED[api.name] = api
+    all_apis.cache_clear()
+    _by_plain_name.cache_clear()
     return api
 
 
