@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from opgraph.backends.cpu import host
 from opgraph.backends.cpu.host import HostCall, Tensor
+from opgraph.backends.cpu.indexing import packed
 from opgraph.backends.cpu.launch import Launch
 from opgraph.backends.cpu.llvm import Processor
-from opgraph.backends.cpu.loops import Loops, Operand, Order, Region, dense_strides, temporary
+from opgraph.backends.cpu.loops import Loops, Operand, Order, Region, temporary
 from opgraph.backends.cpu.order import arranged
 from opgraph.backends.cpu.program import copying
 from opgraph.backends.cpu.short_rows import with_longer_rows
@@ -83,7 +83,22 @@ class Binding:
             Operand(region, offset, strides[:-1]), self.sizes.of(value.shape), value.dtype
         )
 
+    def _keep_transposed(self, nest: Nest) -> None:
+        """BLAS takes a transposed matrix as it is, so a cast of one need not turn it around."""
+        read, (buffer, positions, _flat) = nest.accesses
+        if buffer not in self.schedule.staging or buffer in self.places or len(nest.sizes) < 2:
+            return
+        assert buffer
+        down, across = self._operand(read, len(nest.sizes)).strides[-3:-1]
+        if 0 < down < across and len(buffer.shape) > 1 and positions == packed(buffer.shape):
+            *batch, rows, columns = self.sizes.of(buffer.shape)
+            place = temporary([*batch, columns, rows], buffer.dtype.itemsize)
+            *others, across, down = place.strides
+            self.places[buffer] = place._replace(strides=[*others, down, across])
+
     def _loops(self, nest: Nest) -> Loops:
+        if len(nest.accesses) == 2 and len(nest.written) == 1 and not nest.reduced:
+            self._keep_transposed(nest)
         operands = {n: self._operand(x, len(nest.sizes)) for n, x in enumerate(nest.accesses)}
         scalars = [
             operands[x.slot].strides[-1] if isinstance(x, TakenStride) else self.sizes[x]
@@ -114,7 +129,8 @@ class Binding:
         if buffer not in self.places:
             assert buffer
             shape, itemsize = self.sizes.of(buffer.shape), buffer.dtype.itemsize
-            is_own = buffer.argument is None
-            region = Region(size=math.prod(shape) * itemsize) if is_own else Region(buffer.argument)
-            self.places[buffer] = Operand(region, 0, dense_strides(shape, itemsize))
+            place = temporary(shape, itemsize)
+            if buffer.argument is not None:
+                place = place._replace(region=Region(buffer.argument))
+            self.places[buffer] = place
         return self.places[buffer]

@@ -75,7 +75,9 @@ class Draft:
             written.add(slot := writer.slot(access))
             writer.add(Term("Store", writer.terms[term].dtype, (term,), slot))
         reduced = self.walk.reduced if self.walk else ()
-        along = [n for n, x in enumerate(writer.accesses) if axes_of(x.index).intersection(reduced)]
+        along = [
+            n for n, x in enumerate(writer.accesses) if axes_of(x.positions).intersection(reduced)
+        ]
         return Nest(
             writer.accesses,
             written,
@@ -102,7 +104,7 @@ class _Writer(ProgramWriter):
         return len(self.accesses) - 1
 
     def slot_of(self, source: Source) -> int:
-        return self.slot(Access(self.homes[source.root], source.index, source.flat))
+        return self.slot(Access(self.homes[source.root], source.positions, source.flat))
 
     def scalar(self, dtype: DType, *words: Dim | TakenStride) -> int:
         self.scalars.extend(words)
@@ -126,7 +128,7 @@ class _Writer(ProgramWriter):
             case "DimSize":
                 return self.scalar(dtype, node.attrs["size"])
             case "Iota":
-                return self.add(Term("Index", dtype, (), self.slot(Access(None, source.index))))
+                return self.add(Term("Index", dtype, (), self.slot(Access(None, source.positions))))
             case "Take":
                 return self._take(node, *operands)
             case "Reduce" | "Scan":

@@ -10,7 +10,7 @@ from typing import Any
 from .llvm import Module, compile_ir
 
 
-def load_for_good(name: str, *, hasty: bool = False, **constants: int | str) -> Module:
+def load_for_good(name: str, hasty: bool = False, /, **constants: int | str) -> Module:
     """Python objects point into this code even while the interpreter shuts down."""
     text = resources.files("opgraph.backends.cpu").joinpath(name).read_text("utf-8")
     module = compile_ir(Template(text).substitute(constants), hasty=hasty)

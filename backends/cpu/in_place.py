@@ -97,7 +97,7 @@ class _Editor:
         """Send one store by way of a buffer of its own."""
         place = nest.accesses[slot]
         assert place.buffer
-        axes = sorted(indexing.axes_of(place.index))
+        axes = sorted(indexing.axes_of(place.positions))
         shape = tuple([size if axis in axes else 1 for axis, size in enumerate(nest.sizes)])
         nest.accesses[slot] = Access(Buffer(shape, place.buffer.dtype), indexing.identity(shape))
         copy = _copy(nest.accesses[slot], place, shape, nest.group)

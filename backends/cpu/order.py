@@ -89,10 +89,10 @@ def _with_float32_sums(program: Program) -> Program:
 
 
 class _Piece(NamedTuple):
-    """`count` parts of one length along the axis that is cut, from part number `first` on."""
+    """Parts of one length along the axis that is cut, from part number `first` on."""
 
     first: int
-    count: int
+    parts: int
     length: int
 
 
@@ -114,7 +114,7 @@ def _in_parts(loops: Loops, axis: int, pieces: list[_Piece]) -> Iterator[Loops]:
     within = [other for other in loops.reduced if other >= axis]
     parts_shape = [1 if other in within else n for other, n in enumerate(loops.sizes)]
     totals_shape = [1 if other in loops.reduced else n for other, n in enumerate(loops.sizes)]
-    parts_shape[axis] = sum([piece.count for piece in pieces])
+    parts_shape[axis] = sum([piece.parts for piece in pieces])
     operands = dict(loops.operands)
     passes, last = _programs_by_pass(loops.program)
     for of_parts, of_totals in passes:
@@ -123,7 +123,7 @@ def _in_parts(loops: Loops, axis: int, pieces: list[_Piece]) -> Iterator[Loops]:
             operands[part.detail] = _buffer(parts_shape, part.dtype.itemsize)
             operands[of_totals.terms[total].detail] = _buffer(totals_shape, part.dtype.itemsize)
         for piece in pieces:
-            sizes = [*loops.sizes, piece.count]  # with one more axis, over the parts
+            sizes = [*loops.sizes, piece.parts]  # with one more axis, over the parts
             sizes[axis] = piece.length
             placed = {}
             for term in of_parts.accesses:

@@ -49,7 +49,7 @@ class Runtime:
             if not self._pool:
                 pool = load_for_good(
                     "pool.ll",
-                    hasty=True,
+                    True,  # hastily: it is compiled while a first result is awaited
                     task=self._module.address("task"),
                     most_threads=MOST_THREADS,
                     spin_nanoseconds=_SPIN_NANOSECONDS,
@@ -96,7 +96,7 @@ def _checked(count: object, name: str) -> int:
 def set_num_threads(count: int | None) -> None:
     """Let the cpu back end's kernels use this many threads. No result depends on it.
 
-    None restores the default: OPGRAPH_NUM_THREADS, or else the processors that this process may use.
+    None restores the default: OPGRAPH_NUM_THREADS, or else the process's CPU affinity.
     """
     chosen = _default_threads() if count is None else _checked(count, "the number of threads")
     runtime().threads.value = chosen

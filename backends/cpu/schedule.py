@@ -142,7 +142,7 @@ class _Scheduler:
         if source.flat:
             self._pin(source.root, nest.number)
         else:
-            self.uses[source.root][nest, source.index] = None
+            self.uses[source.root][nest, source.positions] = None
 
     def _pin(self, root: Root, step: int) -> None:
         self.pinned[root] = max(step, self.pinned.get(root, step))
@@ -229,6 +229,6 @@ class _Scheduler:
     def _finish(self, step: Draft | Root, fault: Buffer) -> Step:
         if isinstance(step, Draft):
             return step.finish(self.homes, fault)
-        accesses = [Access(self.homes[x.root], x.index, x.flat) for x in step.operands]
+        accesses = [Access(self.homes[x.root], x.positions, x.flat) for x in step.operands]
         accesses.append(Access(self.homes[step], indexing.identity(step.extent)))
         return HostStep(accesses, {len(step.operands)}, step.group, step.node)

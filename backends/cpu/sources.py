@@ -33,14 +33,16 @@ class Root:
 
 class Source(NamedTuple):
     root: Root
-    index: Index
+    positions: Index
     flat: bool = False  # the index is one row-major position, so the root must be in memory
 
     def at(self, index: Index) -> Source:
-        return Source(self.root, indexing.compose(self.index, index), self.flat)
+        return Source(self.root, indexing.compose(self.positions, index), self.flat)
 
     def position(self) -> indexing.Position:
-        return self.index[0] if self.flat else indexing.flattened(self.index, self.root.extent)
+        return (
+            self.positions[0] if self.flat else indexing.flattened(self.positions, self.root.extent)
+        )
 
     def follows(self, shape: Shape) -> bool:
         """Whether a value of this shape is the root itself, but for axes of size 1."""
@@ -103,7 +105,7 @@ def _root(node: Node, operands: list[Source], groups: Mapping[Node, int]) -> Roo
     for position, value in enumerate(node.operands):
         if added := len(shape) - value.ndim:
             operands[position] = operands[position].at(indexing.identity(shape)[added:])
-        moving |= indexing.axes_of(operands[position].index)
+        moving |= indexing.axes_of(operands[position].positions)
     extent = tuple([size if axis in moving else 1 for axis, size in enumerate(shape)])
     near = [operand for operand in operands if operand.root.group == group]
     cost = CHEAP + 1 if node.op.costly else 1 + sum(operand.root.cost for operand in near)

@@ -22,7 +22,7 @@ class Buffer:
 
 class Access(NamedTuple):
     buffer: Buffer | None  # None for an Iota
-    index: Index
+    positions: Index
     flat: bool = False  # the index is one row-major position
 
 
@@ -80,6 +80,17 @@ class Schedule:
 
     @cached_property
     def flattened_inputs(self) -> list[Buffer]:
-        """The inputs that are read by row-major position, which takes a copy unless they are dense."""
-        flat = {access.buffer for step in self.steps for access in step.accesses if access.flat}
-        return [buffer for buffer in self.inputs if buffer in flat]
+        """Those read by row-major position, which takes a copy unless they are dense."""
+        return [buffer for buffer in self.inputs if buffer in self._flattened]
+
+    @cached_property
+    def staging(self) -> set[Buffer | None]:
+        """The intermediates that host steps read, and whose layout nothing relies on."""
+        hosts = [step for step in self.steps if isinstance(step, HostStep)]
+        read = {access.buffer for step in hosts for access in step.accesses[:-1]}
+        written = {step.accesses[-1].buffer for step in hosts}
+        return {x for x in read - written - self._flattened if x and x.argument is None}
+
+    @cached_property
+    def _flattened(self) -> set[Buffer | None]:
+        return {access.buffer for step in self.steps for access in step.accesses if access.flat}

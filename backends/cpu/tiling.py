@@ -12,10 +12,9 @@ from opgraph.backends.cpu.codegen.frame import PADDING, Reach, Style, Variant
 from opgraph.backends.cpu.launch import IN_SCRATCH, Call, Launch
 from opgraph.backends.cpu.layout import SMALL, dense_axis, lay_out, reuse, step_of, still
 from opgraph.backends.cpu.llvm import Processor
-from opgraph.backends.cpu.loops import Loops, Operand, Order
+from opgraph.backends.cpu.loops import Loops, Operand, Order, Region
 from opgraph.backends.cpu.program import copying
 from opgraph.ir import dtypes as dt
-
 
 # In rough cycles: the least work that is worth a thread, and a task.
 _THREAD_WORK = 12_000
@@ -25,7 +24,7 @@ _MOST_TASKS_A_THREAD = 64
 _MOST_OUTER_LOOPS = 3
 _WIDEST_COLUMNS = 2048
 _STAGED_ELEMENTS = 8192  # of a tile that is copied, so that it stays near the processor
-# In bytes: the most for one operand's tile or for row buffers, and what the caches are taken to hold.
+# In bytes: the most for a tile or a row buffer, and what the caches are taken to hold.
 _MOST_SCRATCH = 2**20
 _NEAR_CACHE = 8 * 2**20
 _FAR_CACHE = 40 * 2**20
@@ -108,7 +107,8 @@ class _Tiling:
         if self.elements * program.traffic < _NEAR_CACHE:
             return Reach.CACHE
         touched = 0
-        read, written = set(), set()
+        read: set[Region | None] = set()
+        written: set[Region | None] = set()
         for position, (term, operand) in enumerate(
             zip(program.accesses, self.operands, strict=True)
         ):

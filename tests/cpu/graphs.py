@@ -14,6 +14,8 @@ from opgraph.l0 import accumulate, views
 from opgraph.l0.sources import size_of
 from tests.arrays import LAYOUTS, assert_same_bits, laid_out
 
+LARGE = {"sizes": (1, 3, 8, 40, 67, 300, 1100, 70_001), "most_elements": 400_000}
+
 
 def inputs_like(arrays, shapes=None):
     shapes = shapes or [x.shape for x in arrays]

@@ -21,14 +21,14 @@ from opgraph.ir import dtypes as dt
 
 
 class Span(NamedTuple):
-    """The lanes of a vector, of which the first `count`, or all, are in use."""
+    """The lanes of a vector, of which the first `active`, or all, are in use."""
 
     lanes: int
-    count: Reg | None = None
+    active: Reg | None = None
 
     @property
     def used(self) -> Reg:
-        return self.count or integer(self.lanes)
+        return self.active or integer(self.lanes)
 
 
 ONE = Span(1)
@@ -74,7 +74,7 @@ def load(b: Builder, run: Run, span: Span) -> Parts:
 def store(b: Builder, run: Run, span: Span, x: Parts, streaming: bool = False) -> None:
     """With `streaming`, whole aligned vectors go past the caches."""
     raw = _packed(b, x, run.dtype)
-    if not (streaming and run.step == 1 and span.count is None and span.lanes > 1):
+    if not (streaming and run.step == 1 and span.active is None and span.lanes > 1):
         _store_raw(b, run, span, raw)
         return
     alignment = min(raw.lanes * raw.bits // 8, b.target.vector_bytes)
@@ -127,7 +127,7 @@ def take(
             element, lanes, f"call {kind} @llvm.masked.gather({addresses}, {every}, {kind} poison)"
         )
 
-    if span.count or not b.target.has_masks or run.dtype.itemsize < 4 or run.dtype.is_complex:
+    if span.active or not b.target.has_masks or run.dtype.itemsize < 4 or run.dtype.is_complex:
         return _unpacked(b, by_lanes(), run.dtype)
     outside = b.compare("uge", picks, b.spread(bound, span.lanes))
     gathered = b.branch(
@@ -168,7 +168,7 @@ def _load_raw(b: Builder, run: Run, span: Span) -> Reg:
         call = f"call {kind} @llvm.masked.load({address}, {used}, {kind} zeroinitializer)"
         return b.emit(element, used.lanes, call)
 
-    if span.lanes == 1 or (run.step == 1 and span.count is None):
+    if span.lanes == 1 or (run.step == 1 and span.active is None):
         return whole()
     if run.step == 2:
         every_other = masked(run.address, mask(b, span, 2, pattern=(1 << 2 * lanes) // 3))
@@ -199,7 +199,7 @@ def _store_raw(b: Builder, run: Run, span: Span, raw: Reg) -> None:
 
         b.loop(span.used, one_lane)
 
-    if span.lanes == 1 or (run.step == 1 and span.count is None):
+    if span.lanes == 1 or (run.step == 1 and span.active is None):
         whole()
     elif run.step != 1:
         by_lanes()

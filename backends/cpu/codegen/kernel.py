@@ -170,7 +170,7 @@ class Kernel:
                 continue
             old = states[number]
             new = self.accumulators[number].fed(old, self.entering(number, at))
-            if masked and at.span.count:
+            if masked and at.span.active:
                 used = access.mask(self.b, at.span)
                 new = tuple([self.b.select(used, *pair) for pair in zip(new, old, strict=True)])
             states[number] = new
@@ -206,7 +206,7 @@ class Kernel:
 
     def prefetch(self, at: Point, distance: Callable[[int], Reg | int]) -> None:
         """Ask for the memory that will be needed soon. `distance` takes a slot."""
-        if self.variant.reach is Reach.CACHE or (self.variant.wide and at.span.count):
+        if self.variant.reach is Reach.CACHE or (self.variant.wide and at.span.active):
             return
         wanted = ("Load",) if self.variant.reach is Reach.STREAM else ("Load", "Store")
         for term in self.program.accesses:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 from opgraph.backends.cpu.codegen import access
 from opgraph.backends.cpu.codegen.access import Run, Span
 from opgraph.backends.cpu.codegen.builder import Builder, Reg, integer
