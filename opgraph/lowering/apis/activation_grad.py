@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from opgraph.ir import DType, Primitive, Value
 from opgraph.ir import dtypes as dt
+from opgraph.ir.dims import format_shape
 from opgraph.l0 import activation_grad as l0
 from opgraph.l0.layout import BroadcastTo
 from opgraph.l0.sources import constant
@@ -127,6 +128,9 @@ def tanh_backward(gradOutput: Tensor, output: Tensor, gradInput: Out) -> None:
 @api("aclnnMishBackward", "mish_backward", dt.CORE_FLOATS)
 def mish_backward(gradOutput: Tensor, self: Tensor, gradInput: Out) -> None:
     """The gradient of aclnnMish."""
+    if broadcast(gradOutput, self) != self.shape:
+        found, wanted = format_shape(gradOutput.shape), format_shape(self.shape)
+        gradOutput.library_refuses(f"has shape {found}, which does not broadcast to {wanted}")
     _expanded(l0.MishGrad, gradOutput, self, gradInput)
 
 

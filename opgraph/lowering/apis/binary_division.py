@@ -77,7 +77,7 @@ def floor_divide(self: Tensor, other: Argument, out: Out) -> None:
     div_mod.body(self, other, _MODES.index("floor"), out)
 
 
-@binary("aclnnFmodScalar", "fmod", _FMOD_DTYPES, scalars="other", inplace=Twin())
+@binary("aclnnFmodScalar", "fmod", {_EVERY: _FMOD_DTYPES}, scalars="other", inplace=Twin())
 @binary("aclnnFmodTensor", "fmod", _FMOD_DTYPES, inplace=Twin())
 def fmod(self: Tensor, other: Argument, out: Out) -> None:
     """The remainder of self / other that has the sign of self."""
@@ -108,8 +108,8 @@ def remainder_of_scalar(self: Scalar, other: Tensor, out: Out) -> None:
 @binary(
     "aclnnGcd",
     "gcd",
-    {"self other": dt.SIGNED - {dt.int8}, "out": dt.INTEGERS - {dt.int8, dt.uint8}},
+    {"self other": dt.COMMON_INTEGERS | dt.BOOL, "out": dt.INTEGERS - {dt.int8, dt.uint8}},
 )
 def gcd(self: Tensor, other: Tensor, out: Out) -> None:
     """The greatest common divisor."""
-    out.store(Gcd(*load(promote(self, other), self, other)))
+    out.store(Gcd(*load(promote(self, other, accepted=dt.SIGNED - {dt.int8}), self, other)))

@@ -54,7 +54,9 @@ def pow_by_scalar(self: Tensor, exponent: Scalar, out: Out) -> None:
         out.store(Pow(*load(dtype, self, exponent)))
 
 
-@binary("aclnnPowScalarTensor", "pow", _POW_DTYPES | {"out": dt.NUMERIC})
+@binary(
+    "aclnnPowScalarTensor", "pow", {"self": COMMON, "exponent": COMMON - dt.BOOL, "out": dt.NUMERIC}
+)
 def pow_of_scalar(self: Scalar, exponent: Tensor, out: Out) -> None:
     """self to the power of exponent."""
     dtype = promote(self, exponent, accepted=dt.NUMERIC)
@@ -105,6 +107,8 @@ def log_add_exp2(self: Tensor, other: Tensor, out: Out) -> None:
 def xlogy(self: Argument, other: Argument, out: Out) -> None:
     """self * ln(other), and 0 where self is 0 and other is not NaN."""
     dtype = promote(self, other)
+    if out.dtype_or(dtype) is dt.float64:
+        out.library_refuses(f"is float64; the library takes {dt.describe(dt.CORE_FLOATS)}")
     store_as_promoted(out, XLogY(*load(inexact(dtype), self, other)), dtype)
 
 

@@ -15,8 +15,10 @@ from opgraph.lowering.checks import broadcast, promote, same_dtype, unchecked
 from opgraph.lowering.operands import Argument, Casts, Out, Scalar, Tensor
 from opgraph.lowering.pairs import COMMON, COMMON_REAL, load
 from opgraph.lowering.promotion import promote_types
-from opgraph.lowering.registry import Twin, api
+from opgraph.lowering.registry import DTypeRules, Twin, api
 
+_EQUATED = {"self other out": COMMON}
+_ORDERED = {"self other": dt.REAL, "out": dt.ALL}
 _MEMBER_DTYPES = COMMON - dt.BOOL | {dt.uint16}
 _MEMBER_DEFAULTS = {"assumeUnique": False, "invert": False}
 _CLASSIFIED_DTYPES = {"self x": COMMON_REAL, "out": dt.BOOL}
@@ -32,7 +34,9 @@ def _greater_scalar_dtype(self: Tensor, other: Scalar) -> DType:
     return dtype or other.refuse(f"is {other.dtype}, which does not promote with {self.dtype}")
 
 
-def _comparison(stem: str, sign: str, op: Primitive, inputs: dt.DTypes, outs: dt.DTypes) -> None:
+def _comparison(
+    stem: str, sign: str, op: Primitive, dtypes: DTypeRules, for_scalar: DTypeRules | None = None
+) -> None:
     """Declare the tensor and scalar forms of a comparison, and their in-place twins."""
 
     def compare(self: Tensor, other: Argument, out: Out) -> None:
@@ -43,26 +47,31 @@ def _comparison(stem: str, sign: str, op: Primitive, inputs: dt.DTypes, outs: dt
         if dtype is dt.bool_ and op not in (Equal, NotEqual):
             dtype = dt.int8
         verdict = op(*load(dtype, self, other, cast_scalars=op is Less))
+        in_place = isinstance(self, Out) and isinstance(other, Tensor)
+        if op is Equal and in_place and self.is_empty and 0 not in other.shape:
+            other.library_refuses(f"has elements; the library wants it empty, as {self.name} is")
         with unchecked(op is LessEqual and self.is_empty):
             out.store(verdict)
 
-    for form, scalars in ("Tensor", ""), ("Scalar", "other"):
+    for form, scalars, rules in ("Tensor", "", dtypes), ("Scalar", "other", for_scalar or dtypes):
         api(
             f"aclnn{stem}{form}",
             stem.lower(),
-            {"self other": inputs, "out": outs},
+            rules,
             scalars=scalars,
             inplace=Twin(),
             summary=f"self {sign} other, as 1 or 0.",
         )(compare)
 
 
-_comparison("Eq", "==", Equal, COMMON, COMMON)
-_comparison("Ne", "!=", NotEqual, COMMON | {dt.uint64}, dt.ALL)
-_comparison("Gt", ">", Greater, dt.REAL, dt.ALL)
-_comparison("Ge", ">=", GreaterEqual, dt.REAL, dt.ALL)
-_comparison("Lt", "<", Less, dt.REAL, dt.ALL)
-_comparison("Le", "<=", LessEqual, COMMON_REAL | {dt.uint16}, dt.ALL)
+_comparison("Eq", "==", Equal, _EQUATED)
+_comparison(
+    "Ne", "!=", NotEqual, {"self other": COMMON | {dt.uint64}, "out": dt.ALL}, for_scalar=_EQUATED
+)
+_comparison("Gt", ">", Greater, _ORDERED)
+_comparison("Ge", ">=", GreaterEqual, _ORDERED)
+_comparison("Lt", "<", Less, _ORDERED)
+_comparison("Le", "<=", LessEqual, {"self other": COMMON_REAL | {dt.uint16}, "out": dt.ALL})
 
 
 @api("aclnnEqual", "equal", {"self other": dt.REAL, "out": dt.BOOL})

@@ -95,6 +95,8 @@ def conv_depthwise2d(
         found, wanted = format_shape(kernelSize), format_shape(weight.shape[2:])
         raise AclnnError("kernelSize", f"is {found}; expected weight's {wanted}")
     groups = dims.fixed(self.shape[1], "it is the number of groups")
+    if groups and weight.shape[0] % groups:
+        weight.refuse(f"has {weight.shape[0]} filters; expected a multiple of {groups} channels")
     geometry = stride, padding, dilation
     convolution.body(self, weight, bias, *geometry, False, (), groups, out, cubeMathType)
 

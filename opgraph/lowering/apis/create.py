@@ -61,6 +61,7 @@ def one(selfRef: InOut) -> None:
 @api("aclnnInplaceFillDiagonal", "fill_diagonal_", COMMON_REAL, defaults={"wrap": False})
 def fill_diagonal(selfRef: InOut, fillValue: Scalar, wrap: bool) -> None:
     """fillValue, written where all of selfRef's indices are equal."""
+    fillValue.require(dt.REAL)
     require_rank(selfRef, 2, 8)
     if selfRef.ndim > 2 and len(set(selfRef.shape)) > 1:
         found = format_shape(selfRef.shape)

@@ -78,11 +78,11 @@ def _weighted(
 ) -> list[Value]:
     """The operands of a cross entropy's gradient: these tensors in one type, then the count."""
     dtype = promote(self, grad, target, *filter(None, weights))
-    shape = same_shape(self, target)
-    require_broadcasts_to(grad, shape)
+    for tensor in grad, target:
+        require_broadcasts_to(tensor, self.shape)
     operands = [tensor.load(dtype) for tensor in (grad, self, target)]
-    operands += [weighting(weight, shape, dtype) for weight in weights]
-    return [*operands, _count(reduction, shape, dtype)]
+    operands += [weighting(weight, self.shape, dtype) for weight in weights]
+    return [*operands, _count(reduction, self.shape, dtype)]
 
 
 @loss_api("aclnnBinaryCrossEntropyBackward", "binary_cross_entropy_backward")
@@ -110,6 +110,7 @@ def binary_cross_entropy_with_logits_backward(
     out: Out,
 ) -> None:
     """The gradient of aclnnBinaryCrossEntropyWithLogits for self."""
+    same_shape(self, target)
     operands = _weighted(gradOutput, self, target, [weightOptional, posWeightOptional], reduction)
     out.store(l0.SigmoidCrossEntropyWithLogitsGradV2(*operands), allocate=self.dtype)
 
@@ -127,6 +128,7 @@ def binary_cross_entropy_with_logits_target_backward(
     gradTarget: Out,
 ) -> None:
     """The gradient of aclnnBinaryCrossEntropyWithLogits for target."""
+    same_shape(self, target)
     operands = _weighted(gradOutput, self, target, [weightOptional, posWeightOptional], reduction)
     grad, x, _, weight, positive_weight, count = [value.to(dt.float32) for value in operands]
     slope = LogSigmoid(-x) - positive_weight * LogSigmoid(x) if posWeightOptional else -x

@@ -7,8 +7,10 @@ import math
 from opgraph.ir import DType, Number, Primitive, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0 import reduce as l0
-from opgraph.l0.arithmetic import Sqrt
+from opgraph.l0.arithmetic import Equal, Sqrt
 from opgraph.l0.casts import Imag, Real
+from opgraph.l0.ternary import MaskedFill
+from opgraph.l0.views import reshaped
 from opgraph.lowering.apis.reduce_frame import DROP_AXES, EVERY_AXIS, ORDERED, Reduction
 from opgraph.lowering.checks import require_rank
 from opgraph.lowering.operands import Casts, Ints, Out, Scalar, Tensor
@@ -32,6 +34,8 @@ def _inexact(dtype: DType) -> DType:
 
 def _accumulate(over: Reduction, op: Primitive, dtype: DType, of_nothing: Number, out: Out) -> None:
     if over.source.is_empty:
+        if dtype.is_complex:
+            out.library_refuses(f"is {dtype}; for an empty input the library wants a real type")
         over.store(out, over.filled(of_nothing, dtype), Casts.SAFE)
     else:
         over.store(out, over(op, over.source.load(dtype)), Casts.SAFE)
@@ -39,8 +43,8 @@ def _accumulate(over: Reduction, op: Primitive, dtype: DType, of_nothing: Number
 
 def _total(over: Reduction, op: Primitive, dtype: DType | None, identity: int, out: Out) -> None:
     dtype = total_dtype(over.source, dtype, out)
-    if over.source.is_empty and dtype.is_complex:
-        out.library_refuses(f"is {dtype}; for an empty input the library wants a real type")
+    if op is l0.ReduceProd and over.source.dtype.is_complex and not dtype.is_complex:
+        over.source.library_refuses(f"is complex, which the library does not cast to {dtype}")
     if op is l0.ReduceNansum and not dtype.is_float:
         op = l0.ReduceSumOp
     if op is l0.ReduceSumOp and dtype is dt.bool_:
@@ -120,12 +124,16 @@ def any_(self: Tensor, dim: Ints, keepdim: bool, out: Out) -> None:
 def log_sum_exp(self: Tensor, dim: Ints, keepDim: bool, out: Out) -> None:
     """ln(sum(e^self)) over dim, or over all axes, without overflow."""
     over = Reduction(self, dim, keepDim)
+    out.require_shape(over.shape)
     wanted = out.dtype_or(_inexact(self.dtype))
     if self.is_empty:
-        over.store(out, over.filled(-math.inf, wanted), Casts.NONE)
+        out.store(over.filled(-math.inf, wanted), Casts.NONE)
         return
-    dtype = wanted if wanted is self.dtype else dt.float32
-    over.store(out, over(l0.ReduceLogSumExp, self.load(dtype)), Casts.ANY)
+    x = self.load(dt.float32)
+    top = l0.ReduceMax(x, axes=over.axes, keepdims=True)
+    shift = MaskedFill(top, Equal(abs(top), math.inf), top.like(0))  # inf - inf would be NaN
+    total = over(l0.ReduceLogSumExp, x - shift) + reshaped(shift, over.shape)
+    out.store(total, allocate=wanted)
 
 
 @api("aclnnTrace", "trace", {"self": _SUMMED, "out": dt.INEXACT | {dt.int64}})

@@ -60,6 +60,8 @@ def max_v2(self: Tensor, dims: Ints, keepDims: bool, noopWithEmptyDims: bool, ou
 @reduce_api("aclnnAminmax", "aminmax", ORDERED, defaults=EVERY_AXIS)
 def aminmax(self: Tensor, dim: Ints, keepDim: bool, minOut: Out, maxOut: Out) -> None:
     """The minimum and the maximum over dim, or over all axes."""
+    if self.is_empty and len(dim) != 1:
+        self.library_refuses("is empty, for which the library wants exactly one dim")
     _over_axes(Reduction(self, dim, keepDim), (l0.ReduceMin, minOut), (l0.ReduceMax, maxOut))
 
 
@@ -72,6 +74,8 @@ def aminmax_dim(self: Tensor, dim: int, keepDim: bool, minOut: Out, maxOut: Out)
 @reduce_api("aclnnAminmaxAll", "aminmax", ORDERED)
 def aminmax_all(self: Tensor, minOut: Out, maxOut: Out) -> None:
     """The minimum and the maximum of all elements."""
+    for out in minOut, maxOut:
+        out.require_dtype(self.dtype)
     _over_all(self, (l0.ReduceMin, minOut), (l0.ReduceMax, maxOut))
 
 

@@ -113,7 +113,12 @@ for name, function, sampler, dtypes in (
 ):
     samples = tame_integers(sampler)
     record(name, on_numbers(function), samples, dtypes=dtypes, slack=0, difference=BY_ZERO)
-record("aclnnGcd", torch.gcd, tensors(special=False, low=-1000, high=1000))
+record(
+    "aclnnGcd",
+    torch.gcd,
+    tensors(special=False, low=-1000, high=1000),
+    dtypes=dt.SIGNED - {dt.int8},
+)
 
 
 def powers(make):
