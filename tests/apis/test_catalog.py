@@ -34,8 +34,9 @@ def match_rate(tiers):
     return sum(outcome(case)[0] == case["status"] for case in chosen) / len(chosen)
 
 
-def test_every_status_of_the_headers_apis():
-    assert match_rate({0}) == 1
+@pytest.mark.parametrize(("tiers", "least"), [({0}, 1), ({0, 1}, 0.99), ({2}, 0.97)], ids=str)
+def test_share_of_statuses_that_match(tiers, least):
+    assert match_rate(tiers) >= least
 
 
 if __name__ == "__main__":
