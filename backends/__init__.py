@@ -31,7 +31,10 @@ class Executable(Protocol):
     """A graph made ready for inputs of any layout, and any sizes of its named dimensions."""
 
     def plan(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> Plan:
-        """`inputs` have the graph's dtypes and shapes, native byte order and aligned elements."""
+        """`inputs` have the graph's dtypes and shapes, native byte order and aligned elements.
+
+        On `cpu`, a weight that is only read may be misaligned.
+        """
 
 
 class Backend(Protocol):

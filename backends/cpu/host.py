@@ -16,6 +16,7 @@ from opgraph.ir.graph import Array
 
 # Up to this many multiplications BLAS has code of its own for each layout, with other last bits.
 _UNPACKED_PRODUCT = 2**20
+_PANEL_BYTES = 2**24
 
 
 class Tensor(NamedTuple):
@@ -115,5 +116,11 @@ def _multiply(x: Array, y: Array, out: Array) -> None:
         and np.may_share_memory(x, y)
     ):
         y = y.copy()  # NumPy has another routine for a matrix times its own transpose
+    # NumPy would copy a misaligned factor whole, and transpose it on the way.
+    columns = y.shape[-1]
+    width = -(-columns // (1 if y.flags.aligned else -(-y.nbytes // _PANEL_BYTES)))
     with np.errstate(all="ignore"):
-        np.matmul(x, y, out=out)
+        for start in range(0, columns, width):
+            panel = y[..., start : start + width]
+            panel = panel if y.flags.aligned else panel.copy(order="K")
+            np.matmul(x, panel, out=out[..., start : start + width])
