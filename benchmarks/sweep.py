@@ -26,7 +26,7 @@ from opgraph.lowering.api import Api
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.registry import all_apis
 from tests.apis.harness import all_records
-from tests.arrays import Maker
+from tests.arrays import Maker, ScaledMaker
 
 SIZES = {"small": 64, "large": 2_000_000}
 MODEL_FAMILIES = ("matmul", "norm", "shape", "index", "sort", "conv", "pool")
@@ -38,18 +38,6 @@ BY_NUMBERS: dict[str, Callable[[int], tuple[Any, ...]]] = {
     "aclnnLogSpace": lambda size: (0.0, 1.0, size, 10.0),
     "aclnnEye": lambda size: (round(size**0.5),) * 2,
 }
-
-
-class ScaledMaker(Maker):
-    """Makes dense arrays, with every size above 1 times `factor`, and even sizes kept even."""
-
-    def __init__(self, dtype: Any, factor: float) -> None:
-        super().__init__(dtype)
-        self.factor = factor
-
-    def __call__(self, *shape: int, **options: Any) -> np.ndarray:
-        scaled = [size if size < 2 else 2 * max(1, round(size * self.factor / 2)) for size in shape]
-        return super().__call__(*scaled, **options | {"layout": "dense"})
 
 
 def arguments(api: Api, dtype: Any, size: int) -> tuple[Any, ...]:

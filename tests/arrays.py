@@ -64,6 +64,18 @@ class Maker:
         return np.array(SPECIAL_FLOATS).astype(dtype.numpy)
 
 
+class ScaledMaker(Maker):
+    """Makes dense arrays, with every size above 1 times `factor`, and then even or odd."""
+
+    def __init__(self, dtype, factor, odd=False, seed=0):
+        super().__init__(dtype, seed)
+        self.factor, self.odd = factor, odd
+
+    def __call__(self, *shape, **options):
+        scaled = [n if n < 2 else 2 * max(1, round(n * self.factor / 2)) + self.odd for n in shape]
+        return super().__call__(*scaled, **options | {"layout": "dense"})
+
+
 def widened(array):
     array = np.asarray(array)
     return array.astype(np.float32) if as_dtype(array.dtype).is_half else array
