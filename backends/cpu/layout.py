@@ -124,7 +124,7 @@ class _Costs(NamedTuple):
         for position, term in enumerate(program.accesses):
             if term.op != "Index" and (not self.reduced or term.detail in program.along):
                 per_vector += self._access(axis, position)
-        per_row = 3
+        per_row = 0.5 if self.reduced else 3
         if self.reduced and axis is self.reduced[-1]:
             per_row = 12 * len(program.passes)
         elif self.loops.order is Order.LANES:

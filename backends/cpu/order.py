@@ -17,9 +17,9 @@ from opgraph.ir import dtypes as dt
 
 _SHORTEST_PART = 256
 _PART_ELEMENTS = 8192
-# A float32 sum stays in float32 where a lane has so few terms that it errs by under 5e-6 of their
+# A float32 sum stays in float32 where a lane has so few terms that it errs by under 8e-6 of their
 # magnitudes, and the tensor is large enough for that to save time.
-_MOST_FLOAT32_TURNS = 72
+_MOST_FLOAT32_TURNS = 128
 _LEAST_FOR_FLOAT32 = 2**14
 
 

@@ -111,6 +111,7 @@ exit:
   ret void
 }
 
+; Every other job runs backwards, and so begins with what the last one left in the cache.
 define internal void @work(i64 %thread, i64 %scratch) nounwind {
 entry:
   %launch = load ptr, ptr @job
@@ -118,6 +119,9 @@ entry:
   %workspace = load i64, ptr getelementptr (%Job, ptr @job, i32 0, i32 2)
   %tasks = load i64, ptr getelementptr (%Job, ptr @job, i32 0, i32 3)
   %threads = load i64, ptr getelementptr (%Job, ptr @job, i32 0, i32 4)
+  %gate = load atomic i64, ptr @gate monotonic, align 8
+  %serial = lshr i64 %gate, 17
+  %backwards = trunc i64 %serial to i1
   br label %share
 share:
   %turn = phi i64 [0, %entry], [%turn.next, %spent]
@@ -126,13 +130,19 @@ share:
   %neighbour = add i64 %owner, 1
   %scaled = mul i64 %neighbour, %tasks
   %end = udiv i64 %scaled, %threads
+  %scaled.first = sub i64 %scaled, %tasks
+  %first = udiv i64 %scaled.first, %threads
+  %last = sub i64 %end, 1
+  %mirror = add i64 %first, %last
   %next.at = getelementptr %Worker, ptr @workers, i64 %owner
   br label %claim
 claim:
-  %task = atomicrmw add ptr %next.at, i64 1 monotonic
-  %claimed = icmp ult i64 %task, %end
+  %ticket = atomicrmw add ptr %next.at, i64 1 monotonic
+  %claimed = icmp ult i64 %ticket, %end
   br i1 %claimed, label %do, label %spent
 do:
+  %mirrored = sub i64 %mirror, %ticket
+  %task = select i1 %backwards, i64 %mirrored, i64 %ticket
   %status = call i64 inttoptr (i64 $task to ptr)(ptr %launch, ptr %data, i64 %workspace, i64 %scratch, i64 %task)
   %fine = icmp eq i64 %status, 0
   br i1 %fine, label %claim, label %fault

@@ -205,10 +205,11 @@ class _Tiling:
         if self.style is Style.COLUMNS:
             if self.sizes[self.vector] == 1:
                 return 1
-            is_short = 48 < self.tiles[self.vector] <= 64 and self.elements >= _WIDE_ELEMENTS
-            return (
-                64 if is_short and target.has_masks and program.arithmetic <= 16 else target.lanes
-            )
+            # A tile of 2 or 4 vectors goes in one turn, so that their accumulators overlap.
+            lanes = _rounded_up(self.tiles[self.vector], target.lanes)
+            is_light = target.has_masks and program.arithmetic <= 16
+            pays = is_light and lanes in (32, 64) and self.elements >= _WIDE_ELEMENTS
+            return lanes if pays else target.lanes
         if program.accumulations:
             return target.lanes
         return max(target.vector_bytes // min(program.widest, 4), 8 if program.widest <= 4 else 4)
