@@ -52,10 +52,13 @@ def arranged(loops: Loops, target: Processor) -> Iterator[Loops]:
 
 
 def _narrowed(loops: Loops, target: Processor) -> Loops:
-    length = math.prod([loops.sizes[axis] for axis in loops.reduced])
+    if math.prod(loops.sizes) < _LEAST_FOR_FLOAT32:
+        return loops
+    lengths = [loops.sizes[axis] for axis in loops.reduced if loops.sizes[axis] > 1]
     lanes = target.lanes if loops.order is Order.LANES else 1
-    if length <= lanes * _MOST_FLOAT32_TURNS and math.prod(loops.sizes) >= _LEAST_FOR_FLOAT32:
-        return loops._replace(program=_with_float32_sums(loops.program))
+    is_short = math.prod(lengths) <= lanes * _MOST_FLOAT32_TURNS
+    if is_short or len(lengths) == 1:
+        return loops._replace(program=_with_float32_sums(loops.program, wholly=is_short))
     return loops
 
 
@@ -78,12 +81,13 @@ def _by_level(program: Program) -> list[Program | None]:
 
 
 @functools.lru_cache(maxsize=256)
-def _with_float32_sums(program: Program) -> Program:
+def _with_float32_sums(program: Program, wholly: bool) -> Program:
+    """Or else in batches."""
     terms = list(program.terms)
     for number in program.accumulations:
         (operand,) = terms[number].operands
         if terms[operand].detail == FOR_SUM:
-            for narrowed in operand, number:
+            for narrowed in (operand, number) if wholly else (operand,):
                 terms[narrowed] = terms[narrowed]._replace(dtype=dt.float32)
     return Program(terms, program.along)
 

@@ -16,6 +16,8 @@ _WIDER = {dt.float32: dt.float64, dt.complex64: dt.complex128}
 _WORTH_KEEPING = 12
 # The detail of a Cast that is there only to make a sum more accurate.
 FOR_SUM = "for a sum"
+# A Reduce that is wider than its operand first sums this many terms a lane in the operand's type.
+BATCH = 32
 
 
 class Term(NamedTuple):
@@ -94,6 +96,12 @@ class Program:
     @cached_property
     def scans(self) -> bool:
         return bool(self.find({"Scan"}))
+
+    @cached_property
+    def batched(self) -> list[int]:
+        """The Reduces that take their terms a batch at a time."""
+        reduces = [(number, self.terms[number]) for number in self.accumulations]
+        return [n for n, term in reduces if term.dtype is not self.terms[term.operands[0]].dtype]
 
     @cached_property
     def is_ordered(self) -> bool:

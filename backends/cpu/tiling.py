@@ -13,7 +13,7 @@ from opgraph.backends.cpu.launch import IN_SCRATCH, Call, Launch
 from opgraph.backends.cpu.layout import SMALL, dense_axis, lay_out, reuse, step_of, still
 from opgraph.backends.cpu.llvm import Processor
 from opgraph.backends.cpu.loops import Loops, Operand, Order, Region
-from opgraph.backends.cpu.program import copying
+from opgraph.backends.cpu.program import BATCH, copying
 from opgraph.ir import dtypes as dt
 
 # In rough cycles: the least work that is worth a thread, and a task.
@@ -228,6 +228,8 @@ class _Tiling:
 
     def _block(self) -> int:
         """How many rows a wide tile of columns reads at a time."""
+        if self.program.batched:
+            return BATCH
         if self.tiles[self.vector] <= 128 or self.staged:
             return self.sizes[self.outer]
         return 64 if self.reach is Reach.CACHE else 16

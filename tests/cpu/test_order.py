@@ -16,6 +16,8 @@ WALKS = [
     ((700, 40), (1,)),
     ((150, 1001), (1,)),
     ((1001, 150), (0,)),
+    ((37, 4099), (1,)),
+    ((2500, 131), (0,)),
     ((30_001, 3), (0,)),
     ((2, 70_001), (1,)),
     ((301, 499), (0, 1)),
@@ -132,12 +134,13 @@ def test_extremes_let_nan_win_and_tell_zeros_apart(axis):
     assert_same_bits(lowest, np.float32([-0.0, -0.0, np.nan, np.nan, -np.inf]))
 
 
-def test_kernels_for_data_beyond_the_caches_give_the_same_bits(monkeypatch, each_processor):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_kernels_for_data_beyond_the_caches_give_the_same_bits(dtype, monkeypatch, each_processor):
     def centred(x):
         total = accumulate.reduce(x, "sum", (1,))
         return [x - total, accumulate.reduce(x * total, "sum", (1,)), (x + 1).to(dt.float16)]
 
-    x = sliced(Maker("float64")(150, 1001))
+    x = sliced(Maker(dtype)(50, 3001))
     graph = graph_of(centred, x)
     expected = run(graph, [x])
     monkeypatch.setattr(tiling, "_NEAR_CACHE", 1)

@@ -62,6 +62,9 @@ class Accumulator:
             state = self.combine(state, self._picked(x, x, range(first, first + lanes)))
         return state
 
+    def with_batch(self, total: Parts, batch: Parts) -> Parts:
+        return self.combine(total, (self.b.convert("fpext", batch[0], total[0].element),))
+
     def across_lanes(self, state: Parts, left: int = 1) -> Parts:
         """Combine the halves until few lanes are left. Rotating them first changes nothing."""
         while (lanes := state[0].lanes) > left:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from opgraph.backends.cpu.codegen import access
 from opgraph.backends.cpu.codegen.access import Run, Span
@@ -16,7 +17,7 @@ class Columns(Kernel):
     """It takes the reduced axes in blocks, so that it reads memory along a few rows at a time.
 
     The accumulators wait in the scratch between blocks. With as many banks of them as `Rows` has
-    lanes, both give the same bits.
+    lanes, and a batch to a block, both give the same bits.
     """
 
     def write_row(self, row: Point) -> None:
@@ -56,7 +57,8 @@ class Columns(Kernel):
                 self.evaluate(self.program.operands_of(targets), at, self.program.moving_along)
                 runs = {n: self.in_bank(n, at, bank) for n in self.accumulations_of(targets)}
                 states = {n: self.resume(n, run, at, is_first) for n, run in runs.items()}
-                for number, state in self.along_inner(at, states, element, (stop, step)).items():
+                walk = partial(self.along_inner, at, body=element, first=(stop, step))
+                for number, state in self.in_batch(states, walk).items():
                     access.store(b, runs[number], Span(at.span.lanes), state)
                 return {}
 

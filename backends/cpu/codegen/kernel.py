@@ -8,7 +8,7 @@ from typing import NamedTuple
 from opgraph.backends.cpu.codegen import access, arithmetic
 from opgraph.backends.cpu.codegen.access import ONE, Run, Span
 from opgraph.backends.cpu.codegen.accumulators import Accumulator
-from opgraph.backends.cpu.codegen.builder import Builder, Parts, Reg, integer, sequence
+from opgraph.backends.cpu.codegen.builder import Builder, Parts, Reg, constant, integer, sequence
 from opgraph.backends.cpu.codegen.frame import PADDING, Addresses, Frame, Reach, Style, Variant
 from opgraph.backends.cpu.program import ACCUMULATIONS, Program, Term
 
@@ -179,30 +179,54 @@ class Kernel:
     def accumulations_of(self, targets: Sequence[int]) -> list[int]:
         return self.program.find({"Scan"}) + [n for n in targets if self.terms[n].op == "Reduce"]
 
+    def in_batch(self, states: States, walk: Callable[[States], States]) -> States:
+        """`walk` one batch, in which the batched Reduces among `states` start from nothing."""
+        totals = {n: states[n] for n in self.program.batched if n in states}
+        empty = {n: (constant("float", total.lanes, 0),) for n, (total,) in totals.items()}
+        states = walk(states | empty)
+        return states | {
+            n: self.accumulators[n].with_batch(x, states[n]) for n, x in totals.items()
+        }
+
     def along_vectors(
-        self, at: Point, states: States, body: Body, start: Reg | None = None
+        self,
+        at: Point,
+        states: States,
+        body: Body,
+        start: Reg | None = None,
+        stop: Reg | None = None,
     ) -> States:
-        """The vector loop, from `start` or from the beginning."""
-        wide = self.variant.wide
+        """The vector loop, or a part of it."""
+        b, wide, stop = self.b, self.variant.wide, stop or self.length
         if wide:
             first = start or integer(0)
-            start = self.b.op(
-                "add", first, self.b.op("and", self.b.op("sub", self.length, first), -wide)
-            )
+            start = b.op("add", first, b.op("and", b.op("sub", stop, first), -wide))
             states = self.vector_loop(at, states, body, first, start, wide)
-        return self.vector_loop(at, states, body, start, self.length)
+        return self.vector_loop(at, states, body, start, stop)
+
+    def loop(
+        self,
+        states: States,
+        body: Callable[[Reg, States], States],
+        start: Reg | None,
+        stop: Reg,
+        step: int,
+    ) -> States:
+        def turn(position: Reg, carried: list[Reg]) -> list[Reg]:
+            return _flat(body(position, _shaped(carried, states)))
+
+        return _shaped(self.b.loop(stop, turn, _flat(states), step, start), states)
 
     def vector_loop(
         self, at: Point, states: States, body: Body, start: Reg | None, stop: Reg, wide: int = 0
     ) -> States:
         lanes = wide or self.variant.lanes
 
-        def turn(position: Reg, carried: list[Reg]) -> list[Reg]:
+        def turn(position: Reg, states: States) -> States:
             span = Span(wide) if wide else access.span_at(self.b, position, stop, lanes)
-            inside = Point(at.addresses, dict(at.values), span, position)
-            return _flat(body(inside, _shaped(carried, states)))
+            return body(Point(at.addresses, dict(at.values), span, position), states)
 
-        return _shaped(self.b.loop(stop, turn, _flat(states), lanes, start), states)
+        return self.loop(states, turn, start, stop, lanes)
 
     def prefetch(self, at: Point, distance: Callable[[int], Reg | int]) -> None:
         """Ask for the memory that will be needed soon. `distance` takes a slot."""

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from opgraph.backends.cpu.codegen import access
 from opgraph.backends.cpu.codegen.access import Span
 from opgraph.backends.cpu.codegen.accumulators import SCAN_GROUP
 from opgraph.backends.cpu.codegen.builder import Parts, Reg, integer
 from opgraph.backends.cpu.codegen.frame import Reach
-from opgraph.backends.cpu.codegen.kernel import Kernel, Point, States
+from opgraph.backends.cpu.codegen.kernel import Body, Kernel, Point, States
+from opgraph.backends.cpu.program import BATCH
 
 _PREFETCH_BYTES = 4096
 
@@ -22,6 +24,12 @@ class Rows(Kernel):
             self.write_pass(self.program.stores, row)
             return
         for targets in self.program.passes:
+            stores = [number for number in targets if self.terms[number].op == "Store"]
+            is_mixed = 0 < len(stores) < len(targets)
+            if is_mixed and self.program.batched and self.variant.reach is Reach.STREAM:
+                # Batches start at fixed positions, and streams at a cache line.
+                self.write_pass(targets[: -len(stores)], row)
+                targets = stores
             self.write_pass(targets, row)
         self.serve(self.program.final_stores, row, {}, masked=False)
 
@@ -41,6 +49,8 @@ class Rows(Kernel):
 
         def stretch(at: Point, states: States) -> States:
             self.evaluate(roots, at, skipped=self.spanning)
+            if any(number in states for number in self.program.batched):
+                return self.along_batches(at, states, vector)
             if head := self.misaligned_head(targets, at):
                 states = self.rotated(self.vector_loop(at, states, vector, integer(0), head), head)
             states = self.along_vectors(at, states, vector, head)
@@ -55,6 +65,16 @@ class Rows(Kernel):
                 accumulator = self.accumulators[number]
                 row.values[number] = accumulator.leave(accumulator.across_lanes(state))
         self.filled |= saved
+
+    def along_batches(self, at: Point, states: States, body: Body) -> States:
+        step = BATCH * self.variant.lanes
+
+        def batch(start: Reg, states: States) -> States:
+            stop = self.b.intrinsic("umin", self.b.op("add", start, step), self.length)
+            walk = partial(self.along_vectors, at, body=body, start=start, stop=stop)
+            return self.in_batch(states, walk)
+
+        return self.loop(states, batch, None, self.length, step)
 
     def look_ahead(self, targets: Sequence[int], at: Point) -> None:
         """With several passes, the next row arrives during the longest."""
