@@ -8,7 +8,7 @@ from opgraph.backends.cpu.binding import Binding, Sizes
 from opgraph.backends.cpu.codegen import kernel_text
 from opgraph.backends.cpu.core import to_core
 from opgraph.backends.cpu.launch import Launch
-from opgraph.backends.cpu.llvm import processor
+from opgraph.backends.cpu.llvm import LOCK, processor
 from opgraph.backends.cpu.plan import Plan
 from opgraph.backends.cpu.runtime import runtime
 from opgraph.backends.cpu.schedule import schedule
@@ -35,7 +35,8 @@ class Executable:
         strides = [x.strides for x in inputs]
         results = [(known.of(value.shape), value.dtype.numpy) for value in self.graph.results]
         threads = max(2, runtime().threads.value)
-        return Plan(Binding(self.schedule, strides, known, self.target, threads), results)
+        with LOCK:  # which fork waits for, lest a child inherit a cached property's lock
+            return Plan(Binding(self.schedule, strides, known, self.target, threads), results)
 
 
 def generated_code(graph: Graph) -> list[list[str]]:

@@ -47,6 +47,9 @@ class Processor:
         """Whether loads and stores of every element size can be masked in one instruction."""
         return self.features.issuperset(_X86_LEVELS["x86-64-v4"])
 
+    def can_mask(self, itemsize: int) -> bool:
+        return self.has_masks or ("avx2" in self.features and itemsize >= 4)
+
     @property
     def converts_float16(self) -> bool:
         return "f16c" in self.features or platform.machine() in ("aarch64", "arm64")

@@ -168,6 +168,9 @@ def _load_raw(b: Builder, run: Run, span: Span) -> Reg:
         call = f"call {kind} @llvm.masked.load({address}, {used}, {kind} zeroinitializer)"
         return b.emit(element, used.lanes, call)
 
+    def by_mask() -> Reg:
+        return masked(run.address, mask(b, span, lanes // span.lanes))
+
     if span.lanes == 1 or (run.step == 1 and span.active is None):
         return whole()
     if run.step == 2:
@@ -180,8 +183,9 @@ def _load_raw(b: Builder, run: Run, span: Span) -> Reg:
     if run.step != 1:
         return by_lanes()
     if b.target.has_masks:
-        return masked(run.address, mask(b, span, lanes // span.lanes))
-    loaded = b.branch(b.compare("ult", span.used, span.lanes), by_lanes, whole)
+        return by_mask()
+    partly = by_mask if b.target.can_mask(run.dtype.itemsize) else by_lanes
+    loaded = b.branch(b.compare("ult", span.used, span.lanes), partly, whole)
     assert loaded
     return loaded
 
@@ -189,6 +193,10 @@ def _load_raw(b: Builder, run: Run, span: Span) -> Reg:
 def _store_raw(b: Builder, run: Run, span: Span, raw: Reg) -> None:
     def whole() -> None:
         b.store(raw, run.address)
+
+    def by_mask() -> None:
+        used = mask(b, span, raw.lanes // span.lanes)
+        b.do(f"call void @llvm.masked.store({raw}, {run.address}, {used})")
 
     def by_lanes() -> None:
         spilled = b.spill(raw)
@@ -204,10 +212,10 @@ def _store_raw(b: Builder, run: Run, span: Span, raw: Reg) -> None:
     elif run.step != 1:
         by_lanes()
     elif b.target.has_masks:
-        used = mask(b, span, raw.lanes // span.lanes)
-        b.do(f"call void @llvm.masked.store({raw}, {run.address}, {used})")
+        by_mask()
     else:
-        b.branch(b.compare("ult", span.used, span.lanes), by_lanes, whole)
+        partly = by_mask if b.target.can_mask(run.dtype.itemsize) else by_lanes
+        b.branch(b.compare("ult", span.used, span.lanes), partly, whole)
 
 
 def _gather(b: Builder, dtype: DType, span: Span, locate: Callable[[Reg], Reg]) -> Reg:
