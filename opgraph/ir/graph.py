@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from opgraph.ir.calls import Scalar
+from opgraph.ir.conditions import holds
 from opgraph.ir.dims import substitute
+from opgraph.ir.errors import GraphError
 from opgraph.ir.node import Input, Node, Value, adopt, reachable, watermark
 from opgraph.ir.spec import TensorSpec
 from opgraph.ir.structure import leaves, map_leaves
@@ -58,6 +60,7 @@ class Graph:
     program: Graph | None = None
     # Fused groups. The nodes of each stand together in `nodes`.
     kernels: tuple[tuple[Node, ...], ...] = ()
+    conditions: tuple[str, ...] = ()  # on the named dimensions, such as `N <= 512`
     account: Any = None  # what `optimize` did to get here
 
     @classmethod
@@ -155,6 +158,9 @@ class Graph:
 
     def at(self, sizes: Mapping[str, int]) -> Graph:
         """This graph with its named dimensions given sizes. Type rules check every node anew."""
+        for condition in self.conditions:
+            if not holds(condition, sizes):
+                raise GraphError(f"the graph was made for {condition}")
 
         def resolve(attr: Any) -> Any:
             if isinstance(attr, tuple):
@@ -168,8 +174,8 @@ class Graph:
             return Node(node.op, operands, attrs).results
 
         inputs = [build(value.node, [])[0] for value in self.inputs]
-        program = self.program and self.program.map(build, inputs)
-        return self.map(build, inputs).replace(program=program)
+        program = self.program and self.program.map(build, inputs).replace(conditions=())
+        return self.map(build, inputs).replace(program=program, conditions=())
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self.inputs)} inputs and {len(self.nodes)} nodes>"

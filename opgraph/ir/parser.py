@@ -9,6 +9,7 @@ from typing import Any
 
 from opgraph.ir import dtypes, limits
 from opgraph.ir.calls import Scalar
+from opgraph.ir.conditions import holds
 from opgraph.ir.dims import Expr, as_dim
 from opgraph.ir.errors import GraphError, OpgraphError
 from opgraph.ir.graph import Argument, Graph, Write
@@ -41,6 +42,7 @@ class Parser:
         self.values: dict[str, Value] = {}
         self.inputs: list[Value] = []
         self.arguments: list[Argument] = []
+        self.conditions: list[str] = []
         self.nodes: list[Node] = []
         self.positions: dict[Node, int] = {}
         self.kernels: list[tuple[Node, ...]] = []
@@ -130,6 +132,9 @@ class Parser:
                 if view and (len(view) > 1 or not isinstance(view[0], TensorSpec)):
                     raise GraphError("an argument's view is a spec")
                 self.arguments.append(Argument(name, self.inputs.index(value), *view))
+            case "Require", (str(condition),), {}:
+                holds(condition, {name: 1 for value in self.inputs for name in value.spec.names})
+                self.conditions.append(condition)
             case "Kernel", (Value() as first, Value() as last), {}:
                 start, stop = self.positions.get(first.node), self.positions.get(last.node)
                 if start is None or stop is None:
@@ -148,6 +153,7 @@ class Parser:
         graph = graph.replace(
             nodes=tuple(self.nodes),
             kernels=tuple(self.kernels),
+            conditions=tuple(self.conditions),
             arguments=tuple(self.arguments) or graph.arguments,
             returns=graph.returns if returns is ... else returns,
         )

@@ -74,6 +74,7 @@ def _lines(graph: Graph) -> Iterator[str]:
         renamed = "" if name == names[value] else f", name={name!r}"
         yield f"{names[value]} = Input({str(value.spec)!r}{renamed})"
     yield from _argument_lines(graph, names)
+    yield from (f"Require({condition!r})" for condition in graph.conditions)
     steps: dict[Origin | None, str] = {}
     if graph.program:
         yield ""
