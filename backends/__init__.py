@@ -33,7 +33,7 @@ class Executable(Protocol):
     def plan(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> Plan:
         """`inputs` have the graph's dtypes and shapes, native byte order and aligned elements.
 
-        On `cpu`, a weight that is only read may be misaligned.
+        On `cpu`, a dense input that is only read may be misaligned.
         """
 
 

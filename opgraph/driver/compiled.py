@@ -40,12 +40,6 @@ class Compiled:
         targets = {write.target for write in graph.writes}
         self._written_inputs = {i for i, value in enumerate(graph.inputs) if value in targets}
         self.written = [i for i, x in enumerate(graph.arguments) if x.input in self._written_inputs]
-        # Weights mapped from a safetensors file are often misaligned, which `cpu` does not mind.
-        self._read_as_they_lie = {
-            position
-            for position, weight in graph.weights.items()
-            if self.backend == "cpu" and weight.dtype.isnative and weight.flags.forc
-        } - self._written_inputs
         self._names = [argument.name for argument in graph.arguments]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -126,13 +120,19 @@ class Compiled:
             if not inputs[position].flags.writeable:
                 reason = "is read-only; expected a writeable tensor"
                 raise Meaningless(self._input_name(position), reason, api=COMPILED)
-        kept = self._read_as_they_lie
-        plain = [x if i in kept else arrays.as_plain(x) for i, x in enumerate(inputs)]
+        plain = list(map(self._usable, range(len(inputs)), inputs))
         results = self.plan(plain).run(plain, workspace)
         for position in self._written_inputs:
             if plain[position] is not inputs[position]:
                 inputs[position][...] = plain[position]
         return results
+
+    def _usable(self, position: int, array: Array) -> Array:
+        """Weights mapped from a safetensors file are often misaligned, which `cpu` can read."""
+        is_read_on_cpu = self.backend == "cpu" and position not in self._written_inputs
+        if is_read_on_cpu and array.dtype.isnative and array.flags.forc:
+            return array
+        return arrays.as_plain(array)
 
     def package(self, results: Sequence[Array], given: Sequence[Any]) -> Any:
         def pick(leaf: int | str | None) -> Any:
