@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import json
 from typing import Annotated
 
@@ -11,7 +12,13 @@ from opgraph.cli.passes import Passes, read_passes
 from opgraph.cli.sizes import Sizes, read_sizes
 from opgraph.cli.targets import Arguments, Target, load_target
 from opgraph.cli.terminal import show, working
-from opgraph.views.report import render, report
+from opgraph.views import breakdown
+from opgraph.views.report import render, report, summary
+
+
+class Grouping(enum.StrEnum):
+    LINE = "line"
+    MODULE = "module"
 
 
 def command(
@@ -19,12 +26,26 @@ def command(
     arguments: Arguments = None,
     passes: Passes = "default",
     size: Sizes = None,
+    by: Annotated[
+        list[Grouping] | None,
+        typer.Option(help="Casts and copies by source line, with edits; or costs by module."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Tabulate kernels, casts, bytes moved and workspace before and after the passes."""
     with working("Optimizing"):
-        made = report(load_target(target, arguments), read_passes(passes), read_sizes(size))
+        graph = load_target(target, arguments)
+        made = report(graph, read_passes(passes), read_sizes(size))
+        data, shown = made.to_dict(), list(summary(made) if by else render(made))
+        if Grouping.MODULE in (by or ()):
+            modules = breakdown.by_module(made)
+            data["modules"] = {path: module.to_dict() for path, module in modules.items()}
+            shown += ["", *breakdown.render_modules(modules)]
+        if Grouping.LINE in (by or ()):
+            lines = breakdown.by_line(graph, made)
+            data["lines"] = [line.to_dict() for line in lines]
+            shown += ["", *breakdown.render_lines(lines)]
     if as_json:
-        print(json.dumps(made.to_dict(), indent=2))
+        print(json.dumps(data, indent=2))
     else:
-        show(*render(made))
+        show(*shown)

@@ -23,6 +23,7 @@ from opgraph.ir.graph import Array
 from opgraph.ir.structure import leaves
 from opgraph.lowering.registry import find_api
 from opgraph.lowering.tracing import is_example
+from opgraph.pytorch import load_pt2
 
 
 def command(
@@ -36,7 +37,7 @@ def command(
     seed: Annotated[int, typer.Option(min=0, help="For the random values of a spec.")] = 0,
     force: targets.Force = False,
 ) -> None:
-    """Run a call or program. A tensor given as a spec gets random values."""
+    """Run a call or program. A tensor given as a spec gets random values; a .pt2 has its own."""
     with working("Running"):
         graph, tensors, files = load_with_tensors(target, arguments or [])
         paths = [*files, *(output or [])]
@@ -70,6 +71,10 @@ def load_with_tensors(target: str, arguments: Sequence[str]) -> tuple[Graph, lis
     positional, named = targets.read_examples(arguments)
     if ".py:" in target.lower():
         graph = targets.trace_program(target, positional, named)
+    elif targets.is_pt2(target):
+        graph, examples = load_pt2(Path(target))
+        if examples and not arguments:
+            return graph, examples, []
     else:
         graph = targets.load_target(target)
     names = [argument.name for argument in graph.arguments]

@@ -20,6 +20,7 @@ from opgraph.ir.spec import looks_like_spec
 from opgraph.lowering.program import parse
 from opgraph.lowering.registry import find_api
 from opgraph.lowering.tracing import trace
+from opgraph.pytorch import load_pt2
 
 Target = Annotated[
     str, typer.Argument(help="An API's name, a graph file, program.py:function or model.pt2.")
@@ -30,6 +31,10 @@ Force = Annotated[bool, typer.Option("--force", help="Allow an output to replace
 
 def is_api(target: str) -> bool:
     return target.strip().isidentifier() and not Path(target).is_file()
+
+
+def is_pt2(target: str) -> bool:
+    return target.lower().endswith(".pt2")
 
 
 def load_target(target: str, words: Sequence[str] | None = None) -> Graph:
@@ -43,6 +48,8 @@ def load_target(target: str, words: Sequence[str] | None = None) -> Graph:
         return trace_program(target, *read_examples(words))
     if words:
         raise OpgraphError(f"{target} holds its own input types; unexpected {' '.join(words)}")
+    if is_pt2(target):
+        return load_pt2(Path(target))[0]
     try:
         return parse(read_text(target))
     except GraphError as error:

@@ -19,6 +19,12 @@ from opgraph.pytorch.tensors import SYMBOLIC
 aten = torch.ops.aten
 
 
+class NoDecomposition(NoApi):
+    def __init__(self, operator: Any) -> None:
+        super().__init__("no aclnn API is modelled for it, and PyTorch has no decomposition")
+        self.operator = operator
+
+
 def _attention(
     query: Any, key: Any, value: Any, attn_mask: Any = None, *rest: Any, **more: Any
 ) -> Any:
@@ -51,7 +57,7 @@ class Decompositions:
         """An FX module that takes the variables among the flattened fake arguments."""
         definition = _definition(operator)
         if definition is None:
-            raise NoApi("no aclnn API is modelled for it, and PyTorch has no decomposition")
+            raise NoDecomposition(operator)
         leaves, layout = pytree.tree_flatten((args, keywords))
         key = operator, layout, tuple(map(_form, leaves))
         if key not in self._traced:

@@ -11,14 +11,15 @@ import torch
 from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
-from opgraph.ir import Graph, OpgraphError, Origin
+from opgraph.ir import Graph, OpgraphError, Origin, TensorSpec
 from opgraph.ir.errors import Unsupported
+from opgraph.lowering import arrays
 from opgraph.lowering.traced import Traced
 from opgraph.lowering.tracing import Tracer
 from opgraph.pytorch import rules
-from opgraph.pytorch.decompose import Decompositions, is_variable
+from opgraph.pytorch.decompose import Decompositions, NoDecomposition, is_variable
 from opgraph.pytorch.layouts import Layouts, NeedsTorchStrides
-from opgraph.pytorch.operation import NoApi, Operation, cast, reshaped, undone_on_error
+from opgraph.pytorch.operation import NoApi, Operation, cast, filled, reshaped, undone_on_error
 from opgraph.pytorch.origins import origin_of
 from opgraph.pytorch.tensors import SYMBOLIC, number_of, spec_of
 
@@ -77,7 +78,22 @@ class Interpreter:
         if isinstance(output, str):
             return None
         dtype = {bool: "bool", float: "float64"}.get(type(output), "int64")
-        return rules.number_tensor(self.tracer, output, dtype)
+        return filled(self.tracer, output, dtype)
+
+    def argument(self, node: Any, example: Any = None) -> Any:
+        """For a placeholder. An example tells of the storage around it, and of overlaps."""
+        fake = node.meta.get("val")
+        if isinstance(fake, torch.SymInt):
+            raise Unsupported(f"{node.name} is a dynamic integer; a graph takes only tensors")
+        if not isinstance(fake, torch.Tensor):
+            return fake
+        spec = spec_of(fake)
+        if spec.names or example is None:
+            strides = map(number_of, fake.stride())
+            example = TensorSpec(spec.shape, spec.dtype, strides, number_of(fake.storage_offset()))
+        elif example.device.type != "cpu":
+            example = arrays.spec(example)
+        return self.tracer.argument(node.name, example)
 
     def run(self, module: Any, inputs: Sequence[Any], within: Origin | None = None) -> Any:
         """The outputs of an FX module. In a decomposition, every node is `within` its operator."""
@@ -91,7 +107,7 @@ class Interpreter:
                 values[node] = self._node(module, node, args, keywords, origin)
             except OpgraphError as error:
                 if within:
-                    raise NoApi(f"{node.target}: {error}") from None
+                    raise
                 self._unmapped.setdefault((str(node.target), str(error)), []).append(origin)
                 values[node] = self._stand_in(node.meta.get("val"))
         return map_arg(module.graph.output_node().args[0], values.__getitem__)
@@ -117,10 +133,8 @@ class Interpreter:
             return self.tracer.weight(found) if isinstance(found, torch.Tensor) else found
         if any(leaf is _UNKNOWN for leaf in pytree.tree_leaves((args, keywords))):
             return _UNKNOWN
-        if isinstance(fake, torch.SymBool):
-            return None  # read only by assertions, which the graph's own checks replace
         if isinstance(fake, SYMBOLIC):
-            return number_of(fake)
+            return None if _is_only_asserted(node) else number_of(fake)
         if target is operator.getitem:
             return self._conform(args[0][args[1]], fake)
         if isinstance(target, torch._ops.HigherOrderOperator):
@@ -153,19 +167,22 @@ class Interpreter:
             with undone_on_error(self.tracer):
                 return self._conform(rules.apply(target, operation, self._layouts), fake)
         except OpgraphError as refusal:
-            if target in self._decomposing:
-                raise
-            try:
-                with undone_on_error(self.tracer):
-                    return self._conform(
-                        self._decomposed(target, (args, keywords), fakes, origin), fake
-                    )
-            except NoApi:
-                if rules.has_rule(target):
-                    raise refusal from None
-                raise
+            refused = refusal
+        try:
+            with undone_on_error(self.tracer):
+                result = self._decomposed(target, (args, keywords), fakes, origin)
+                return self._conform(result, fake)
+        except OpgraphError as error:
+            if rules.has_rule(target):
+                raise refused from None
+            inner = error.operator if isinstance(error, NoDecomposition) else target
+            if inner is not target and not self._decomposing:
+                raise NoApi(f"it decomposes into {inner}: {error}") from None
+            raise
 
     def _decomposed(self, target: Any, given: Any, fakes: Any, origin: Origin) -> Any:
+        if target in self._decomposing:  # some are defined by a primitive that they define
+            raise NoDecomposition(target)
         module = self._decompositions.graph(target, *fakes)
         pairs = zip(pytree.tree_leaves(given), pytree.tree_leaves(fakes), strict=True)
         within = dataclasses.replace(origin, decomposed=origin.decomposed or target._schema.name)
@@ -182,6 +199,13 @@ class Interpreter:
         spec = spec_of(fake)
         made = reshaped(cast(result, spec.dtype), spec.shape)
         return made if made is result else self._layouts.place(made, fake)
+
+
+def _is_only_asserted(node: Any) -> bool:
+    """Such numbers are never needed: the graph's conditions take the assertions' place."""
+    if isinstance(node.meta.get("val"), SYMBOLIC):
+        return all(map(_is_only_asserted, node.users))
+    return isinstance(node.target, torch._ops.OpOverload) and rules.is_assertion(node.target)
 
 
 def _fake_value(node: Any) -> Any:

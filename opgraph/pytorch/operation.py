@@ -69,10 +69,9 @@ class Operation:
 
     def tensor(self, given: Any, dtype: DType) -> Traced:
         """A tensor cast to `dtype`, or a number as a 0-d tensor of it."""
-        if isinstance(given, Traced):
-            return cast(given, dtype)
-        made: Traced = self.call("InplaceFillScalar", self.tracer.empty((), dtype), given)
-        return made
+        return (
+            cast(given, dtype) if isinstance(given, Traced) else filled(self.tracer, given, dtype)
+        )
 
 
 Rule = Callable[[Operation], Any]
@@ -80,6 +79,12 @@ Rule = Callable[[Operation], Any]
 
 def cast(x: Traced, dtype: DType) -> Traced:
     return x if x.spec.dtype is dtype else x.astype(dtype)
+
+
+def filled(tracer: Tracer, number: Any, dtype: Any) -> Traced:
+    """A 0-d tensor."""
+    made: Traced = tracer.call_named("aclnnInplaceFillScalar", tracer.empty((), dtype), number)
+    return made
 
 
 def reshaped(x: Traced, shape: Shape) -> Traced:

@@ -6,16 +6,14 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
-from opgraph.ir import Graph, TensorSpec
+from opgraph.ir import Graph
 from opgraph.ir.errors import Unsupported
-from opgraph.lowering import arrays
 from opgraph.lowering.traced import Traced
 from opgraph.lowering.tracing import Tracer
+from opgraph.pytorch.guards import conditions_of
 from opgraph.pytorch.interpreter import Interpreter, interpret
-from opgraph.pytorch.tensors import number_of, spec_of
 
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
@@ -31,7 +29,7 @@ def to_graph(program: Any, examples: Sequence[Any]) -> Graph:
         inputs, by_name = [], {}
         for node, item in zip(placeholders, signature.input_specs, strict=True):
             if item.kind is InputKind.USER_INPUT:
-                value = _argument(interpreter.tracer, node, next(given, None))
+                value = interpreter.argument(node, next(given, None))
             elif item.kind in _WEIGHTS:
                 is_used = node.users or item.target in signature.buffers_to_mutate.values()
                 value = weights.shared(item.target, state[item.target]) if is_used else None
@@ -48,22 +46,14 @@ def to_graph(program: Any, examples: Sequence[Any]) -> Graph:
                 by_name[item.target][...] = output
         return returned[0] if program.call_spec.out_spec.is_leaf() else tuple(returned)
 
-    return interpret(run)
-
-
-def _argument(tracer: Tracer, node: Any, example: Any) -> Any:
-    fake = node.meta.get("val")
-    if isinstance(fake, torch.SymInt):
-        raise Unsupported(f"{node.name} is a dynamic integer; a graph takes only tensors")
-    if not isinstance(fake, torch.Tensor):
-        return example  # export has put its value wherever it is used
-    spec = spec_of(fake)
-    if spec.names or example is None:
-        strides = map(number_of, fake.stride())
-        example = TensorSpec(spec.shape, spec.dtype, strides, number_of(fake.storage_offset()))
-    elif example.device.type != "cpu":
-        example = arrays.spec(example)
-    return tracer.argument(node.name, example)
+    graph = interpret(run)
+    if not graph.names:
+        return graph
+    pairs = zip(placeholders, signature.input_specs, strict=True)
+    fakes = [node.meta.get("val") for node, item in pairs if item.kind is InputKind.USER_INPUT]
+    conditions = conditions_of(program, fakes, graph.names)
+    calls = graph.program and graph.program.replace(conditions=conditions)
+    return graph.replace(conditions=conditions, program=calls)
 
 
 class _Weights:

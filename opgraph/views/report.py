@@ -120,8 +120,8 @@ def _fused(graph: Graph) -> Cost:
     return Cost(len(plan.launches), casts, moved, plan.size, 0)
 
 
-def render(report: Report) -> Iterator[RenderableType]:
-    """The report for a terminal."""
+def summary(report: Report) -> Iterator[RenderableType]:
+    """The totals, and the calls that a 910B refuses."""
     table = plain_table("", *_COLUMNS.values())
     for column in table.columns[1:]:
         column.justify = "right"
@@ -132,6 +132,11 @@ def render(report: Report) -> Iterator[RenderableType]:
     yield Text(f"\n{_NOTES}", "dim")
     yield Text(f"A model, not a measurement: {report.launches.assumptions}.", "dim")
     yield from (Text(f"A 910B refuses {refusal}", "red") for refusal in report.refusals)
+
+
+def render(report: Report) -> Iterator[RenderableType]:
+    """The report for a terminal."""
+    yield from summary(report)
     account = report.optimized.account
     fired = Counter(item.label for item in account.fired if item.removed)
     if fired:

@@ -11,7 +11,6 @@ from typing import Any
 from torch.utils import _pytree as pytree
 
 from opgraph.lowering.traced import Traced
-from opgraph.lowering.tracing import Tracer
 from opgraph.pytorch.layouts import Layouts
 from opgraph.pytorch.operation import NoApi, Operation, Rule
 from opgraph.pytorch.rules import copies, elementwise, layers, reductions, views
@@ -76,9 +75,3 @@ def _store(op: Operation, results: Any, targets: list[Traced]) -> Any:
         if result is not target:
             op.call("InplaceCopy", target, result)
     return targets[0] if len(targets) == 1 else targets
-
-
-def number_tensor(tracer: Tracer, number: Any, dtype: Any) -> Traced:
-    made = tracer.empty((), dtype)
-    made[...] = number
-    return made

@@ -1,0 +1,44 @@
+"""Reads the .pt2 files that `torch.export.save` writes."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.export.pt2_archive import constants as layout
+
+from opgraph.ir import Graph, OpgraphError
+from opgraph.lowering.arrays import as_array
+from opgraph.pytorch import capture, program
+
+# torch.export.load would unpickle these, or load them as machine code, even in its safe mode.
+_CODE = (
+    layout.AOTINDUCTOR_DIR,
+    layout.CONSTANTS_DIR + layout.CUSTOM_OBJ_FILENAME_PREFIX,
+    layout.CONSTANTS_DIR + layout.OPAQUE_OBJ_FILENAME_PREFIX,
+)
+
+
+def load(path: Path) -> tuple[Graph, list[Any]]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.namelist()
+    except (OSError, zipfile.BadZipFile) as error:
+        raise OpgraphError(f"cannot read {path} as a .pt2 file: {error}") from None
+    if any(part in member for member in members for part in _CODE):
+        raise OpgraphError(f"{path} holds compiled code or pickled objects, which are not loaded")
+    try:
+        with (
+            mock.patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"),
+            path.open("rb") as file,
+        ):
+            exported = torch.export.load(file)
+    except Exception as error:
+        raise OpgraphError(f"torch.export cannot load {path} in its safe mode: {error}") from None
+    exported, examples = capture.export(exported, None, None)
+    tensors = [as_array(example) for example in examples if isinstance(example, torch.Tensor)]
+    return program.to_graph(exported, examples), tensors

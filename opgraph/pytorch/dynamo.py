@@ -1,0 +1,121 @@
+"""`torch.compile(model, backend="opgraph")`.
+
+AOTAutograd supplies the backward graph, and takes care of mutated and aliased tensors.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from opgraph.driver.cache import Cache
+from opgraph.driver.compiled import Compiled
+from opgraph.ir import OpgraphError
+from opgraph.pytorch.interpreter import Interpreter, Unmapped, interpret
+from opgraph.pytorch.tensors import SYMBOLIC, to_torch
+
+Runner = Callable[..., Sequence[Any]]
+
+
+def backend(module: Any, examples: Sequence[Any], options: dict[str, Any] | None = None) -> Any:
+    """`options={"backend": "numpy"}` picks another of opgraph's back ends."""
+    if unknown := set(options or {}) - {"backend"}:
+        raise OpgraphError(f"unknown options {sorted(unknown)}; the only one is 'backend'")
+    forward = partial(_compile, (options or {}).get("backend", "cpu"))
+    compiler = aot_autograd(
+        fw_compiler=partial(_for_any_sizes, forward),
+        bw_compiler=partial(_for_any_sizes, partial(_or_pytorch, forward)),
+    )
+    with sdpa_kernel(
+        SDPBackend.MATH
+    ):  # the CPU's fused kernel has no decomposition of its gradient
+        return compiler(module, examples)
+
+
+def _or_pytorch(compile_graph: Callable[[Any], Runner], module: Any) -> Runner:
+    """By now the forward pass has run, so a refusal would leave the user without gradients."""
+    try:
+        return compile_graph(module)
+    except Unmapped as error:
+        warnings.warn(f"PyTorch runs this backward pass, because {error}", stacklevel=1)
+        runner: Runner = module
+        return runner
+
+
+def _for_any_sizes(compile_graph: Callable[[Any], Runner], module: Any, _examples: Any) -> Any:
+    """A graph with symbolic sizes is traced again for each set of them that it meets."""
+    fakes = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+    if not any(map(_is_symbolic, fakes)):
+        return make_boxed_func(compile_graph(module))
+    runners: Cache[Runner] = Cache(64)
+
+    def specialize(args: Sequence[Any]) -> Runner:
+        distinct = [arg.detach() if torch.is_tensor(arg) else arg for arg in args]
+        with torch.no_grad(), torch.fx.traceback.preserve_node_meta():
+            run = torch.fx.Interpreter(module).run
+            return compile_graph(make_fx(run, tracing_mode="fake")(*distinct))
+
+    def run(*args: Any) -> Sequence[Any]:
+        return runners.get(tuple(map(_form, args)), lambda: specialize(args))(*args)
+
+    return make_boxed_func(run)
+
+
+def _is_symbolic(fake: Any) -> bool:
+    if isinstance(fake, torch.Tensor):
+        return any(map(_is_symbolic, (*fake.shape, *fake.stride(), fake.storage_offset())))
+    return isinstance(fake, SYMBOLIC)
+
+
+def _form(arg: Any) -> Hashable:
+    return (arg.shape, arg.stride(), arg.storage_offset()) if torch.is_tensor(arg) else repr(arg)
+
+
+def _compile(backend: str, module: Any) -> Runner:
+    placeholders = module.graph.find_nodes(op="placeholder")
+    outputs = module.graph.output_node().args[0]
+    fakes = [item.meta["val"] if isinstance(item, torch.fx.Node) else item for item in outputs]
+    # The tensors saved for the backward pass include the weights, which must not be copied.
+    passed_on = {item: placeholders.index(item) for item in outputs if item in placeholders}
+
+    def is_computed(item: Any, fake: Any) -> bool:
+        return torch.is_tensor(fake) and item not in passed_on
+
+    def trace(interpreter: Interpreter) -> tuple[Any, ...]:
+        inputs = [interpreter.argument(node) for node in placeholders]
+        results = zip(interpreter.run(module, inputs), outputs, fakes, strict=True)
+        return tuple([result for result, *output in results if is_computed(*output)])
+
+    compiled = Compiled(interpret(trace), backend)
+
+    def run(*args: Any) -> list[Any]:
+        results = iter(compiled(*filter(torch.is_tensor, args)))
+        returned = []
+        for item, fake in zip(outputs, fakes, strict=True):
+            if is_computed(item, fake):
+                returned.append(_with_strides_of(next(results), fake))
+            else:
+                returned.append(args[passed_on[item]] if item in passed_on else fake)
+        return returned
+
+    return run
+
+
+def _with_strides_of(result: Any, fake: Any) -> Any:
+    """The code that runs next was traced for PyTorch's strides and offset."""
+    tensor = result if torch.is_tensor(result) else to_torch(result)
+    if tensor.stride() == fake.stride() and not fake.storage_offset():
+        return tensor
+    storage = tensor.new_empty(fake.untyped_storage().nbytes() // fake.element_size())
+    placed = storage.as_strided(fake.shape, fake.stride(), fake.storage_offset())
+    once = tuple([slice(None) if stride else slice(1) for stride in fake.stride()])
+    placed[once] = tensor[once]
+    return placed

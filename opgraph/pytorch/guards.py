@@ -1,0 +1,90 @@
+"""What torch.export assumed about the dynamic sizes, as conditions that the graph checks."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._guards import detect_fake_mode
+from torch.utils import _pytree as pytree
+from torch.utils._sympy.printers import PythonPrinter
+
+from opgraph.ir import GraphError
+from opgraph.ir.conditions import holds
+from opgraph.ir.errors import NeedsFixedSize
+from opgraph.pytorch.tensors import number_of, symbol_name
+
+_LEAST_CHECKED = 3  # like PyTorch, run sizes 0 and 1 although export took them to be at least 2
+
+
+def conditions_of(program: Any, fakes: list[Any], names: frozenset[str]) -> tuple[str, ...]:
+    """`fakes` are the program's flattened arguments."""
+    shape_env = detect_fake_mode(fakes).shape_env
+    symbols = {symbol for size in program.range_constraints for symbol in size.free_symbols}
+    args, keywords = pytree.tree_unflatten(fakes, program.call_spec.in_spec)
+    parameters = program.module_call_graph[0].signature.forward_arg_names or ()
+    in_our_names = _Renaming(
+        {str(symbol): symbol_name(symbol, shape_env) for symbol in symbols},
+        dict(zip(parameters, args, strict=False)) | keywords,
+    )
+    conditions = []
+    for guard in _guards(program):
+        try:
+            tree = in_our_names.visit(ast.parse(guard, mode="eval").body)
+            holds(ast.unparse(tree), dict.fromkeys(names, 2))
+        except (GraphError, LookupError, AttributeError, ValueError):
+            raise NeedsFixedSize(
+                f"torch.export assumed {guard}, which a graph cannot check; fix those sizes"
+            ) from None
+        if not _compares_equals(tree):
+            conditions.append(ast.unparse(tree))
+    return tuple(dict.fromkeys(conditions))
+
+
+def _guards(program: Any) -> Iterator[str]:
+    for size, allowed in program.range_constraints.items():
+        if allowed.lower >= _LEAST_CHECKED:
+            yield f"{size} >= {allowed.lower}"
+        if allowed.upper.is_Integer:
+            yield f"{size} <= {allowed.upper}"
+    yield from program._guards_code
+    assertion = torch.ops.aten._assert_scalar.default
+    for node in program.graph.find_nodes(op="call_function", target=assertion):
+        claim = getattr(node.args[0], "meta", {}).get("val")
+        if isinstance(claim, torch.SymBool):
+            yield PythonPrinter().doprint(claim.node.expr)
+
+
+def _compares_equals(tree: ast.expr) -> bool:
+    match tree:
+        case ast.Compare(left, [ast.Eq() | ast.LtE() | ast.GtE()], [right]):
+            return ast.dump(left) == ast.dump(right)
+    return False
+
+
+class _Renaming(ast.NodeTransformer):
+    """Puts named dimensions in the place of `s77` and of `L['x'].size()[0]`."""
+
+    def __init__(self, symbols: dict[str, str], arguments: dict[str, Any]) -> None:
+        self._symbols = symbols
+        self._arguments = arguments
+
+    def visit_Name(self, tree: ast.Name) -> ast.expr:
+        return ast.Name(self._symbols.get(tree.id, tree.id))
+
+    def visit_Subscript(self, tree: ast.Subscript) -> ast.expr:
+        return ast.parse(str(number_of(self._look_up(tree))), mode="eval").body
+
+    def _look_up(self, tree: ast.expr) -> Any:
+        match tree:
+            case ast.Name("L"):
+                return self._arguments
+            case ast.Subscript(owner, key):
+                return self._look_up(owner)[ast.literal_eval(key)]
+            case ast.Call(ast.Attribute(owner, "size" | "stride" as method)):
+                return getattr(self._look_up(owner), method)()
+            case ast.Attribute(owner, field):
+                return getattr(self._look_up(owner), field)
+        raise ValueError

@@ -1,0 +1,151 @@
+"""A report's casts and copies by source line, and its costs by module."""
+
+from __future__ import annotations
+
+import linecache
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from opgraph import ascend
+from opgraph.ascend.kernels import Kernel, Reason
+from opgraph.ascend.model import with_sizes
+from opgraph.ir import Graph, Origin
+from opgraph.lowering.program import lower_program
+from opgraph.passes.memory import plan_memory
+from opgraph.views.advice import Advisor, Edit
+from opgraph.views.report import Report
+from opgraph.views.table import plain_table
+
+
+def is_cast(kernel: Kernel) -> bool:
+    return kernel.op == "Cast"
+
+
+def is_copy(kernel: Kernel) -> bool:
+    is_copied = kernel.reason is not Reason.WORK or kernel.op in ("Memcpy", "TensorMove")
+    return is_copied and not is_cast(kernel)
+
+
+class Finding(NamedTuple):
+    """Kernels that are alike, as those of a repeated layer are."""
+
+    op: str
+    api: str
+    cause: str
+    launched_at: str  # where the call is, if a view on another line is the cause
+    decomposed: str
+    edit: Edit | None
+
+
+@dataclass
+class Line:
+    file: str
+    line: int
+    findings: Counter[Finding] = field(default_factory=Counter)
+    bytes_moved: int = 0
+
+    @property
+    def code(self) -> str:
+        return linecache.getline(self.file, self.line).strip() if self.file.endswith(".py") else ""
+
+    def to_dict(self) -> dict[str, Any]:
+        findings = [
+            item._asdict() | {"edit": item.edit and item.edit._asdict(), "count": count}
+            for item, count in self.findings.items()
+        ]
+        place = {"file": self.file, "line": self.line, "code": self.code}
+        return place | {"bytes_moved": self.bytes_moved, "kernels": findings}
+
+
+def by_line(graph: Graph, report: Report) -> list[Line]:
+    """The lines that cause casts and copies, those that move most bytes first."""
+    graph = with_sizes(graph, report.launches.sizes)[0]
+    advisor = graph.program and Advisor(graph.program)
+    lines: dict[tuple[str, int], Line] = {}
+    for call in ascend.launches(lower_program(graph.program) if graph.program else graph).calls:
+        for kernel in call.kernels:
+            if not (is_cast(kernel) or is_copy(kernel)):
+                continue
+            origin = kernel.origin or Origin()
+            cause = kernel.view_origin or origin
+            edit = advisor.edit(kernel, call.node) if advisor and call.node else None
+            elsewhere = origin.source if origin.source != cause.source else ""
+            edit = None if origin.decomposed else edit  # the user cannot edit PyTorch's own steps
+            found = Finding(kernel.op, call.api, kernel.cause, elsewhere, origin.decomposed, edit)
+            line = lines.setdefault((cause.file, cause.line), Line(cause.file, cause.line))
+            line.findings[found] += 1
+            line.bytes_moved += kernel.bytes_moved
+    return sorted(lines.values(), key=lambda line: -line.bytes_moved)
+
+
+def render_lines(lines: list[Line]) -> Iterator[RenderableType]:
+    yield Text("Casts and copies by source line" if lines else "No casts or copies", "bold")
+    for line in lines:
+        place = f"{line.file}:{line.line}" if line.file else "an unknown line"
+        yield Text(f"\n{place}  ({line.bytes_moved:,} bytes moved)", "bold")
+        if line.code:
+            yield Text(f"    {line.code}", "cyan")
+        for item, count in line.findings.items():
+            notes = f" at {item.launched_at}" if item.launched_at else ""
+            notes += f" (decomposed from {item.decomposed})" if item.decomposed else ""
+            yield Text(f"  {count}x {item.op} in {item.api or 'the graph'}{notes}: {item.cause}")
+            if item.edit:
+                style = "green" if item.edit.exact else "yellow"
+                yield Text(f"     {item.edit.mark}: {item.edit.text}", style)
+
+
+@dataclass
+class Module:
+    """The first four figures are as written, and the next two fully fused."""
+
+    kernels: int = 0
+    casts: int = 0
+    copies: int = 0
+    bytes_moved: int = 0
+    fused_kernels: int = 0
+    fused_bytes: int = 0
+    decomposed: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def by_module(report: Report) -> dict[str, Module]:
+    """Numbered layers count together, as `layers.*`. A fused kernel counts where it ends."""
+    modules: dict[str, Module] = defaultdict(Module)
+    for kernel in report.launches.kernels:
+        module = modules[_path(kernel.origin)]
+        module.kernels += 1
+        module.casts += is_cast(kernel)
+        module.copies += is_copy(kernel)
+        module.bytes_moved += kernel.bytes_moved
+        if kernel.origin and kernel.origin.decomposed not in ("", *module.decomposed):
+            module.decomposed.append(kernel.origin.decomposed)
+    for launch in plan_memory(report.optimized).launches:
+        module = modules[_path(launch.nodes[-1].origin if launch.nodes else None)]
+        module.fused_kernels += 1
+        module.fused_bytes += launch.bytes_moved
+    return dict(modules)
+
+
+def _path(origin: Origin | None) -> str:
+    path = origin.module if origin else ""
+    return re.sub(r"(?<=\.)\d+(?=\.)", "*", path) or "(top)"
+
+
+def render_modules(modules: dict[str, Module]) -> Iterator[RenderableType]:
+    table = plain_table("module", *[name.replace("_", " ") for name in Module().to_dict()])
+    for column in table.columns[1:-1]:
+        column.justify = "right"
+    for path, module in modules.items():
+        *figures, decomposed = module.to_dict().values()
+        table.add_row(
+            Text(path), *[f"{figure:,}" for figure in figures], Text(" ".join(decomposed))
+        )
+    yield table

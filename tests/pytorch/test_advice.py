@@ -1,0 +1,149 @@
+"""`opgraph report --by line`: the lines behind casts and copies, and the edits that it suggests."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import opgraph as og
+from opgraph.views.breakdown import by_line, is_cast, is_copy
+from opgraph.views.report import report
+from tests.command_line import opgraph
+from tests.pytorch.eager import outputs, randn
+
+BF16 = torch.bfloat16
+X, COS, SIN = randn(2, 4, 8, dtype=BF16), randn(4, 8, dtype=BF16), randn(1, 4, 8, dtype=BF16)
+WIDE, WEIGHT = randn(2, 4, 8), randn(8, 8, dtype=BF16)
+
+
+def rms_norm(x):
+    variance = x.float().pow(2).mean(-1, keepdim=True)
+    normed = x.float() * torch.rsqrt(variance + 1e-6)
+    return normed.to(x.dtype)
+
+
+def rms_norm_edited(x):
+    wide = x.float()
+    return (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+
+
+def rotary(x, cos, sin):
+    low = x[..., :4]
+    high = x[..., 4:]
+    return x * cos + torch.cat((-high, low), -1) * sin
+
+
+def rotary_edited(x, cos, signed_sin):
+    return x * cos + x.roll(4, -1) * signed_sin
+
+
+def findings(graph):
+    lines = by_line(graph, report(graph))
+    return [(line.code, item.op, item.edit) for line in lines for item in line.findings.elements()]
+
+
+def test_each_cast_and_slice_is_traced_to_its_line():
+    graph = og.from_torch(lambda x, cos, sin: rotary(rms_norm(x), cos, sin), (X, COS, SIN))
+    assert sorted((code, op, edit.mark) for code, op, edit in findings(graph)) == [
+        ("high = x[..., 4:]", "Slice", "exact"),
+        ("low = x[..., :4]", "Slice", "exact"),
+        ("normed = x.float() * torch.rsqrt(variance + 1e-6)", "Cast", "exact"),
+        ("return normed.to(x.dtype)", "Cast", "value-changing"),
+        ("variance = x.float().pow(2).mean(-1, keepdim=True)", "Cast", "value-changing"),
+    ]
+
+
+def used_twice(x):
+    return x.relu() + x.neg()
+
+
+SIGNED_SIN = torch.cat((-SIN[..., :4], SIN[..., 4:]), -1)
+WIDE_WEIGHT = WEIGHT.float()
+# Words of the advice; the program and its arguments; the same after the edit; kernels saved.
+EXACT_EDITS = {
+    "once and reuse": (rms_norm, [X], rms_norm_edited, [X], 1),
+    "x.roll(4, -1)": (rotary, [X, COS, SIN], rotary_edited, [X, COS, SIGNED_SIN], 2),
+    ".contiguous() once": (
+        *(lambda x: used_twice(x.mT), [X], lambda x: used_twice(x.mT.contiguous()), [X], 1),
+    ),
+    "drop the cast": (lambda x, y: x.float() * y, [X, WIDE], lambda x, y: x * y, [X, WIDE], 1),
+    "round trip": (lambda x: x.float().to(BF16) * 2, [X], lambda x: x * 2, [X], 2),
+    "in a buffer": (lambda x: x @ WEIGHT.float(), [WIDE], lambda x: x @ WIDE_WEIGHT, [WIDE], 1),
+    "drop the expand": (lambda x: x * x[0].expand_as(x), [X], lambda x: x * x[0], [X], 1),
+    "drop the copy": (lambda x: (x * 2).clone() + 1, [X], lambda x: x * 2 + 1, [X], 1),
+    "the caller": (torch.nn.ReLU(), [X.mT], torch.nn.ReLU(), [X.mT.contiguous()], 1),
+}
+
+
+@pytest.mark.parametrize("words", EXACT_EDITS)
+def test_an_exact_edit_removes_its_kernels_and_keeps_the_values(words):
+    before, old_args, after, new_args, saved = EXACT_EDITS[words]
+    old, new = og.from_torch(before, old_args), og.from_torch(after, new_args)
+    advised = [edit for _, _, edit in findings(old) if edit and words in edit.text]
+    assert [edit.exact for edit in advised] == [True] * saved
+    counts = [sum(is_cast(k) or is_copy(k) for k in og.launches(g).kernels) for g in (old, new)]
+    assert counts[0] - counts[1] == saved
+    assert torch.equal(before(*old_args), after(*new_args))
+    results = outputs([og.compile(old, "numpy")(*old_args), og.compile(new, "numpy")(*new_args)])
+    assert torch.equal(*results)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: y.to(BF16).float(),
+        lambda x, y: x.float() * y[0, 0, 0],
+        lambda x, y: x.float().add_(1) * x.float().sin(),
+        lambda x, y: x.float().sin() * x.add_(1).float().sin(),
+        lambda x, y: x[0].expand_as(x) * x[1],
+        lambda x, y: (z := x * 2).clone().add_(1) * z,
+        lambda x, y: torch.cat((-x[..., :4], x[..., 4:]), -1) * x,
+    ],
+)
+def test_no_exact_edit_where_it_would_change_the_result(function):
+    found = findings(og.from_torch(function, (X, WIDE)))
+    assert found
+    assert not [edit for _, _, edit in found if edit and edit.exact]
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.qk = nn.Linear(8, 16, dtype=BF16)
+
+    def forward(self, x):
+        query, key = self.qk(x).chunk(2, -1)
+        return (query * key).float()
+
+
+def test_commands_take_a_pt2_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = nn.Sequential(Block())
+    torch.export.save(torch.export.export(model, (X,)), "model.pt2")
+    printed = opgraph("report model.pt2 --by line").out
+    assert "query, key = self.qk(x).chunk(2, -1)" in printed
+    assert "value-changing: give each part a product of its own" in printed
+    modules = json.loads(opgraph("report model.pt2 --by module --json").out)["modules"]
+    counts = {path: (x["kernels"], x["casts"], x["copies"]) for path, x in modules.items()}
+    assert counts == {"0.qk": (1, 0, 0), "0": (4, 1, 2)}
+    assert opgraph("run model.pt2 -o result.npy").code == 0
+    result = torch.from_numpy(np.load("result.npy"))
+    torch.testing.assert_close(result, model(X), rtol=0.02, atol=0.02)
+    assert opgraph("export model.pt2 -o model.onnx").code == 0
+
+
+class Custom:
+    """Not on the list of what PyTorch's safe mode unpickles."""
+
+
+def test_a_pt2_file_that_needs_pickle_or_is_damaged_is_refused(tmp_path):
+    program = torch.export.export(nn.ReLU(), (X,))
+    program._example_inputs = (X,), {"extra": Custom()}
+    torch.export.save(program, tmp_path / "pickled.pt2")
+    (tmp_path / "text.pt2").write_text("no archive")
+    for name, cause in ("pickled", "safe mode"), ("text", "not a zip"), ("absent", "No such file"):
+        outcome = opgraph(f"show {tmp_path / name}.pt2")
+        assert outcome.code != 0
+        assert cause in outcome.err

@@ -1,0 +1,66 @@
+"""torch.compile with opgraph as its back end."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from opgraph.pytorch.dynamo import backend
+from tests.pytorch.eager import randn
+
+
+@pytest.fixture(autouse=True)
+def forget_compiled_code():
+    torch.compiler.reset()
+
+
+def assert_same_gradients(model, x):
+    ours, theirs = copy.deepcopy(model), model
+    got, expected = torch.compile(ours, backend=backend, fullgraph=True)(x), theirs(x)
+    torch.testing.assert_close(got, expected)
+    for result in got, expected:
+        (result * randn(*result.shape)).sum().backward()
+    gradients = [[weight.grad for weight in side.parameters()] for side in (ours, theirs)]
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.filterwarnings("error:PyTorch runs this backward")
+def test_gradients_of_a_transformer_layer():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, activation="gelu", batch_first=True)
+    assert_same_gradients(layer, randn(2, 5, 8))
+
+
+def test_pytorch_runs_a_backward_pass_that_has_no_apis():
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU())
+    with pytest.warns(UserWarning, match="convolution_backward"):
+        assert_same_gradients(model, randn(2, 3, 6, 6))
+
+
+def test_new_sizes_and_numbers():
+    def function(x, scale):
+        return x.reshape(-1)[: x.shape[0] // 2] * scale
+
+    compiled = torch.compile(function, backend=backend, options={"backend": "numpy"})
+    for rows, scale in (4, 0.5), (6, 1.5), (9, 2.5):
+        x, y = randn(rows, 3).requires_grad_(), randn(rows, 3).requires_grad_()
+        got, expected = compiled(x, scale), function(y, scale)
+        torch.testing.assert_close(got, expected)
+        torch.testing.assert_close(*torch.autograd.grad([got.sum(), expected.sum()], [x, y]))
+
+
+def test_strides_and_writes_survive_a_graph_break():
+    def function(x):
+        doubled = x.add_(1).T * 2
+        torch._dynamo.graph_break()
+        return doubled.T.view(-1), doubled[1:].exp()[1:].expand(2, 4, 4), x[0]
+
+    x, y = randn(4, 6), randn(4, 6)
+    got, expected = torch.compile(function, backend=backend)(x), function(y)
+    torch.testing.assert_close((got, x), (expected, y), check_stride=True)
+
+
+def test_an_unmapped_forward_pass_is_refused():
+    with pytest.raises(Exception, match=r"cannot be mapped to aclnn calls:\s+aten.histc"):
+        torch.compile(lambda x: x.histc(), backend=backend)(randn(4))

@@ -1,0 +1,150 @@
+"""What goes in and out of a graph, what it shares with the module, and what is refused."""
+
+import importlib.util
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+import opgraph as og
+from tests.pytorch.eager import assert_like_eager, outputs, randn
+
+X = randn(4, 6)
+
+
+def test_a_view_that_only_pytorchs_strides_allow():
+    def flat(x):
+        return (x.T * 2).T.view(-1)
+
+    def written(x):
+        doubled = x.T * 2
+        doubled.T.view(-1)[:3] = 0
+        return doubled, doubled.as_strided((3,), (2,))
+
+    assert_like_eager(flat, X)
+    assert_like_eager(written, X)
+
+
+def test_a_reshape_that_copies_only_in_pytorch():
+    def written(x):
+        doubled = x.T * 2
+        doubled.reshape(-1).zero_()
+        return doubled
+
+    assert_like_eager(written, X)
+
+
+def test_examples_keep_their_strides_and_storage():
+    graph = og.from_torch(torch.nn.ReLU(), X[1:, :3])
+    assert graph.inputs[0].spec == og.TensorSpec((3, 3), "float32", (6, 1), 6, 24)
+    assert [kernel.op for kernel in og.launches(graph).kernels] == ["Slice", "Relu"]
+
+
+def test_one_tensor_as_two_examples_gives_two_inputs():
+    compiled = og.compile(og.from_torch(lambda x, y: x - y, (X, X)), "numpy")
+    np.testing.assert_array_equal(compiled(X, 3 * X), X - 3 * X)
+
+
+def test_inputs_and_outputs_that_are_not_tensors():
+    def function(pair, scale, mode, nothing):
+        return {"sum": pair[0] + pair[1] * scale, "rest": [None, len(mode), object()]}
+
+    graph = og.from_torch(function, ([X, X], 2, "abc", None))
+    total, none, length, unknown = og.compile(graph, "numpy")(X, -X)
+    np.testing.assert_array_equal(total, -X)
+    assert (none, length, unknown) == (None, 3, None)
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_buffers_are_updated_in_the_module(functional):
+    ours, theirs = nn.BatchNorm1d(6), nn.BatchNorm1d(6)
+    program = torch.export.export(ours, (X,))
+    compiled = og.compile(og.from_torch(program.run_decompositions() if functional else program))
+    for scale in 1, 2, 3:
+        torch.testing.assert_close(outputs(compiled(X * scale)), [theirs(X * scale)])
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_a_later_change_to_a_misaligned_weight_shows():
+    layer, x = nn.Linear(2100, 2100, bias=False).requires_grad_(False), randn(2, 2100)
+    mapped = torch.frombuffer(bytearray(4 * 2100**2 + 1), dtype=torch.float32, offset=1)
+    layer.weight.data = mapped.view(2100, 2100).copy_(layer.weight)
+    compiled = og.compile(og.from_torch(layer, x))
+    for _ in range(3):
+        layer.weight.neg_()
+        torch.testing.assert_close(outputs(compiled(x)), [layer(x)], rtol=1e-4, atol=1e-4)
+
+
+def helper(x):
+    return x.sin()
+
+
+def test_nodes_know_their_module_and_their_line_in_a_helper():
+    class Inner(nn.Module):
+        def forward(self, x):
+            with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+                return helper(x)
+
+    graph = assert_like_eager(nn.Sequential(nn.Identity(), Inner()), X)
+    places = {(node.origin.module, node.origin.source) for node in graph.nodes}
+    assert places == {("1", f"{__file__}:{helper.__code__.co_firstlineno + 1}")}
+
+
+def test_sizes_outside_what_export_assumed_are_refused():
+    def function(x, y):
+        return x * 2 if x.shape[0] % 2 == 0 and x.shape[0] > y.shape[0] else x
+
+    sizes = {0: Dim.AUTO}, {0: Dim("M", max=5)}
+    graph = og.from_torch(function, (torch.ones(8), torch.ones(3)), (sizes[0], sizes[0]))
+    compiled = pickle.loads(pickle.dumps(og.compile(graph, "numpy")))
+    assert compiled(torch.ones(6), torch.ones(5)).tolist() == [2] * 6
+    for first, second in (7, 3), (4, 4):
+        with pytest.raises(og.OpgraphError, match="the graph was made for"):
+            compiled(torch.ones(first), torch.ones(second))
+    bounded = og.compile(og.from_torch(nn.ReLU(), torch.ones(3), sizes[1:]), "numpy")
+    with pytest.raises(og.OpgraphError, match="made for M <= 5"):
+        bounded(torch.ones(6))
+
+
+def test_named_sizes_in_views_and_scalars():
+    def function(x):
+        rows = x.shape[0]
+        return x[1:].reshape(-1) / rows, x[-1], x[-2:], torch.arange(rows), x.mean(0)
+
+    compiled = og.compile(og.from_torch(function, X, [{0: Dim("N", min=3)}]), "numpy")
+    torch.testing.assert_close(outputs(compiled(randn(9, 6))), outputs(function(randn(9, 6))))
+
+
+def test_everything_unmapped_is_listed_at_once():
+    class Odd(nn.Module):
+        def forward(self, x):
+            return x.histc() + x[x > 0].sum() + torch.linalg.qr(x)[1].sum()
+
+    with pytest.raises(og.OpgraphError) as caught:
+        og.from_torch(nn.Sequential(nn.Dropout(), Odd()), X)
+    for part in "dropout", "eval()", "in 0 ", "histc", "index", "linalg_qr", f"in 1 {__file__}":
+        assert part in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("module", "examples", "message"),
+    [
+        ("model", X, "expected a torch module or a function, not a str"),
+        (nn.Linear(5, 2), X, "torch.export cannot capture"),
+        (lambda x: x if x.sum() > 0 else -x, X, "torch.export cannot capture"),
+        (lambda x: x * x.max().item(), X, "depends on the data"),
+        (torch.autocast("cpu")(lambda x: x @ x.T), X, "autocast"),
+    ],
+)
+def test_refusals(module, examples, message):
+    with pytest.raises(og.OpgraphError, match=message):
+        og.from_torch(module, examples)
+
+
+def test_without_torch(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(og.OpgraphError, match=r"pip install 'opgraph\[torch\]'"):
+        og.from_torch(None, ())
