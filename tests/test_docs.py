@@ -62,6 +62,8 @@ def test_page(page, tmp_path, monkeypatch, own_declarations):
     text = page.read_text("utf-8")
     for link in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", text):
         assert (page.parent / link).exists(), f"broken link to {link}"
+    if "import onnxruntime" in text:
+        pytest.importorskip("onnxruntime")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__docs__"}

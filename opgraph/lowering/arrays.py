@@ -17,7 +17,8 @@ from opgraph.lowering.errors import AclnnError
 
 
 def is_tensor(given: object) -> bool:
-    return hasattr(given, "__dlpack__")
+    """NumPy's scalars have DLPack from 2.6 on, but stand for aclScalars."""
+    return hasattr(given, "__dlpack__") and not isinstance(given, np.generic)
 
 
 def _is_torch(given: object) -> bool:

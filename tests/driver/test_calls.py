@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -126,10 +127,9 @@ def test_the_native_entry_keeps_no_reference():
     counts = sys.getrefcount(x), sys.getrefcount(out)
     for _ in range(100):
         aclnn.abs(x, out=out)
-        low, _ = aclnn.aminmax_all(x)
+        result = weakref.ref(aclnn.aminmax_all(x)[0])
+        assert result() is None
     assert (sys.getrefcount(x), sys.getrefcount(out)) == counts
-    fresh = np.empty(())
-    assert sys.getrefcount(low) == sys.getrefcount(fresh)
 
 
 def test_large_results_never_share_memory_with_live_ones():

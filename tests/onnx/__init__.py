@@ -1,0 +1,3 @@
+import pytest
+
+pytest.importorskip("onnxruntime")  # it lags behind the newest Python
