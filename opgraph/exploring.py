@@ -38,8 +38,8 @@ def explore(
 
 def _graph_and_name(target: Any, examples: tuple[Any, ...]) -> tuple[Graph, str]:
     if "torch" in sys.modules and isinstance(target, sys.modules["torch"].nn.Module):
-        is_packed = len(examples) == 1 and isinstance(examples[0], tuple)  # as from_torch has them
-        graph = opgraph.from_torch(target, examples[0] if is_packed else examples)
+        # One example may be the tuple or the dict of them that `from_torch` takes.
+        graph = opgraph.from_torch(target, examples[0] if len(examples) == 1 else examples)
         return graph, type(target).__name__
     if callable(target):
         return opgraph.trace(target, *examples), getattr(target, "__name__", "function")

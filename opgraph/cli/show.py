@@ -33,11 +33,12 @@ def command(
     optimize: Annotated[bool, typer.Option("--optimize", help="After the passes.")] = False,
 ) -> None:
     """Show the l0 graph. For an API without arguments, show an example."""
-    with working("Lowering"):
+    with working("Lowering") as progress:
         graph = load_target(target, arguments)
         if optimize:
             from opgraph.passes import pipeline
 
+            progress("Optimizing")
             graph = pipeline.optimize(graph)
     if format is not Format.TABLE:
         print(_WRITERS[format](graph), end="")

@@ -185,6 +185,11 @@ class Graph:
 
         return print_graph(self)
 
+    def _repr_svg_(self) -> str:
+        from opgraph.views.picture import to_svg
+
+        return to_svg(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # As text, since pickling a long chain of nodes would exhaust the stack.
         from opgraph.lowering.program import parse

@@ -5,31 +5,27 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from opgraph.ir import Graph
-from opgraph.ir.printer import format_attribute
-from opgraph.views.labels import type_of
-from opgraph.views.network import vertices_and_edges
+from opgraph.views.labels import Role, printable, type_of
+from opgraph.views.sketch import Box, sketch
 
-Box = tuple[int | None, list[tuple[str, str, bool]]]  # a kernel and its (id, label, is a tensor)
+# Casts and copies differ in outline, so that they stand out in any theme.
+_MERMAID_BRACKETS = {Role.TENSOR: ("[(", ")]"), Role.CAST: ("{{", "}}"), Role.COPY: ("[[", "]]")}
+_DOT_LOOKS = {
+    Role.TENSOR: ", shape=cylinder",
+    Role.CAST: ', shape=hexagon, style=filled, fillcolor="#fff1d3", margin=0',
+    Role.COPY: ', peripheries=2, style=filled, fillcolor="#dcf4f8"',
+    Role.IDLE: ", color=gray60, fontcolor=gray40",
+}
 
 
-def _label(vertex: dict[str, Any]) -> str:
-    if vertex["op"] == "Constant":
-        return format_attribute(vertex["attrs"]["value"])
-    return str(vertex.get("name", vertex["op"]))
+def _by_kernel(boxes: list[Box]) -> Iterator[tuple[int | None, Iterator[tuple[int, Box]]]]:
+    return itertools.groupby(enumerate(boxes), lambda item: item[1].kernel)
 
 
-def _drawing(graph: Graph) -> tuple[list[Box], list[tuple[str, str, str]]]:
-    vertices, edges = vertices_and_edges(graph)
-    ids = {key: f"n{index}" for index, key in enumerate(vertices)}
-    runs = itertools.groupby(vertices.items(), lambda item: item[1].get("kernel"))
-    boxes = [
-        (kernel, [(ids[key], _label(vertex), "name" in vertex) for key, vertex in members])
-        for kernel, members in runs
-    ]
-    return boxes, [(ids[a], ids[b], type_of(edge["spec"])) for a, b, edge in edges]
+def _label(box: Box) -> str:
+    return printable(f"{box.name} ({box.gist})" if box.gist else box.name)
 
 
 def _mermaid_text(text: str) -> str:
@@ -40,38 +36,41 @@ def _mermaid_text(text: str) -> str:
 
 def _dot_text(text: str) -> str:
     escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
-    return '"' + re.sub(r"[\x00-\x1f]", " ", escaped) + '"'
+    return f'"{escaped}"'
 
 
 def _mermaid_lines(graph: Graph) -> Iterator[str]:
-    boxes, edges = _drawing(graph)
+    boxes, wires = sketch(graph)
     yield "graph LR"
-    for kernel, members in boxes:
+    for kernel, members in _by_kernel(boxes):
         if kernel is not None:
             yield f'  subgraph k{kernel}["kernel {kernel}"]'
-        for key, label, is_tensor in members:
-            text = _mermaid_text(label)
-            yield f"  {key}[({text})]" if is_tensor else f"  {key}([{text}])"
+        for place, box in members:
+            left, right = _MERMAID_BRACKETS.get(box.role, ("([", "])"))
+            yield f"  n{place}{left}{_mermaid_text(_label(box))}{right}"
         if kernel is not None:
             yield "  end"
-    for source, target, label in edges:
-        yield f"  {source} -->|{_mermaid_text(label)}| {target}"
+    for source, target, spec in wires:
+        arrow = "-->" if spec.is_contiguous else "-.->"
+        yield f"  n{source} {arrow}|{_mermaid_text(type_of(spec))}| n{target}"
 
 
 def _dot_lines(graph: Graph) -> Iterator[str]:
-    boxes, edges = _drawing(graph)
+    boxes, wires = sketch(graph)
     yield "digraph opgraph {"
+    yield '  fontname="sans-serif";'
     yield '  node [shape=box, style=rounded, fontname="sans-serif"];'
     yield '  edge [fontname="sans-serif", fontsize=10];'
-    for kernel, members in boxes:
+    for kernel, members in _by_kernel(boxes):
         if kernel is not None:
             yield f'  subgraph cluster_{kernel} {{ label="kernel {kernel}"; style=dashed;'
-        for key, label, is_tensor in members:
-            yield f"  {key} [label={_dot_text(label)}{', shape=cylinder' * is_tensor}];"
+        for place, box in members:
+            yield f"  n{place} [label={_dot_text(_label(box))}{_DOT_LOOKS.get(box.role, '')}];"
         if kernel is not None:
             yield "  }"
-    for source, target, label in edges:
-        yield f"  {source} -> {target} [label={_dot_text(label)}];"
+    for source, target, spec in wires:
+        dashes = "" if spec.is_contiguous else ", style=dashed"
+        yield f"  n{source} -> n{target} [label={_dot_text(type_of(spec))}{dashes}];"
     yield "}"
 
 

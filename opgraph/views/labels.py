@@ -5,15 +5,20 @@ from __future__ import annotations
 import enum
 import re
 
-from opgraph.ir import Kind, Node, TensorSpec
+from opgraph.ir import Kind, Node, Shape, TensorSpec
 from opgraph.ir.printer import format_attribute
 from opgraph.l0.casts import Cast
 from opgraph.l0.layout import BroadcastTo, Contiguous, ViewCopy
+from opgraph.l0.sources import Constant
+from opgraph.l0.views import View, Window
+
+_LONG_FLOAT = re.compile(r"-?\d+\.\d{7,}(e[-+]\d+)?")
 
 
 class Role(enum.StrEnum):
     """What makes a node stand out in a table or a picture."""
 
+    TENSOR = "tensor"  # an input or an output
     CAST = "cast"
     COPY = "copy"
     IDLE = "idle"  # a cast or a copy whose operand is already as wanted
@@ -37,10 +42,47 @@ def attributes(node: Node) -> str:
     return ", ".join(f"{name}={format_attribute(attr)}" for name, attr in shown)
 
 
+def gist(node: Node) -> str:
+    """A few words to stand beside the node's name in a picture."""
+    role = role_of(node)
+    if role is Role.CAST:
+        return f"{_short(node.operands[0].dtype.name)} → {_short(node.result.dtype.name)}"
+    if role in (Role.IDLE, Role.COPY):
+        return "no-op" if role is Role.IDLE else "copy"
+    if node.op is View:
+        return _effects(Window(**node.attrs), node.operands[0].shape)
+    text = str(node.attrs["value"]) if node.op is Constant else attributes(node)
+    return _LONG_FLOAT.sub(lambda number: f"≈{float(number[0]):.5g}", text).replace("=≈", "≈")
+
+
+def _effects(window: Window, shape: Shape) -> str:
+    sizes = list(zip(window.axes, window.shape, strict=True))
+    walked = [axis for axis in window.axes if axis is not None]
+    is_whole = {axis: size for axis, size in sizes if axis is not None and size != 1} == {
+        axis: size for axis, size in enumerate(shape) if size != 1
+    }
+    effects = {
+        "transpose": walked != sorted(walked),
+        "windows" if len(set(walked)) < len(walked) else "slice": not is_whole,
+        "flip": any(isinstance(step, int) and step < 0 for step in window.steps),
+        "broadcast": any(axis is None and size != 1 for axis, size in sizes),
+    }
+    return ", ".join(name for name, applies in effects.items() if applies)
+
+
+def printable(text: str) -> str:
+    """With spaces for control characters and the like, which XML and DOT cannot hold."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def type_of(spec: TensorSpec) -> str:
     return f"{spec.dense()}{'' if spec.is_contiguous else ' strided'}"
 
 
 def short_type(spec: TensorSpec) -> str:
-    """`type_of` with a dtype such as bf16 or u8."""
-    return re.sub(r"^(bf|[fiuc])[a-z]*(?=\d)", r"\1", type_of(spec))
+    return _short(type_of(spec))
+
+
+def _short(text: str) -> str:
+    """With the dtype at its start as in bf16 or u8."""
+    return re.sub(r"^(bf|[fiuc])[a-z]*(?=\d)", r"\1", text)

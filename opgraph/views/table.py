@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+from pathlib import PurePath
+
 from rich.table import Table
 from rich.text import Text
 
-from opgraph.ir import Graph, Node
+from opgraph.ir import Graph, Node, Value
 from opgraph.ir.printer import value_names
-from opgraph.views.labels import attributes, type_of
+from opgraph.views.labels import Role, attributes, printable, role_of, type_of
 
-_STYLES = {"Cast": "yellow", "Contiguous": "cyan", "ViewCopy": "cyan", "BroadcastTo": "cyan"}
+_STYLES = {
+    Role.TENSOR: "green",
+    Role.CAST: "bold yellow",
+    Role.COPY: "bold cyan",
+    Role.IDLE: "dim",
+    Role.VIEW: "",
+    Role.WORK: "bold",
+}
 
 
 def plain_table(*headers: str) -> Table:
@@ -20,27 +29,37 @@ def plain_table(*headers: str) -> Table:
 
 
 def graph_table(graph: Graph) -> Table:
+    """A program of several calls also gets their source lines, and a fused graph its kernels."""
     names = value_names(graph)
-    kernel_of = {node: str(index) for index, group in enumerate(graph.kernels) for node in group}
-    table = plain_table("value", "op", "operands", "type", "call", *["kernel"] * bool(kernel_of))
+    kernel_of = {node: index for index, group in enumerate(graph.kernels) for node in group}
+    has_sources = len({node.origin for node in graph.nodes}) > 1 and any(map(_source, graph.nodes))
+    extra = ["source"] * has_sources + ["kernel"] * bool(kernel_of)
+    table = plain_table("value", "op", "operands", "type", "call", *extra)
+    tensor = _STYLES[Role.TENSOR]
     for value in graph.inputs:
-        table.add_row(Text(names[value]), Text("Input", "green"), "", Text(type_of(value.spec)))
+        table.add_row(Text(names[value]), Text("Input", tensor), "", _types(value))
     for node in graph.nodes:
         operands = filter(None, [*(names[x] for x in node.operands), attributes(node)])
+        notes = {"source": Text(_source(node), "dim"), "kernel": str(kernel_of.get(node, ""))}
         table.add_row(
             Text(", ".join(names[value] for value in node.results)),
-            Text(node.op.name, _STYLES.get(node.op.name, "bold")),
+            Text(node.op.name, _STYLES[role_of(node)]),
             Text(", ".join(operands)),
-            Text(", ".join(type_of(value.spec) for value in node.results)),
-            Text(_call(node), "dim"),
-            *[kernel_of.get(node, "")] * bool(kernel_of),
+            _types(*node.results),
+            Text((node.origin and node.origin.api) or "", "dim"),
+            *[notes[column] for column in extra],
         )
     stores = [("", value) for value in graph.results]
     for name, value in stores + [(names[target], value) for target, value in graph.writes]:
-        row = Text(name), Text("Output", "green"), Text(names[value]), Text(type_of(value.spec))
-        table.add_row(*row)
+        table.add_row(Text(name), Text("Output", tensor), Text(names[value]), _types(value))
     return table
 
 
-def _call(node: Node) -> str:
-    return (node.origin and node.origin.api) or ""
+def _types(*values: Value) -> Text:
+    text = Text(", ".join(type_of(value.spec) for value in values))
+    text.highlight_words([" strided"], "cyan")
+    return text
+
+
+def _source(node: Node) -> str:
+    return printable(PurePath(node.origin.source).name) if node.origin else ""

@@ -13,6 +13,7 @@ from opgraph.lowering.program import Call
 from opgraph.lowering.registry import find_api
 from opgraph.views.explorer.history import History
 from opgraph.views.explorer.tables import Record
+from opgraph.views.labels import short_type
 
 _LONGEST_QUOTE = 200
 
@@ -75,7 +76,7 @@ def cann_workspace(launches: Launches, history: History) -> Record:
         offsets = _bucket_offsets(call)
         buffers += [
             {
-                "type": str(buffer.spec),
+                "type": short_type(buffer.spec),
                 "size": buffer.size,
                 "offset": offsets[buffer.bucket],
                 "first": start + buffer.first,

@@ -22,6 +22,7 @@ from opgraph.views.explorer.calls import (
 )
 from opgraph.views.explorer.history import History
 from opgraph.views.explorer.tables import Record, Table
+from opgraph.views.labels import short_type
 from opgraph.views.report import report
 
 Progress: TypeAlias = Callable[[str], object]
@@ -78,7 +79,7 @@ def _fused_workspace(graph: Graph, launches: ascend.Launches, history: History) 
     plan = plan_memory(sized)
     buffers = [
         {
-            "type": str(buffer.values[0].spec.dense()),
+            "type": short_type(buffer.values[0].spec.dense()),
             "size": buffer.size,
             "offset": buffer.offset,
             "first": buffer.first,

@@ -11,7 +11,7 @@ from opgraph.ir.printer import format_attribute
 from opgraph.l0.sources import Constant
 from opgraph.passes.account import Account, Firing
 from opgraph.views.explorer.tables import Record, Table
-from opgraph.views.labels import attributes, role_of, short_type
+from opgraph.views.labels import gist, role_of, short_type
 from opgraph.views.network import named_outputs
 
 
@@ -72,7 +72,7 @@ class History:
     def _operand(self, value: Value) -> Record:
         operand: Record = {"id": self._id(value.node), "type": self._type(value.spec)}
         if value.op is Constant:
-            return operand | {"constant": format_attribute(value.node.attrs["value"])}
+            return operand | {"constant": gist(value.node)}
         return operand | {"result": value.index}
 
     def _add_version(self, node: Node) -> int:
@@ -89,7 +89,7 @@ class History:
             version |= {
                 "name": node.op.name,
                 "role": role_of(node),
-                "brief": attributes(node),
+                "gist": gist(node),
                 "attrs": {name: format_attribute(attr) for name, attr in node.attrs.items()},
                 "call": self._calls.get(node.origin),
             }

@@ -15,7 +15,18 @@ from opgraph.views.explorer.data import Progress, gather
 
 _STYLES = ("theme", "page", "graph")
 _SCRIPTS = (
-    *("dom", "data", "scene", "faces", "layout", "drawing", "viewport", "inspector"),
+    *(
+        "dom",
+        "data",
+        "scene",
+        "faces",
+        "crossings",
+        "solver",
+        "layout",
+        "drawing",
+        "viewport",
+        "inspector",
+    ),
     *("sidebar", "workspace", "search", "saving", "explorer", "controls"),
 )
 _MODULE_SYNTAX = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)

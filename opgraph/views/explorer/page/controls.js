@@ -44,7 +44,11 @@ const COMMANDS = [
   { keys: ["-"], button: "zoom-out", run: () => viewport.zoom(1 / ZOOM_STEP) },
   { keys: ["0"], button: "fit", run: () => viewport.fit(explorer.size) },
   { keys: ["s", "S"], button: "save", run: save },
-  { keys: ["t", "T"], button: "theme", run: () => setDark(!document.documentElement.classList.contains("dark")) },
+  {
+    keys: ["t", "T"],
+    button: "theme",
+    run: () => setDark(!document.documentElement.classList.contains("dark")),
+  },
   { keys: ["?"], button: "help", run: () => byId("keys").showModal() },
 ];
 
@@ -58,7 +62,10 @@ function onKey(event) {
   else if (arrow) {
     byId("canvas").focus();
     explorer.move(...arrow);
-  } else if (["Enter", " "].includes(event.key) && !event.target.closest("button, summary, input")) {
+  } else if (
+    ["Enter", " "].includes(event.key) &&
+    !event.target.closest("button, summary, input")
+  ) {
     explorer.toggle(explorer.selected);
   } else return;
   event.preventDefault();
@@ -79,10 +86,14 @@ setDark(prefersDark.matches);
 addEventListener("keydown", onKey);
 byId("canvas").addEventListener("click", onClick);
 for (const { button, run } of COMMANDS) if (button) byId(button).addEventListener("click", run);
-byId("grouping").addEventListener("change", ({ target }) => explorer.configure({ grouping: target.value }));
+byId("grouping").addEventListener("change", ({ target }) =>
+  explorer.configure({ grouping: target.value }),
+);
 for (const name of ["modules", "ghosts"]) {
   byId(name).checked = options[name];
-  byId(name).addEventListener("change", ({ target }) => explorer.configure({ [name]: target.checked }));
+  byId(name).addEventListener("change", ({ target }) =>
+    explorer.configure({ [name]: target.checked }),
+  );
 }
 byId("modules").parentElement.hidden = !data.calls.some(({ module }) => module);
 byId("legend").append(...drawLegend());
@@ -92,4 +103,6 @@ showSteps((step) => explorer.goToStep(step));
 showCosts();
 showWorkspaces((id, step) => explorer.goToNode(id, step));
 explorer.configure({});
-new ResizeObserver(() => viewport.isMoved || viewport.fit(explorer.size, true)).observe(byId("canvas"));
+new ResizeObserver(() => viewport.isMoved || viewport.fit(explorer.size, true)).observe(
+  byId("canvas"),
+);

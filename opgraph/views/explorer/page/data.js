@@ -25,6 +25,8 @@ function indexBy(records, field) {
 export const launchesOfNode = indexBy(data.launches, "node");
 export const launchesOfCall = indexBy(data.launches, "call");
 export const declinedAt = indexBy(data.declined, "node");
+const versionsOf = indexBy(data.versions, "id");
+export const anyVersionOf = (id) => versionsOf(id)[0];
 export const isOnAiCpu = (node) => launchesOfNode(node.id).some(({ core }) => core === "AI CPU");
 export const isTensor = (node) => ["input", "weight", "output"].includes(node.role);
 
@@ -64,14 +66,28 @@ function compare(step) {
     if (!old) {
       changes.set(id, { status: "added", rule: ruleOf.get(id) });
     } else if (old !== node) {
-      const operand = old.operands.find((x, i) => x.id !== node.operands[i].id);
-      changes.set(id, { status: "changed", rule: ruleOf.get(operand?.id) });
+      const isOther = (operand, i) => !wasOnlyBypassed(step, operand, node.operands[i]);
+      const retyped = old.operands.find((operand, i) => operand.type !== node.operands[i].type);
+      const cause = old.operands.find(isOther) ?? retyped;
+      if (cause) changes.set(id, { status: "changed", rule: ruleOf.get(cause.id) });
     }
   }
   return changes;
 }
 
-/** The step that removes a node or first has it, whichever is nearest to a step without it. */
+/** Whether the step only took nodes out of the wire from `operand` to where `old` was read. */
+export function wasOnlyBypassed(step, old, operand) {
+  let link = old;
+  while (link.id !== operand.id) {
+    const node = nodesAt(step - 1).get(link.id);
+    const wired = node?.operands.filter(({ constant }) => constant === undefined);
+    if (nodesAt(step).has(link.id) || wired?.length !== 1) return false;
+    [link] = wired;
+  }
+  return true;
+}
+
+/** Of the steps that have the node, the nearest to `from`. */
 export function nearestStepWith(id, from) {
   const steps = [...data.steps.keys()].filter((step) => nodesAt(step).has(id));
   return Math.min(Math.max(from, steps[0]), steps.at(-1));

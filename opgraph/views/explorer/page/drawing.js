@@ -8,23 +8,18 @@ import { ancestors } from "./scene.js";
 export function draw(root) {
   const placed = new Map();
 
-  function contents(box, corner, isMirrored) {
-    const across = (x) => (isMirrored ? box.width - x : x);
-    const children = box.boxes.map((child) => {
-      const x = Math.min(across(child.x), across(child.x + child.width));
-      const { item, width, height } = child;
-      const rectangle = { x: corner.x + x, y: corner.y + child.y, width, height };
-      const inside = child.boxes && contents(child, rectangle, isMirrored !== child.isMirrored);
-      const element = drawBox(child, inside);
-      element.setAttribute("transform", `translate(${x} ${child.y})`);
+  function contents({ boxes, routes }, corner) {
+    const children = boxes.map((box) => {
+      const { item, x, y, width, height } = box;
+      const rectangle = { x: corner.x + x, y: corner.y + y, width, height };
+      const element = drawBox(box, box.boxes && contents(box, rectangle));
       placed.set(item.key, { item, element, ...rectangle });
       return element;
     });
-    const labelled = box.routes.filter(({ label }) => label);
-    return [box.routes.map((route) => drawWire(route, across)), labelled.map((route) => drawLabel(route, across)), children];
+    return [routes.map(drawWire), routes.filter(({ label }) => label).map(drawLabel), children];
   }
 
-  return { element: svg("g", {}, contents(root, { x: 0, y: 0 }, false)), placed };
+  return { element: svg("g", {}, contents(root, { x: 0, y: 0 })), placed };
 }
 
 function outline(role, width, height) {
@@ -32,19 +27,25 @@ function outline(role, width, height) {
   const box = (rx, x = 0, y = 0) => shape("rect", { x, y, width, height, rx });
   const point = height * 0.36;
   if (role === "cast") {
-    return shape("path", { d: `M0 ${height / 2}L${point} 0H${width - point}L${width} ${height / 2}L${width - point} ${height}H${point}Z` });
+    return shape("path", {
+      d: `M0 ${height / 2}L${point} 0H${width - point}L${width} ${height / 2}L${width - point} ${height}H${point}Z`,
+    });
   }
   if (role === "copy") return [box(1, 3, 3), box(1)];
   return box(["input", "weight", "output"].includes(role) ? height / 2 : role ? 4 : 8);
 }
 
-function drawBox({ item, face, width, height }, inside) {
+function drawBox({ item, face, x, y, width, height }, inside) {
   const classes = item.children
     ? [item.kind, inside && "open", ancestors(item).length % 2 === 0 && "inner"]
     : [item.node.role, item.status, isOnAiCpu(item.node) && "ai-cpu"];
   return svg(
     "g",
-    { class: joined(["item", ...classes], " "), "data-key": item.key },
+    {
+      class: joined(["item", ...classes], " "),
+      "data-key": item.key,
+      transform: `translate(${x} ${y})`,
+    },
     !inside && svg("title", {}, nameOf(item)),
     outline(item.node?.role, width, height),
     inside,
@@ -64,9 +65,16 @@ function groupHeading({ title, detail, titleWidth, width, height }, isOpen) {
   const chevron = svg("path", { d: isOpen ? "M10 12l4 4l4 -4" : "M12 18l4 4l-4 4" });
   return [
     isOpen && svg("rect", { class: "plate", x: 6, y: 6, width: width - 8, height: 17 }),
-    svg("g", { class: "toggle" }, svg("rect", { x: 2, y: 2, width: 23, height: height - 4, rx: 6 }), chevron),
+    svg(
+      "g",
+      { class: "toggle" },
+      svg("rect", { x: 2, y: 2, width: 23, height: height - 4, rx: 6 }),
+      chevron,
+    ),
     text("title", TOGGLE_WIDTH, 19, title),
-    isOpen ? text("detail", TOGGLE_WIDTH + titleWidth + 8, 19, detail) : text("detail", TOGGLE_WIDTH, 35, detail),
+    isOpen
+      ? text("detail", TOGGLE_WIDTH + titleWidth + 8, 19, detail)
+      : text("detail", TOGGLE_WIDTH, 35, detail),
   ];
 }
 
@@ -75,8 +83,13 @@ function drawBadges(badges, boxWidth) {
   return badges.toReversed().map(({ status, text: content }) => {
     const width = Math.max(14, textWidth(content, "badge") + 8);
     right -= width + 2;
-    const plate = svg("rect", { x: right + 2, y: -7, width, height: 14, rx: 7 });
-    return svg("g", { class: `badge ${status}` }, plate, text("sign", right + 2 + width / 2, 3.5, content));
+    const plate = svg("rect", { x: right + 2, y: -9, width, height: 14, rx: 7 });
+    return svg(
+      "g",
+      { class: `badge ${status}` },
+      plate,
+      text("sign", right + 2 + width / 2, 1.5, content),
+    );
   });
 }
 
@@ -85,8 +98,8 @@ function edgeClass({ isGhost, types }) {
   return joined(["edge", isGhost ? "ghost" : isStrided && "strided"], " ");
 }
 
-function drawWire(route, across) {
-  const points = route.points.map(({ x, y }) => ({ x: Math.round(across(x) * 10) / 10, y }));
+function drawWire(route) {
+  const points = route.points.map((point) => ({ ...point }));
   const end = points.at(-1);
   const hasArrow = route.to && !route.to.boxes;
   if (hasArrow) for (const point of points.slice(-2)) point.y = Math.min(point.y, end.y - 5);
@@ -103,16 +116,25 @@ function drawWire(route, across) {
   );
 }
 
-function drawLabel(route, across) {
-  const [x, y] = [across(route.labelAt.x), route.labelAt.y - 2];
+function drawLabel(route) {
+  const [x, y] = [route.labelAt.x, route.labelAt.y - 2];
   const width = textWidth(route.label, "type") + 4;
-  const plate = svg("rect", { class: "plate", x: x - width / 2, y: y - 6.5, width, height: 13, rx: 3 });
+  const plate = svg("rect", {
+    class: "plate",
+    x: x - width / 2,
+    y: y - 6.5,
+    width,
+    height: 13,
+    rx: 3,
+  });
   return svg("g", { class: edgeClass(route) }, plate, text("type", x, y + 3.5, route.label));
 }
 
 export function drawLegend() {
-  const entry = (name, classes, ...parts) => html("span", {}, svg("svg", { width: 20, height: 11, class: classes }, parts), name);
-  const badge = (status) => svg("g", { transform: "translate(0 5.5)" }, drawBadges([{ status, text: SIGNS[status] }], 14));
+  const entry = (name, classes, ...parts) =>
+    html("span", {}, svg("svg", { width: 20, height: 11, class: classes }, parts), name);
+  const badge = (status) =>
+    svg("g", { transform: "translate(0 7.5)" }, drawBadges([{ status, text: SIGNS[status] }], 14));
   return [
     ...["cast", "copy"].map((role) => entry(role, role, outline(role, 18, 10))),
     entry("AI CPU on a 910B", "ai-cpu", outline("work", 18, 10)),

@@ -23,7 +23,8 @@ export class Explorer {
     return this.scene.items.get(this.#selectedKey);
   }
 
-  isOpen = (group) => !group.parent || (this.#opened.get(group.key) ?? this.#allOpen ?? Boolean(group.startsOpen));
+  isOpen = (group) =>
+    !group.parent || (this.#opened.get(group.key) ?? this.#allOpen ?? Boolean(group.startsOpen));
 
   /** Applies new options, and keeps the reader's place in a drawing that does not fit. */
   configure(changes) {
@@ -32,8 +33,11 @@ export class Explorer {
     this.#redraw();
     const kept = [...before.values()].filter(({ item }) => this.placed.has(item.key));
     const frame = byId("canvas").getBoundingClientRect();
-    const anchor = kept.find(({ item }) => item.key === this.#selectedKey) ?? best(kept, (x) => this.viewport.distanceTo(x, frame));
-    if (anchor && (this.viewport.isMoved || this.selected)) this.viewport.follow(anchor, this.placed.get(anchor.item.key));
+    const anchor =
+      kept.find(({ item }) => item.key === this.#selectedKey) ??
+      best(kept, (x) => this.viewport.distanceTo(x, frame));
+    if (anchor && (this.viewport.isMoved || this.selected))
+      this.viewport.follow(anchor, this.placed.get(anchor.item.key));
     else this.viewport.fit(this.size, true);
     this.#inspector.show(this.selected);
     this.#showOptions();
@@ -61,7 +65,7 @@ export class Explorer {
     for (const group of ancestors(item)) this.#opened.set(group.key, true);
     if (!this.placed.has(key)) this.#redraw();
     this.select(key);
-    this.viewport.centre(this.placed.get(key));
+    this.viewport.centre(this.placed.get(key), this.size);
   }
 
   /** In the given step, or else in the nearest one that has the node. */
@@ -92,13 +96,18 @@ export class Explorer {
   move(dx, dy) {
     const boxes = [...this.placed.values()];
     const spot = ({ item, x, y, width, height }) =>
-      item.children && this.isOpen(item) ? { x: x + width / 2, y } : { x: x + width / 2, y: y + height / 2 };
+      item.children && this.isOpen(item)
+        ? { x: x + width / 2, y }
+        : { x: x + width / 2, y: y + height / 2 };
     const here = this.placed.get(this.#selectedKey);
     const offset = (box) => [spot(box).x - spot(here).x, spot(box).y - spot(here).y];
     const ahead = (box) => offset(box)[0] * dx + offset(box)[1] * dy;
     const aside = (box) => Math.abs(offset(box)[0] * dy + offset(box)[1] * dx);
     const next = here
-      ? best(boxes.filter((box) => ahead(box) > 1), (box) => ahead(box) + (dx ? 4 : 0.5) * aside(box))
+      ? best(
+          boxes.filter((box) => ahead(box) > 1),
+          (box) => ahead(box) + (dx ? 4 : 0.5) * aside(box),
+        )
       : best(boxes, ({ y }) => y);
     if (!next) return;
     this.select(next.item.key);

@@ -1,7 +1,7 @@
 // What is written on a node or a group, and how much room that takes.
 import { counted, ensure, joined } from "./dom.js";
 import { data, isOnAiCpu, isTensor, sourceOf } from "./data.js";
-import { leavesOf } from "./scene.js";
+import { ancestors, leavesOf } from "./scene.js";
 
 export const SIGNS = { removed: "−", added: "+", changed: "~" };
 export const TOGGLE_WIDTH = 26;
@@ -11,6 +11,7 @@ const pen = document.createElement("canvas").getContext("2d");
 const family = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
 const FONTS = {
   title: `600 13px ${family("--sans")}`,
+  quiet: `13px ${family("--sans")}`,
   detail: `11px ${family("--sans")}`,
   badge: `700 10px ${family("--sans")}`,
   type: `10.5px ${family("--mono")}`,
@@ -28,43 +29,58 @@ function shortened(text, keepEnd = false) {
   const characters = [...text];
   if (characters.length <= LONGEST_TEXT) return text;
   const kept = LONGEST_TEXT - 1;
-  return keepEnd ? `…${characters.slice(-kept).join("")}` : `${characters.slice(0, kept).join("")}…`;
+  return keepEnd
+    ? `…${characters.slice(-kept).join("")}`
+    : `${characters.slice(0, kept).join("")}…`;
 }
 
-function nodeDetail(node) {
-  const dtype = (type) => data.types[type].short.split("[")[0];
-  const constants = node.operands.map(({ constant }) => constant);
-  const operands = constants.some(Boolean) && `(${constants.map((text) => text ?? "•").join(", ")})`;
-  if (isTensor(node)) return operands || "";
-  if (node.role === "cast") return joined([operands, `${dtype(node.operands[0].type)} → ${dtype(node.types[0])}`], " ");
-  if (node.role === "idle") return joined([operands, "no-op"], " ");
-  if (node.role === "copy") return joined([operands, "copy"], " ");
-  return joined([operands, node.name !== "View" && node.brief], " ");
+function nodeDetail({ operands, gist }) {
+  const hasConstant = operands.some(({ constant }) => constant);
+  return joined(
+    [hasConstant && `(${operands.map(({ constant }) => constant ?? "•").join(", ")})`, gist],
+    " ",
+  );
 }
 
 /** The nodes of a group that the step keeps, without inputs and outputs. */
 export function workOf(group) {
-  const kept = leavesOf(group).filter(({ status, node }) => status !== "removed" && !isTensor(node));
+  const kept = leavesOf(group).filter(
+    ({ status, node }) => status !== "removed" && !isTensor(node),
+  );
   return kept.map(({ node }) => node);
 }
 
 export function contentsOf(group) {
   const nodes = workOf(group);
-  const [casts, copies] = ["cast", "copy"].map((role) => nodes.filter((node) => node.role === role).length);
-  return joined([counted(nodes.length, "node"), casts && counted(casts, "cast"), copies && counted(copies, "copy", "copies")]);
+  const [casts, copies] = ["cast", "copy"].map(
+    (role) => nodes.filter((node) => node.role === role).length,
+  );
+  return joined([
+    counted(nodes.length, "node"),
+    casts && counted(casts, "cast"),
+    copies && counted(copies, "copy", "copies"),
+  ]);
 }
 
 function groupDetail(group, isOpen) {
   if (isOpen) return sourceOf(data.calls[group.call]);
-  if (group.kind !== "kernel") return contentsOf(group);
-  const names = workOf(group).filter(({ role }) => role !== "view").map(({ name }) => name);
-  return names.join(" · ");
+  const names = workOf(group)
+    .filter(({ role }) => role !== "view")
+    .map(({ name }) => name);
+  return (group.kind === "kernel" || names.length === 1) && names.length
+    ? names.join(" · ")
+    : contentsOf(group);
 }
 
 /** How many of the entries have each status: [{status, text}]. */
 export function tally(entries) {
-  const counts = Object.keys(SIGNS).map((status) => [status, entries.filter((x) => x.status === status).length]);
-  return counts.filter(([, count]) => count).map(([status, count]) => ({ status, text: SIGNS[status] + count }));
+  const counts = Object.keys(SIGNS).map((status) => [
+    status,
+    entries.filter((x) => x.status === status).length,
+  ]);
+  return counts
+    .filter(([, count]) => count)
+    .map(([status, count]) => ({ status, text: SIGNS[status] + count.toLocaleString("en") }));
 }
 
 function badgesOf(item, isOpen) {
@@ -79,13 +95,39 @@ function badgesOf(item, isOpen) {
 
 export const nameOf = (item) => item.name ?? item.node.name;
 
+/** A weight's name need not repeat the path of the module that it is drawn in. */
+function titleOf(item) {
+  const path = item.node?.role === "weight" && ancestors(item).find((group) => group.path)?.path;
+  const repeats = path && nameOf(item).startsWith(`${path.replace(/\W/g, "_")}_`);
+  return shortened(nameOf(item).slice(repeats ? path.length + 1 : 0), true);
+}
+
 /** For an open group, the size is that of its heading. */
 export function faceOf(item, isOpen) {
-  const title = shortened(nameOf(item), true);
+  const title = titleOf(item);
   const detail = shortened(item.children ? groupDetail(item, isOpen) : nodeDetail(item.node));
-  const [titleWidth, detailWidth] = [textWidth(title, "title"), textWidth(detail, "detail")];
+  const isQuiet = ["idle", "view", "weight"].includes(item.node?.role) || item.status === "removed";
+  const [titleWidth, detailWidth] = [
+    textWidth(title, isQuiet ? "quiet" : "title"),
+    textWidth(detail, "detail"),
+  ];
   const face = { title, detail, titleWidth, badges: badgesOf(item, isOpen) };
-  if (isOpen) return { ...face, width: TOGGLE_WIDTH + titleWidth + detailWidth + (detail ? 14 : 6), height: 28 };
-  if (item.children) return { ...face, width: TOGGLE_WIDTH + Math.max(titleWidth, detailWidth, 80) + 14, height: 44 };
-  return { ...face, width: Math.max(titleWidth + (detail ? detailWidth + 7 : 0) + 28, 56), height: 26, detailWidth };
+  if (isOpen)
+    return {
+      ...face,
+      width: TOGGLE_WIDTH + titleWidth + detailWidth + (detail ? 14 : 6),
+      height: 28,
+    };
+  if (item.children)
+    return {
+      ...face,
+      width: TOGGLE_WIDTH + Math.max(titleWidth, detailWidth, 80) + 14,
+      height: 44,
+    };
+  return {
+    ...face,
+    width: Math.max(textWidth(title, "title") + (detail ? detailWidth + 7 : 0) + 26, 56),
+    height: 26,
+    detailWidth,
+  };
 }

@@ -1,26 +1,44 @@
 // The panel of details: about the selected node or group, or else about the step.
 import { byId, counted, ensure, formatBytes, html, joined } from "./dom.js";
-import { changesAt, codeOf, data, declinedAt, isTensor, lastStep, launchesOfCall, launchesOfNode, nodesAt, sourceOf } from "./data.js";
+import {
+  anyVersionOf,
+  changesAt,
+  codeOf,
+  data,
+  declinedAt,
+  isTensor,
+  lastStep,
+  launchesOfCall,
+  launchesOfNode,
+  nodesAt,
+  sourceOf,
+} from "./data.js";
 import { contentsOf, workOf } from "./faces.js";
 
-const MOST_LINKS = 12;
-const MOST_CARDS = 20;
+const MOST_LINKS = 4;
+const MOST_CARDS = 12;
 const ROLES = {
   input: "Input",
   weight: "Weight",
   output: "Output",
-  cast: "Cast",
-  copy: "Copy",
+  cast: "Changes the dtype",
+  copy: "Copies memory",
   idle: "Does nothing here",
-  view: "View",
+  view: "Computes nothing",
   work: "l0 primitive",
 };
-const KINDS = { module: "Module", call: "aclnn call", kernel: "Fused kernel", part: "Part of a long group" };
+const KINDS = {
+  module: "Module",
+  call: "aclnn call",
+  kernel: "Fused kernel",
+  part: "Part of a long group",
+};
 
 const code = (content) => html("code", {}, content);
 const note = (content) => content && html("p", { class: "note" }, content);
 const card = (style, ...parts) => html("div", { class: `card ${style}` }, parts);
-const heading = (kind, name, ...rest) => html("section", {}, html("h2", {}, kind), html("h3", {}, name), rest);
+const heading = (kind, name, ...rest) =>
+  html("section", {}, html("h2", {}, kind), html("h3", {}, name), rest);
 
 /** Nothing where there is nothing to say. */
 function section(title, ...parts) {
@@ -28,13 +46,27 @@ function section(title, ...parts) {
 }
 
 function definitions(pairs) {
-  return pairs.length > 0 && html("dl", {}, pairs.map(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]));
+  return (
+    pairs.length > 0 &&
+    html(
+      "dl",
+      {},
+      pairs.map(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]),
+    )
+  );
 }
 
-const codeDefinitions = (record = {}) => definitions(Object.entries(record).map(([name, value]) => [name, code(value)]));
+const codeDefinitions = (record = {}) =>
+  definitions(Object.entries(record).map(([name, value]) => [name, code(value)]));
 
+/** The first few, and a button for the next. */
 function firstFew(items, most, show) {
-  return [items.slice(0, most).map(show), items.length > most && note(`and ${items.length - most} more`)];
+  const showMore = ({ target }) =>
+    target.replaceWith(...firstFew(items.slice(most), 10 * most, show));
+  const more =
+    items.length > most &&
+    html("button", { class: "link", click: showMore }, `${items.length - most} more…`);
+  return [...items.slice(0, most).map(show), more].filter(Boolean);
 }
 
 export class Inspector {
@@ -44,45 +76,77 @@ export class Inspector {
 
   show(item) {
     this.step = this.explorer.options.step;
-    const sections = !item ? this.#aboutStep() : item.children ? this.#aboutGroup(item) : this.#aboutNode(item);
+    const sections = !item
+      ? this.#aboutStep()
+      : item.children
+        ? this.#aboutGroup(item)
+        : this.#aboutNode(item);
     byId("inspector").replaceChildren(...sections.flat().filter(Boolean));
     byId("inspector").scrollTop = 0;
   }
 
   #link(id) {
-    const node = nodesAt(this.step).get(id) ?? data.versions.find((version) => version.id === id);
-    return node && html("button", { class: "link", click: () => this.explorer.goToNode(id) }, node.name);
+    return html(
+      "button",
+      { class: "link", click: () => this.explorer.goToNode(id) },
+      anyVersionOf(id).name,
+    );
   }
 
   #links(ids) {
-    return ids.length > 0 && html("div", { class: "links" }, firstFew(ids, MOST_LINKS, (id) => this.#link(id)));
+    const row = (id) => {
+      const call = data.calls[anyVersionOf(id).call];
+      return html(
+        "p",
+        { class: "row" },
+        this.#link(id),
+        html("span", { class: "note" }, call?.module || joined([call?.api, sourceOf(call)])),
+      );
+    };
+    return ids.length > 0 && html("div", {}, firstFew(ids, MOST_LINKS, row));
   }
 
   #aboutStep() {
     const { name, kernels } = data.steps[this.step];
     const nodes = [...nodesAt(this.step).values()].filter((node) => !isTensor(node));
-    const sizes = joined([counted(nodes.length, "node"), kernels.length && counted(kernels.length, "fused kernel")]);
+    const sizes = joined([
+      counted(nodes.length, "node"),
+      kernels.length && counted(kernels.length, "fused kernel"),
+    ]);
     const isDocumented = this.step === 0 && name === "documented";
-    const onAiCpu = data.launches.filter(({ core, node }) => core === "AI CPU" && node !== null);
+    const onAiCpu = data.launches.filter(
+      ({ core, node }) => core === "AI CPU" && anyVersionOf(node),
+    );
     const refusals = new Set(data.calls.map(({ refusal }) => refusal).filter(Boolean));
     return [
       heading(`Step ${this.step} of ${lastStep}`, name, note(sizes)),
-      isDocumented && html("p", {}, "Each call as CANN documents it, with every cast and copy, even those that do nothing."),
-      section("Rules that fired, and why they are exact", this.#firedRules()),
+      isDocumented &&
+        html(
+          "p",
+          {},
+          "Each call as CANN documents it, with every cast and copy, even those that do nothing.",
+        ),
+      section("Rules, and why they are exact", this.#firedRules()),
       this.step === 0 && [
-        section("Refused by a 910B", firstFew([...refusals], MOST_CARDS, (refusal) => card("alarm", refusal))),
+        section(
+          "Refused by a 910B",
+          firstFew([...refusals], MOST_CARDS, (refusal) => card("alarm", refusal)),
+        ),
         section("Runs on the 910B's AI CPU", this.#links(onAiCpu.map(({ node }) => node))),
       ],
       this.step === lastStep && this.#declinedSections(data.declined, true),
-      note(`Select a node or a group for details${kernels.length ? ", or a kernel for its code" : ""}.`),
+      note(
+        `Select a node or a group for details${kernels.length ? ", or a kernel for its code" : ""}.`,
+      ),
     ];
   }
 
   #firedRules() {
     const firingsOf = new Map();
-    for (const firing of data.steps[this.step].firings) ensure(firingsOf, firing.rule, () => []).push(firing);
+    for (const firing of data.steps[this.step].firings)
+      ensure(firingsOf, firing.rule, () => []).push(firing);
     return [...firingsOf].map(([rule, firings]) => {
-      const places = this.#links(firings.flatMap(({ at }) => at));
+      const places = this.#links(firings.flatMap(({ at }) => at).filter(anyVersionOf));
       return ruleCard(rule, `${firings.length}×`, places);
     });
   }
@@ -97,22 +161,37 @@ export class Inspector {
     const caseCard = (entries) => {
       const [{ reason, witness }] = entries;
       const proof = witness && html("p", {}, html("b", {}, "Proof: "), code(witness));
-      return card(witness ? "witness" : "", html("p", {}, reason), proof, withLinks && this.#links(entries.map(({ node }) => node)));
+      return card(
+        witness ? "witness" : "",
+        html("p", {}, reason),
+        proof,
+        withLinks && this.#links(entries.map(({ node }) => node).filter(anyVersionOf)),
+      );
     };
-    return [...sections].map(([title, cases]) => section(title, firstFew([...cases.values()], MOST_CARDS, caseCard)));
+    return [...sections].map(([title, cases]) =>
+      section(title, firstFew([...cases.values()], MOST_CARDS, caseCard)),
+    );
   }
 
   #aboutNode({ node, status }) {
     const typeOf = (type) => code(data.types[type].full);
-    const operands = node.operands.map(({ id, type, constant }) => [constant ? code(constant) : this.#link(id), typeOf(type)]);
-    const readers = [...nodesAt(this.step).values()].filter((reader) => reader.operands.some(({ id }) => id === node.id));
+    const operands = node.operands.map(({ id, type, constant }) => [
+      constant ? code(constant) : this.#link(id),
+      typeOf(type),
+    ]);
+    const readers = [...nodesAt(this.step).values()].filter((reader) =>
+      reader.operands.some(({ id }) => id === node.id),
+    );
     const kernel = data.steps[this.step].kernels.findIndex((ids) => ids.includes(node.id));
     return [
       heading(joined([ROLES[node.role], status]), node.name, node.types.map(typeOf)),
       section("What the passes do to it", this.#fate(node.id)),
       this.#declinedSections(declinedAt(node.id), false),
       section("Attributes", codeDefinitions(node.attrs)),
-      section("Operands", definitions(operands)),
+      section(
+        "Operands",
+        firstFew(operands, MOST_CARDS, (parts) => html("p", { class: "row wraps" }, parts)),
+      ),
       section("Read by", this.#links(readers.map(({ id }) => id))),
       !isTensor(node) && launchSection(launchesOfNode(node.id), launchlessReason(node)),
       callSection(data.calls[node.call], true),
@@ -126,7 +205,11 @@ export class Inspector {
       const { status, rule } = changesAt(step).get(id) ?? {};
       if (!status || (status === "changed" && step !== this.step)) return undefined;
       const when = `${status} in step ${step}`;
-      const link = html("button", { class: "link", click: () => this.explorer.goToNode(id, step) }, when);
+      const link = html(
+        "button",
+        { class: "link", click: () => this.explorer.goToNode(id, step) },
+        when,
+      );
       if (rule !== undefined) return ruleCard(rule, step === this.step ? when : link);
       return card("", `Changed in step ${step}: an earlier rewrite gave it another layout.`);
     });
@@ -134,15 +217,27 @@ export class Inspector {
 
   #aboutGroup(group) {
     const nodes = workOf(group);
-    const launches = group.kind === "call" ? launchesOfCall(group.call) : nodes.flatMap(({ id }) => launchesOfNode(id));
+    const launches =
+      group.kind === "call"
+        ? launchesOfCall(group.call)
+        : nodes.flatMap(({ id }) => launchesOfNode(id));
     const isKernel = group.kind === "kernel";
-    const calls = [...new Set(nodes.map(({ call }) => data.calls[call]))].filter((call) => call?.api);
-    const callLine = (call) => html("p", {}, call.api, html("span", { class: "aside" }, sourceOf(call)));
+    const calls = [...new Set(nodes.map(({ call }) => data.calls[call]))].filter(
+      (call) => call?.api,
+    );
+    const callLine = (call) =>
+      html("p", { class: "row" }, call.api, html("span", { class: "note" }, sourceOf(call)));
     return [
       heading(KINDS[group.kind], group.path ?? group.name, note(contentsOf(group))),
       isKernel && codeSection(group.kernel),
-      isKernel && this.#declinedSections(nodes.flatMap(({ id }) => declinedAt(id)), true),
-      group.kind === "call" ? callSection(data.calls[group.call], false) : section("Calls", firstFew(calls, MOST_CARDS, callLine)),
+      isKernel &&
+        this.#declinedSections(
+          nodes.flatMap(({ id }) => declinedAt(id)),
+          true,
+        ),
+      group.kind === "call"
+        ? callSection(data.calls[group.call], false)
+        : section("Calls", firstFew(calls, MOST_CARDS, callLine)),
       !isKernel && launchSection(launches, "No kernel."),
     ];
   }
@@ -150,23 +245,47 @@ export class Inspector {
 
 function ruleCard(rule, aside, ...rest) {
   const { name, why } = data.rules[rule];
-  return card("", html("p", {}, html("span", { class: "aside" }, aside), html("b", {}, name)), why && html("p", {}, why), rest);
+  return card(
+    "",
+    html("p", { class: "row wraps" }, html("b", {}, name), html("span", { class: "note" }, aside)),
+    why && html("p", {}, why),
+    rest,
+  );
 }
 
 function launchlessReason(node) {
-  return nodesAt(0).has(node.id) ? "No kernel of its own." : "A pass made this node; its call shows what runs as written.";
+  return nodesAt(0).has(node.id)
+    ? "No kernel of its own."
+    : "A pass made this node; its call shows what runs as written.";
 }
 
 function launchSection(launches, otherwise) {
   const launchCard = ({ name, core, cause, bytes }) =>
-    card(core === "AI CPU" ? "alarm" : "", code(name), note(joined([core, `${formatBytes(bytes)} moved`, cause])));
+    card(
+      core === "AI CPU" ? "alarm" : "",
+      code(name),
+      note(
+        joined([
+          core === "unknown" ? "core unknown" : core,
+          `${formatBytes(bytes)} moved`,
+          cause.replaceAll("`", ""),
+        ]),
+      ),
+    );
   const title = "On a 910B, as written (a model)";
-  return section(title, launches.length ? firstFew(launches, MOST_CARDS, launchCard) : note(otherwise));
+  return section(
+    title,
+    launches.length ? firstFew(launches, MOST_CARDS, launchCard) : note(otherwise),
+  );
 }
 
 function callSection(call, withName) {
   if (!call) return undefined;
-  const facts = Object.entries({ call: withName && call.api, module: call.module, ATen: call.decomposed });
+  const facts = Object.entries({
+    call: withName && call.api,
+    module: call.module,
+    ATen: call.decomposed,
+  });
   return [
     section(
       "Source",
@@ -182,7 +301,13 @@ function callSection(call, withName) {
 function codeSection(kernel) {
   const title = `Generated code of kernel ${kernel} (CPU)`;
   if (!data.code.kernels[kernel]?.length) {
-    return section(title, note(data.code.error ?? "None of its own: it runs in a library such as BLAS, or within another kernel."));
+    return section(
+      title,
+      note(
+        data.code.error ??
+          "None of its own: it runs in a library such as BLAS, or within another kernel.",
+      ),
+    );
   }
   const listing = html("pre", { class: "code", tabindex: 0 });
   codeOf(kernel).then((content) => (listing.textContent = content));

@@ -1,10 +1,11 @@
 // One step as a tree of groups and nodes, with the edges between the nodes.
 import { ensure } from "./dom.js";
-import { changesAt, data, isTensor, nodesAt } from "./data.js";
+import { changesAt, data, isTensor, nodesAt, wasOnlyBypassed } from "./data.js";
 
 const MOST_CHILDREN = 60; // a larger group is cut into parts, which bounds the time of one layout
 const MOST_LOOSE_INPUTS = 12; // beyond this, inputs go inside the groups that read them
-const MOST_SHOWN_AT_FIRST = 64;
+const SMALL_GRAPH = 64;
+const MOST = 0.6;
 
 export const nodeKey = (id) => `node ${id}`;
 
@@ -17,18 +18,21 @@ export function leavesOf(item) {
   return item.children ? (item.leaves ??= item.children.flatMap(leavesOf)) : [item];
 }
 
-/** For each call, the modules around it. A module that runs twice is two groups. */
+/** For each step of the program, the modules around it. A module that runs twice is two groups. */
 const modulesOfCall = [];
+let modulesOfLastApi = []; // a view is recorded when first used, so it must not end a module's run
 for (const [index, call] of data.calls.entries()) {
-  const previous = modulesOfCall.at(-1) ?? [];
-  const names = call.module.split(/\.(?!\d+(?:\.|$))/).filter(Boolean); // "layer.0" is one level
+  const running = [...modulesOfLastApi, ...(modulesOfCall.at(-1) ?? [])];
   const modules = [];
-  for (const [depth, name] of names.entries()) {
-    const goesOn = previous[depth]?.name === name && previous[depth - 1] === modules.at(-1);
-    const path = names.slice(0, depth + 1).join(".");
-    modules.push(goesOn ? previous[depth] : { kind: "module", key: `module ${index} ${path}`, name, path });
+  for (const name of call.module.split(/\.(?!\d+(?:\.|$))/).filter(Boolean)) {
+    // "layer.0" is one level
+    const outer = modules.at(-1);
+    const path = outer ? `${outer.path}.${name}` : name;
+    const goesOn = running.find((module) => module.name === name && module.outer === outer);
+    modules.push(goesOn ?? { kind: "module", key: `module ${index} ${path}`, name, path, outer });
   }
   modulesOfCall.push(modules);
+  if (call.api) modulesOfLastApi = modules;
 }
 
 export class Scene {
@@ -38,15 +42,16 @@ export class Scene {
     this.items = new Map();
     this.edges = [];
     const leaves = this.#makeLeaves(ghosts);
-    for (const leaf of leaves) this.#connect(leaf, leaf.node);
-    if (ghosts) leaves.forEach((leaf) => this.#connectAsBefore(leaf));
+    const before = ghosts && step ? nodesAt(step - 1) : new Map();
+    for (const leaf of leaves.toReversed()) this.#connect(leaf, before.get(leaf.node.id));
+    this.edges.reverse();
 
     const isInput = ({ node }) => isTensor(node) && node.role !== "output";
     const groupsOf = this.#grouper(grouping, modules);
     for (const leaf of leaves) if (!isInput(leaf)) this.#place(leaf, groupsOf(leaf.node));
     this.#tidy(this.root);
     this.#placeInputs(leaves.filter(isInput));
-    this.#openFirstLevels();
+    this.#chooseOpen();
   }
 
   #makeLeaves(ghosts) {
@@ -58,8 +63,13 @@ export class Scene {
       else ensure(removedAfter, previous, () => []).push(node);
     }
     const withGhosts = (node) => [node, ...(removedAfter.get(node.id) ?? [])];
-    const shown = [...(removedAfter.get(undefined) ?? []), ...[...nodes.values()].flatMap(withGhosts)];
-    return shown.map((node) => this.#add({ kind: "node", key: nodeKey(node.id), node, ...changes.get(node.id) }));
+    const shown = [
+      ...(removedAfter.get(undefined) ?? []),
+      ...[...nodes.values()].flatMap(withGhosts),
+    ];
+    return shown.map((node) =>
+      this.#add({ kind: "node", key: nodeKey(node.id), node, ...changes.get(node.id) }),
+    );
   }
 
   #add(item) {
@@ -67,19 +77,35 @@ export class Scene {
     return item;
   }
 
-  #connect(target, { operands }, isGhost = target.status === "removed") {
-    for (const { id, result, type, constant } of operands) {
-      if (constant !== undefined) continue;
+  /**
+   * A wire that lost nodes is drawn through them, and any other old wire as a ghost. Readers are
+   * connected first, so a removed node knows by then whether it lies on a live wire.
+   */
+  #connect(target, old) {
+    const add = ({ id, result, type, constant }, isGhost) => {
+      if (constant !== undefined) return;
       const source = this.items.get(nodeKey(id));
-      this.edges.push({ source, target, value: `${id} ${result} ${isGhost}`, type: data.types[type], isGhost });
+      source.isOnLiveWire ||= !isGhost;
+      this.edges.push({
+        source,
+        target,
+        value: `${id} ${result} ${isGhost}`,
+        type: data.types[type],
+        isGhost,
+      });
+    };
+    for (const [index, operand] of [...target.node.operands.entries()].reverse()) {
+      const former = old?.operands[index];
+      if (target.status === "removed") {
+        add(operand, !target.isOnLiveWire);
+      } else if (!former || former.id === operand.id) {
+        add(operand, false);
+      } else {
+        const isBypass = wasOnlyBypassed(this.step, former, operand);
+        add(former, !isBypass);
+        if (!isBypass) add(operand, false);
+      }
     }
-  }
-
-  #connectAsBefore(leaf) {
-    if (leaf.status !== "changed") return;
-    const isGone = (old) => !leaf.node.operands.some(({ id }) => id === old.id);
-    const { operands } = nodesAt(this.step - 1).get(leaf.node.id);
-    this.#connect(leaf, { operands: operands.filter(isGone) }, true);
   }
 
   /** A function from a node to the groups around it, outermost first. */
@@ -110,7 +136,11 @@ export class Scene {
 
   /** Joins a module with its only module, and cuts long groups into parts. */
   #tidy(group) {
-    while (group.kind === "module" && group.children.length === 1 && group.children[0].kind === "module") {
+    while (
+      group.kind === "module" &&
+      group.children.length === 1 &&
+      group.children[0].kind === "module"
+    ) {
       const [{ key, name, path, children }] = group.children;
       Object.assign(group, { name: `${group.name}.${name}`, path, children: [] });
       children.forEach((child) => adopt(group, child));
@@ -124,7 +154,10 @@ export class Scene {
         const number = Math.floor((index * count) / children.length) + 1;
         const key = `${group.key} part ${level} ${number}`;
         const part = { kind: "part", key, name: `part ${number} of ${count}`, children: [] };
-        adopt(ensure(this.items, key, () => adopt(group, part)), child);
+        adopt(
+          ensure(this.items, key, () => adopt(group, part)),
+          child,
+        );
       }
     }
   }
@@ -145,15 +178,11 @@ export class Scene {
     }
   }
 
-  #openFirstLevels() {
-    let level = this.root.children;
-    let shown = level.length;
-    while (level.length) {
-      const groups = level.filter((item) => item.children);
-      level = groups.flatMap((group) => group.children);
-      shown += level.length;
-      if (shown > MOST_SHOWN_AT_FIRST && groups.length > 1) return;
-      for (const group of groups) group.startsOpen = true;
+  /** A small graph starts open. Of a large one, only a group that is most of it does. */
+  #chooseOpen() {
+    const total = leavesOf(this.root).length;
+    for (const item of this.items.values()) {
+      item.startsOpen = total <= SMALL_GRAPH || leavesOf(item).length > MOST * total;
     }
   }
 }
@@ -165,5 +194,7 @@ function adopt(parent, child) {
 }
 
 export function commonGroup(items) {
-  return ancestors(items[0]).find((group) => items.every((item) => ancestors(item).includes(group)));
+  return ancestors(items[0]).find((group) =>
+    items.every((item) => ancestors(item).includes(group)),
+  );
 }

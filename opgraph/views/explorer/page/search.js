@@ -7,16 +7,33 @@ const MOST_MATCHES = 50;
 
 function contextOf({ node, call, path }) {
   const origin = data.calls[node?.call ?? call];
-  return joined([node && data.types[node.types[0]].short, node && origin?.api, path ?? origin?.module, sourceOf(origin)]);
+  return joined([
+    node && data.types[node.types[0]].short,
+    node && origin?.api,
+    path ?? origin?.module,
+    sourceOf(origin),
+  ]);
 }
 
 function matchesOf(scene, query) {
-  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-  const hasAll = (content) => words.every((word) => content.toLowerCase().includes(word));
-  const tags = ({ node, status }) => node && joined([node.role, status, data.types[node.types[0]].full, isOnAiCpu(node) && "AI CPU"]);
+  const plain = (content) => content.toLowerCase().replaceAll("_", "."); // a weight's name has _ for each dot
+  const words = plain(query).split(/\s+/).filter(Boolean);
+  const hasAll = (content) => words.every((word) => plain(content).includes(word));
+  const tags = ({ node, status }) =>
+    node &&
+    joined([node.role, status, data.types[node.types[0]].full, isOnAiCpu(node) && "AI CPU"]);
   const items = [...scene.items.values()];
+  const exact = items.filter((item) =>
+    [nameOf(item), item.path].some((name) => name && plain(name) === words.join(" ")),
+  );
   const named = items.filter((item) => hasAll(nameOf(item)));
-  return [...new Set([...named, ...items.filter((item) => hasAll(joined([nameOf(item), contextOf(item), tags(item)])))])];
+  return [
+    ...new Set([
+      ...exact,
+      ...named,
+      ...items.filter((item) => hasAll(joined([nameOf(item), contextOf(item), tags(item)]))),
+    ]),
+  ];
 }
 
 export function setUpSearch(explorer) {
@@ -45,9 +62,18 @@ export function setUpSearch(explorer) {
   function update() {
     matches = matchesOf(explorer.scene, field.value);
     const option = (item, index) =>
-      html("div", { role: "option", id: `match-${index}`, click: () => choose(item) }, html("b", {}, nameOf(item)), " ", html("span", { class: "note" }, contextOf(item)));
+      html(
+        "div",
+        { role: "option", id: `match-${index}`, click: () => choose(item) },
+        html("b", {}, nameOf(item)),
+        " ",
+        html("span", { class: "note" }, contextOf(item)),
+      );
     const extra = matches.length - MOST_MATCHES;
-    const remark = extra > 0 ? `and ${extra} more; add a word to narrow it` : !matches.length && "Nothing in this step matches.";
+    const remark =
+      extra > 0
+        ? `and ${extra} more; add a word to narrow it`
+        : !matches.length && "Nothing in this step matches.";
     list.replaceChildren(...matches.slice(0, MOST_MATCHES).map(option));
     if (remark) list.append(html("p", { class: "note" }, remark));
     setOpen(field.value.trim() !== "");

@@ -9,12 +9,20 @@ function stepCounts(step) {
   const { kernels } = data.steps[step];
   if (changes.length) return changes.map(({ status, text }) => count(text, status));
   if (kernels.length) return count(counted(kernels.length, "kernel"));
-  return count(step ? "constants" : counted([...nodesAt(0).values()].filter((node) => !isTensor(node)).length, "node"));
+  return count(
+    step
+      ? "constants"
+      : counted([...nodesAt(0).values()].filter((node) => !isTensor(node)).length, "node"),
+  );
 }
 
 export function showSteps(goToStep) {
   for (const [step, { name }] of data.steps.entries()) {
-    const parts = [html("span", { class: "number" }, `${step}`), html("span", { class: "name" }, name), stepCounts(step)];
+    const parts = [
+      html("span", { class: "number" }, `${step}`),
+      html("span", { class: "name" }, name),
+      stepCounts(step),
+    ];
     byId("steps").append(html("li", {}, html("button", { click: () => goToStep(step) }, parts)));
   }
 }
@@ -29,20 +37,30 @@ export function markStep(current) {
 const COST_COLUMNS = {
   "as written": "The kernels that CANN launches for these calls",
   "910B today": "After the rewrites that leave every call an accepted aclnn call",
-  "fully fused": "After the passes, if a 910B could launch fused kernels; its casts are inside them",
+  "fully fused":
+    "After the passes, if a 910B could launch fused kernels; its casts are inside them",
 };
 
 export function showCosts() {
   const plain = (number) => number.toLocaleString("en");
   const row = (name, field, format) =>
-    html("tr", {}, html("th", { scope: "row" }, name), data.costs.map((cost) => html("td", { title: plain(cost[field]) }, format(cost[field]))));
-  const columns = Object.entries(COST_COLUMNS).map(([name, title]) => html("th", { scope: "col", title }, name));
+    html(
+      "tr",
+      {},
+      html("th", { scope: "row" }, name),
+      data.costs.map((cost) => html("td", { title: plain(cost[field]) }, format(cost[field]))),
+    );
+  const columns = Object.entries(COST_COLUMNS).map(([name, title]) =>
+    html("th", { scope: "col", title }, name),
+  );
   byId("costs").append(
     html("tr", {}, html("td"), columns),
     row("kernels", "kernels", plain),
     row("casts", "casts", plain),
     row("moved", "bytes_moved", formatBytes),
     row("workspace", "workspace", formatBytes),
+    row("temporaries", "temporaries", formatBytes),
   );
-  byId("assumptions").textContent = `The 910B figures come from a model, not from hardware: ${data.assumptions}.`;
+  byId("assumptions").textContent =
+    `The 910B figures come from a model, not from hardware: ${data.assumptions}.`;
 }

@@ -39,7 +39,8 @@ export class Viewport {
   #scroll(event) {
     event.preventDefault();
     const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 24;
-    if (event.ctrlKey || event.metaKey) this.zoom(Math.exp(-clamp(event.deltaY * unit, -25, 25) / 100), event);
+    if (event.ctrlKey || event.metaKey)
+      this.zoom(Math.exp(-clamp(event.deltaY * unit, -25, 25) / 100), event);
     else this.pan(-event.deltaX * unit, -event.deltaY * unit);
   }
 
@@ -64,7 +65,9 @@ export class Viewport {
   /** About the pointer, or else the middle. */
   zoom(factor, pointer) {
     const { left, top, width, height } = this.#frame;
-    const [x, y] = pointer ? [pointer.clientX - left, pointer.clientY - top] : [width / 2, height / 2];
+    const [x, y] = pointer
+      ? [pointer.clientX - left, pointer.clientY - top]
+      : [width / 2, height / 2];
     const growth = clamp(this.scale * factor, SMALLEST, LARGEST) / this.scale;
     this.scale *= growth;
     this.pan((x - this.x) * (1 - growth), (y - this.y) * (1 - growth));
@@ -73,7 +76,10 @@ export class Viewport {
   /** With `legible`, a drawing that would be too small to read is shown from its top. */
   fit({ width, height }, legible = false) {
     const frame = this.#frame;
-    const [across, down] = [(frame.width - 2 * MARGIN) / width, (frame.height - 2 * MARGIN) / height];
+    const [across, down] = [
+      (frame.width - 2 * MARGIN) / width,
+      (frame.height - 2 * MARGIN) / height,
+    ];
     const least = legible ? clamp(across, LEGIBLE * 0.75, LEGIBLE) : SMALLEST;
     this.scale = clamp(Math.min(across, down), least, NATURAL);
     this.x = (frame.width - width * this.scale) / 2;
@@ -84,7 +90,8 @@ export class Viewport {
 
   /** Pans as little as brings the rectangle into view, or its top left if it is too large. */
   reveal({ x, y, width, height }) {
-    const shift = (start, size, room) => Math.max(Math.min(0, room - 2 * MARGIN - start - size), 2 * MARGIN - start);
+    const shift = (start, size, room) =>
+      Math.max(Math.min(0, room - MARGIN - start - size), MARGIN - start);
     const { scale } = this;
     this.pan(
       shift(this.x + x * scale, width * scale, this.#frame.width),
@@ -92,11 +99,17 @@ export class Viewport {
     );
   }
 
-  centre({ x, y, width, height }) {
+  /** Brings a rectangle toward the middle, but no further than keeps the view filled. */
+  centre(rectangle, drawing) {
     this.scale = Math.max(this.scale, LEGIBLE);
-    this.x = this.#frame.width / 2 - (x + width / 2) * this.scale;
-    this.y = this.#frame.height / 2 - (y + height / 2) * this.scale;
-    this.reveal({ x, y, width, height });
+    const along = (start, size) => {
+      const room = this.#frame[size];
+      const spare = room - drawing[size] * this.scale;
+      const centred = room / 2 - (rectangle[start] + rectangle[size] / 2) * this.scale;
+      return spare > 0 ? spare / 2 : clamp(centred, spare - MARGIN, MARGIN);
+    };
+    [this.x, this.y] = [along("x", "width"), along("y", "height")];
+    this.reveal(rectangle);
   }
 
   /** Moves the view so that `after` lies where `before` did. */
@@ -107,6 +120,9 @@ export class Viewport {
 
   /** How far a rectangle's top is from the middle of the view, in the drawing's units. */
   distanceTo({ x, y, width }, frame = this.#frame) {
-    return Math.hypot(x + width / 2 - (frame.width / 2 - this.x) / this.scale, y - (frame.height / 2 - this.y) / this.scale);
+    return Math.hypot(
+      x + width / 2 - (frame.width / 2 - this.x) / this.scale,
+      y - (frame.height / 2 - this.y) / this.scale,
+    );
   }
 }

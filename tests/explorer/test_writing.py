@@ -1,0 +1,80 @@
+"""What `opgraph explore` and `og.explore` take, refuse and put in the file."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import opgraph as og
+from opgraph import aclnn
+from tests.command_line import opgraph
+from tests.explorer.samples import step_graph
+
+PROGRAM = "from opgraph import aclnn\n\ndef f(x):\n    return aclnn.sin(x)  # a remark of mine\n"
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def page_text():
+    return Path("plan.html").read_text("utf-8")
+
+
+def page_data():
+    return json.loads(re.search(r'type="application/json">(.*)</script>', page_text())[1])
+
+
+def test_only_a_traced_program_is_quoted():
+    Path("program.py").write_text(PROGRAM)
+    assert opgraph("explore program.py:f float32[4]").out == "Wrote plan.html\n"
+    assert "a remark of mine" in page_text()
+    opgraph("explore program.py:f float32[4] --no-source")
+    assert "a remark of mine" not in page_text()
+    opgraph("opt program.py:f float32[4] -o f.opgraph")
+    for write in (lambda: opgraph("explore f.opgraph"), lambda: og.explore("f.opgraph")):
+        Path("plan.html").unlink()
+        write()
+        assert "a remark of mine" not in page_text()
+        assert page_data()["calls"][0]["line"] == 4
+
+
+def test_a_call_on_the_command_line_has_no_source_line():
+    opgraph("explore gt_tensor --passes noops")
+    assert [call["file"] for call in page_data()["calls"]] == [""]
+    assert [step["name"] for step in page_data()["steps"]] == ["documented", "noops"]
+    assert "Permission is hereby granted" in page_text()  # the layout library's licence
+
+
+def test_an_input_is_not_replaced():
+    Path("f.opgraph").write_text(text := str(step_graph()))
+    assert "is also an input" in opgraph("explore f.opgraph -o f.opgraph").err
+    assert Path("f.opgraph").read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((3,), "not a int"),
+        ((step_graph(), "page.html"), r"path=\.\.\."),
+        (("gt_tenser",), "gt_tens"),
+    ],
+)
+def test_a_bad_target_writes_nothing(arguments, message):
+    with pytest.raises(og.OpgraphError, match=message):
+        og.explore(*arguments)
+    assert not list(Path().iterdir())
+
+
+def test_layers_share_their_code():
+    def layers(x):
+        for _ in range(6):
+            x = aclnn.matmul(aclnn.tanh(x), x)
+        return x
+
+    og.explore(layers, og.spec("float32[8,8]"))
+    code = page_data()["code"]
+    assert sum(map(len, code["kernels"])) >= 6
+    assert len(code["texts"]) <= 2
