@@ -49,6 +49,8 @@ class Tracer:
             return dataclasses.replace(self.location, api=api)
         frame = sys._getframe(1)
         while frame.f_back and frame.f_code.co_filename.startswith(_OWN_CODE):
+            if frame.f_globals.get("__package__") == "opgraph.cli":  # no program made this call
+                return Origin(api)
             frame = frame.f_back
         return Origin(api, frame.f_code.co_filename, frame.f_lineno)
 
