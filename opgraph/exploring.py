@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import opgraph
-from opgraph.cli.explore import title_of
+from opgraph.cli.explore import is_own_program, title_of
 from opgraph.cli.targets import is_api, load_target
 from opgraph.files import write_atomically
 from opgraph.ir import Graph, OpgraphError
@@ -22,6 +22,7 @@ def explore(
     *examples: Any,
     path: str | Path = "plan.html",
     passes: Iterable[Choice] = default_passes,
+    sizes: Mapping[str, int] | None = None,
     title: str | None = None,
     source: bool = True,
 ) -> Path:
@@ -31,8 +32,9 @@ def explore(
     by its arguments. With `source`, the page quotes the Python lines that made the calls.
     """
     graph, name = _graph_and_name(target, examples)
-    quote = source and not isinstance(target, str | Path)  # a file could name any file as a source
-    write_atomically(path, render_page(graph, title or name, passes, quote_source=quote))
+    quote = source and is_own_program(target)
+    page = render_page(graph, title or name, passes, sizes=sizes, quote_source=quote)
+    write_atomically(path, page)
     return Path(path)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from opgraph.cli.passes import Passes, pass_files, read_passes
+from opgraph.cli.sizes import Sizes, read_sizes
 from opgraph.cli.targets import Arguments, Force, Target, is_api, load_target, protect_inputs
 from opgraph.cli.terminal import working
 from opgraph.files import write_atomically
@@ -20,6 +21,7 @@ def command(
     arguments: Arguments = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The page.")] = Path("plan.html"),
     passes: Passes = "default",
+    size: Sizes = None,
     source: Annotated[
         bool, typer.Option(help="Quote the lines of a Python program that made the calls.")
     ] = True,
@@ -28,14 +30,22 @@ def command(
     """Write one offline page that steps from the documented graph to the fused kernels."""
     protect_inputs([output], target, [*(arguments or []), *pass_files(passes)], force)
     with working("Lowering") as progress:
-        graph = load_target(target, arguments)
-        # A graph file could name any file as its source, so only a traced program is quoted.
-        quote = source and ".py:" in target.lower()
-        chosen = read_passes(passes)
-        page = render_page(graph, title_of(target), chosen, quote_source=quote, progress=progress)
+        page = render_page(
+            load_target(target, arguments),
+            title_of(target),
+            read_passes(passes),
+            sizes=read_sizes(size),
+            quote_source=source and is_own_program(target),
+            progress=progress,
+        )
     write_atomically(output, page)
     print(f"Wrote {output}")
 
 
 def title_of(target: str) -> str:
     return find_api(target).name if is_api(target) else Path(target).name
+
+
+def is_own_program(target: object) -> bool:
+    """A saved graph or model could name any file as its source, so its lines are not quoted."""
+    return not (isinstance(target, str | Path) and Path(target).is_file())

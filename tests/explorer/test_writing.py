@@ -48,6 +48,14 @@ def test_a_call_on_the_command_line_has_no_source_line():
     assert "Permission is hereby granted" in page_text()  # the layout library's licence
 
 
+def test_named_sizes_stay_in_the_drawing_and_take_numbers_in_the_figures():
+    opgraph("explore sin float32[N] --size N=1000")
+    data = page_data()
+    assert [kind["full"] for kind in data["types"]] == ["float32[N]"]
+    assert [cost["bytes_moved"] for cost in data["costs"]] == [8000] * 3
+    assert "N = 1000" in data["assumptions"]
+
+
 def test_an_input_is_not_replaced():
     Path("f.opgraph").write_text(text := str(step_graph()))
     assert "is also an input" in opgraph("explore f.opgraph -o f.opgraph").err

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 from opgraph import ascend
@@ -29,7 +29,11 @@ Progress: TypeAlias = Callable[[str], object]
 
 
 def gather(
-    graph: Graph, passes: Iterable[Choice], quote_source: bool, progress: Progress
+    graph: Graph,
+    passes: Iterable[Choice],
+    sizes: Mapping[str, int],
+    quote_source: bool,
+    progress: Progress,
 ) -> Record:
     """A graph that comes from `optimize` is shown with the passes that it went through."""
     progress("Running the passes")
@@ -39,8 +43,10 @@ def gather(
     with collector_paused():
         history = History(account, origins)
     progress("Modelling the 910B's kernels")
-    launches = ascend.launches(before)
-    costs = report(after if after.program else before, () if after.program else passes)
+    launches = ascend.launches(before, sizes)
+    # The optimized graph still has its calls, if there were any, and so the cost as written too.
+    costs = report(after, (), launches.sizes)
+    unfused = costs if after.program else report(before, (), launches.sizes)
     progress("Generating code")
     return {
         "steps": history.steps,
@@ -51,7 +57,7 @@ def gather(
         "calls": describe_calls(before, launches, quote_source),
         "launches": [describe_launch(x, history, origins.get(x.origin)) for x in launches.kernels],
         "assumptions": launches.assumptions,
-        "costs": [cost._asdict() for cost in (costs.written, costs.today, costs.fused)],
+        "costs": [cost._asdict() for cost in (unfused.written, unfused.today, costs.fused)],
         "workspaces": {
             "written": cann_workspace(launches, history),
             "fused": _fused_workspace(after, launches, history),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib import resources
 from string import Template
 
@@ -13,7 +13,7 @@ from opgraph.ir import Graph
 from opgraph.passes.pipeline import Choice, default_passes
 from opgraph.views.explorer.data import Progress, gather
 
-_STYLES = ("theme", "page", "graph")
+_STYLES = ("theme", "panels", "page", "graph")
 _SCRIPTS = (
     *(
         "dom",
@@ -37,11 +37,13 @@ def render_page(
     title: str,
     passes: Iterable[Choice] = default_passes,
     *,
+    sizes: Mapping[str, int] | None = None,
     quote_source: bool = True,
     progress: Progress = lambda activity: None,
 ) -> str:
     """With `quote_source`, the page holds the text of the Python lines that made the calls."""
-    data = json.dumps(gather(graph, passes, quote_source, progress), separators=(",", ":"))
+    gathered = gather(graph, passes, sizes or {}, quote_source, progress)
+    data = json.dumps(gathered, separators=(",", ":"))
     # One file cannot hold several modules, so they are joined, each after those that it imports.
     scripts = (_MODULE_SYNTAX.sub("", _read(f"page/{name}.js")) for name in _SCRIPTS)
     return Template(_read("page/index.html")).substitute(

@@ -66,9 +66,7 @@ function compare(step) {
     if (!old) {
       changes.set(id, { status: "added", rule: ruleOf.get(id) });
     } else if (old !== node) {
-      const isOther = (operand, i) => !wasOnlyBypassed(step, operand, node.operands[i]);
-      const retyped = old.operands.find((operand, i) => operand.type !== node.operands[i].type);
-      const cause = old.operands.find(isOther) ?? retyped;
+      const cause = old.operands.find((was, i) => !wasOnlyBypassed(step, was, node.operands[i]));
       if (cause) changes.set(id, { status: "changed", rule: ruleOf.get(cause.id) });
     }
   }
@@ -84,7 +82,7 @@ export function wasOnlyBypassed(step, old, operand) {
     if (nodesAt(step).has(link.id) || wired?.length !== 1) return false;
     [link] = wired;
   }
-  return true;
+  return old.type === operand.type;
 }
 
 /** Of the steps that have the node, the nearest to `from`. */
