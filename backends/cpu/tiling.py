@@ -94,6 +94,7 @@ class _Tiling:
             keeps,
             self._wide(lanes),
             self.reach,
+            self.style is Style.COLUMNS and self._block() * banks < self.sizes[self.outer],
             banks,
         )
         loops = range(self.first_loop, self.vector + 1)

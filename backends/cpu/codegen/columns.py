@@ -51,12 +51,11 @@ class Columns(Kernel):
 
         def block(start: Reg, _: object) -> None:
             stop = b.intrinsic("umin", b.op("sub", length, start), block_length)
-            is_first = b.compare("eq", start, 0)
 
             def vector(at: Point, _: States) -> States:
                 self.evaluate(self.program.operands_of(targets), at, self.program.moving_along)
                 runs = {n: self.in_bank(n, at, bank) for n in self.accumulations_of(targets)}
-                states = {n: self.resume(n, run, at, is_first) for n, run in runs.items()}
+                states = {n: self.resume(n, run, at, start) for n, run in runs.items()}
                 walk = partial(self.along_inner, at, body=element, first=(stop, step))
                 for number, state in self.in_batch(states, walk).items():
                     access.store(b, runs[number], Span(at.span.lanes), state)
@@ -65,7 +64,10 @@ class Columns(Kernel):
             addresses = self.frame.moved(row.addresses, loop, b.op("add", start, bank))
             self.along_vectors(row.inside(addresses), {}, vector)
 
-        b.loop(length, block, step=block_length)
+        if self.variant.blocked:
+            b.loop(length, block, step=block_length)
+        else:
+            block(integer(0), None)
 
     def join_banks(self, reduces: Sequence[int], at: Point) -> States:
         whole = Span(at.span.lanes)
@@ -84,8 +86,11 @@ class Columns(Kernel):
         position = self.b.op("add", at.position, self.b.op("mul", self.padded, bank))
         return self.buffer(number, at._replace(position=position))
 
-    def resume(self, number: int, run: Run, at: Point, is_first: Reg) -> Parts:
+    def resume(self, number: int, run: Run, at: Point, position: Reg) -> Parts:
         start = self.accumulators[number].start(at.span.lanes)
+        if not self.variant.blocked:
+            return start
+        is_first = self.b.compare("eq", position, 0)
         pairs = zip(start, access.load(self.b, run, Span(at.span.lanes)), strict=True)
         return tuple([self.b.select(is_first, *pair) for pair in pairs])
 

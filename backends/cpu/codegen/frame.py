@@ -50,6 +50,7 @@ class Variant(NamedTuple):
     keeps: bool = False  # dear terms stay in row buffers between passes
     wide: int = 0  # the lanes of a second loop, without masks, that takes all but the ends
     reach: Reach = Reach.CACHE
+    blocked: bool = False  # in COLUMNS, the first inner loop may be longer than a block
     banks: int = 1  # in COLUMNS, reduced element j goes to accumulator j mod banks
 
 

@@ -89,12 +89,30 @@ class Transpose:
         self.b.loop(count, one)
 
     def transposed(self, vectors: list[Reg]) -> list[Reg]:
-        lanes, half = self.lanes, self.lanes // 2
-        zipped = [n // 2 + n % 2 * lanes for n in range(2 * lanes)]
+        """First within groups of 16 bytes, where shuffles are cheapest, and then the groups."""
+        size = min(self.lanes, 16 // self.dtype.itemsize)
+        firsts = range(0, self.lanes, size)
+        bands = [self.within_groups(vectors[first : first + size]) for first in firsts]
+        columns = [self.of_groups(list(column), size) for column in zip(*bands, strict=True)]
+        return [vector for band in zip(*columns, strict=True) for vector in band]
+
+    def within_groups(self, vectors: list[Reg]) -> list[Reg]:
+        lanes, size, half = self.lanes, len(vectors), len(vectors) // 2
+        zipped = [n // size * size + n % size // 2 + n % 2 * lanes for n in range(lanes)]
         for _ in range(half.bit_length()):
             vectors = [
-                self.b.shuffle(vectors[n], vectors[n + half], picks)
+                self.b.shuffle(vectors[n], vectors[n + half], [pick + shift for pick in zipped])
                 for n in range(half)
-                for picks in (zipped[:lanes], zipped[lanes:])
+                for shift in (0, half)
+            ]
+        return vectors
+
+    def of_groups(self, vectors: list[Reg], size: int) -> list[Reg]:
+        evens = [n for n in range(2 * self.lanes) if n // size % 2 == 0]
+        for _ in range((len(vectors) // 2).bit_length()):
+            vectors = [
+                self.b.shuffle(*pair, [pick + shift for pick in evens])
+                for shift in (0, size)
+                for pair in zip(vectors[::2], vectors[1::2], strict=True)
             ]
         return vectors
