@@ -31,7 +31,7 @@ def lay_out(loops: Loops, target: Processor) -> Layout:
     program = loops.program
     kept, reduced = merged_axes(loops)
     choices = kept if loops.order is Order.SEQUENTIAL else kept + reduced[-1:]
-    if loops.order is Order.LANES and not _can_bank(program, reduced, target):
+    if loops.order is Order.LANES and not _can_bank(program, reduced):
         reduced = reduced or [_unit(program)]
         choices = reduced[-1:]
     if len(choices) > 1 and math.prod(loops.sizes) >= SMALL:
@@ -47,9 +47,9 @@ def lay_out(loops: Loops, target: Processor) -> Layout:
     return Layout(Style.COLUMNS, outer, reduced or [still(program)], vector)
 
 
-def _can_bank(program: Program, reduced: Sequence[Axis], target: Processor) -> bool:
+def _can_bank(program: Program, reduced: Sequence[Axis]) -> bool:
     """Whether a kernel of columns can follow the order of lanes."""
-    return len(reduced) == 1 and reduced[0].size >= target.lanes and not program.scans
+    return len(reduced) == 1 and not program.scans
 
 
 def still(program: Program) -> Axis:
@@ -120,13 +120,15 @@ class _Costs(NamedTuple):
 
     def per_element(self, axis: Axis) -> float:
         program, lanes = self.loops.program, self.target.lanes
-        per_vector = 0.5 + program.arithmetic / 3
+        per_vector = (
+            0.5 + (program.arithmetic - program.arithmetic_per_row * bool(self.reduced)) / 3
+        )
         for position, term in enumerate(program.accesses):
             if term.op != "Index" and (not self.reduced or term.detail in program.along):
                 per_vector += self._access(axis, position)
         per_row = 0.5 if self.reduced else 3
         if self.reduced and axis is self.reduced[-1]:
-            per_row = 12 * len(program.passes)
+            per_row = 2 + program.arithmetic_per_row / 2 + 12 * (len(program.passes) - 1)
         elif self.loops.order is Order.LANES:
             per_vector += 2 * lanes * len(program.passes) / self.reduced[-1].size
         return (per_vector * -(-axis.size // lanes) + per_row) / axis.size

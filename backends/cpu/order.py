@@ -34,7 +34,7 @@ def arranged(loops: Loops, target: Processor) -> Iterator[Loops]:
     length = math.prod([sizes[axis] for axis in reduced])
     rows = math.prod(sizes) // length
     if long_axes and long_axes[-1] in reduced:
-        in_lanes = length > 64 or (length >= 16 and sizes[reduced[-1]] >= 8)
+        in_lanes = length > 64 or sizes[reduced[-1]] >= (16 if program.scans else 8)
         is_cut = rows < 64 and length >= (2**15 if rows < 4 else 2**18)
         part = 64 * target.lanes if len(reduced) == 1 else _PART_ELEMENTS
     else:

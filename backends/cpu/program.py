@@ -70,6 +70,12 @@ class Program:
         return _cost([term for n, term in enumerate(self.terms) if n not in self.rare])
 
     @cached_property
+    def arithmetic_per_row(self) -> int:
+        """The part of it that does not move with the reduced axes."""
+        others = self.moving_along | self.rare | set(self.accumulations)
+        return _cost([term for n, term in enumerate(self.terms) if n not in others])
+
+    @cached_property
     def rare(self) -> frozenset[int]:
         """The arithmetic that serves only the rare operands of SelectRares."""
         usual: set[int] = set()

@@ -14,6 +14,7 @@ from tests.cpu.graphs import assert_matches_numpy, graph_of, run
 WALKS = [
     ((5, 7), (1,)),
     ((700, 40), (1,)),
+    ((2000, 11), (1,)),
     ((150, 1001), (1,)),
     ((1001, 150), (0,)),
     ((37, 4099), (1,)),

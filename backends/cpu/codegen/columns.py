@@ -40,7 +40,7 @@ class Columns(Kernel):
         self.filled.update(reduces)
 
     def write_bank(self, targets: Sequence[int], row: Point, bank: Reg, step: int) -> None:
-        """Walk the first inner loop from `bank`, by `step`."""
+        """Walk the first inner loop from `bank`, by `step`. A late bank may get no element."""
         b, loop = self.b, self.inner_loops[0]
         length = b.op("sub", self.frame.sizes[loop], bank)
         block_length = b.op("mul", self.frame.block, step)
@@ -50,7 +50,7 @@ class Columns(Kernel):
             return self.serve(targets, at, states, masked=False)
 
         def block(start: Reg, _: object) -> None:
-            stop = b.intrinsic("umin", b.op("sub", length, start), block_length)
+            stop = b.intrinsic("smin", b.op("sub", length, start), block_length)
 
             def vector(at: Point, _: States) -> States:
                 self.evaluate(self.program.operands_of(targets), at, self.program.moving_along)

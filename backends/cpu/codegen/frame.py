@@ -14,7 +14,7 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from opgraph.backends.cpu.codegen.builder import Builder, Reg
+from opgraph.backends.cpu.codegen.builder import Builder, Reg, integer
 from opgraph.backends.cpu.program import Program
 
 # The buffers in a kernel's scratch have this many elements to spare, and a multiple of it in all.
@@ -94,7 +94,7 @@ class Frame:
     ) -> list[Reg]:
         """Run `body` within these loops, with the addresses that each turn reaches.
 
-        `first` gives the first loop another end, and a step.
+        `first` gives the first loop another end, and a step. With a step, it may not run at all.
         """
         if not loops:
             return list(body(addresses, list(carried)) or ())
@@ -103,4 +103,4 @@ class Frame:
             return self.loops(loops[1:], self.moved(addresses, loops[0], count), body, carried)
 
         stop, step = first or (self.sizes[loops[0]], 1)
-        return self.b.loop(stop, turn, carried, step)
+        return self.b.loop(stop, turn, carried, step, integer(0) if step > 1 else None)
