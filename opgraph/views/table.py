@@ -40,7 +40,7 @@ def graph_table(graph: Graph) -> Table:
         table.add_row(Text(names[value]), Text("Input", tensor), "", _types(value))
     for node in graph.nodes:
         operands = filter(None, [*(names[x] for x in node.operands), attributes(node)])
-        notes = {"source": Text(_source(node), "dim"), "kernel": str(kernel_of.get(node, ""))}
+        notes = {"source": Text(_source(node), "dim"), "kernel": Text(str(kernel_of.get(node, "")))}
         table.add_row(
             Text(", ".join(names[value] for value in node.results)),
             Text(node.op.name, _STYLES[role_of(node)]),
