@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import PurePath
 
 from rich.table import Table
 from rich.text import Text
 
-from opgraph.ir import Graph, Node, Value
+from opgraph.ir import Graph, Node, Origin, Value
 from opgraph.ir.printer import value_names
 from opgraph.views.labels import Role, attributes, printable, role_of, type_of
 
+_WIDEST = 36  # a longer cell shifts only its own line
 _STYLES = {
     Role.TENSOR: "green",
     Role.CAST: "bold yellow",
@@ -28,38 +31,63 @@ def plain_table(*headers: str) -> Table:
     return table
 
 
-def graph_table(graph: Graph) -> Table:
-    """A program of several calls also gets their source lines, and a fused graph its kernels."""
+def graph_table(graph: Graph) -> Text:
+    """A line for each node, under a heading for each call, or for each kernel if it is fused."""
+    lines = list(_lines(graph))
+    columns = zip(*(line for line in lines if isinstance(line, list)), strict=True)
+    widths = [min(max(cell.cell_len for cell in column), _WIDEST) for column in columns]
+
+    def aligned(cells: list[Text]) -> Text:
+        padding = [" " * (width - x.cell_len) for x, width in zip(cells, widths, strict=True)]
+        return Text("  ").join(x + spaces for x, spaces in zip(cells, padding, strict=True))
+
+    texts = [aligned(line) if isinstance(line, list) else line for line in lines]
+    for text in texts:
+        text.rstrip()
+    return Text("\n").join(texts)
+
+
+def _lines(graph: Graph) -> Iterator[list[Text] | Text]:
+    """Rows of cells, and the headings between them, which a rich Table cannot span."""
     names = value_names(graph)
-    kernel_of = {node: index for index, group in enumerate(graph.kernels) for node in group}
-    has_sources = len({node.origin for node in graph.nodes}) > 1 and any(map(_source, graph.nodes))
-    extra = ["source"] * has_sources + ["kernel"] * bool(kernel_of)
-    table = plain_table("value", "op", "operands", "type", "call", *extra)
-    tensor = _STYLES[Role.TENSOR]
+
+    def row(name: str, op: str, role: Role, reads: Sequence[Value], *rest: Text) -> list[Text]:
+        return [
+            Text(name),
+            Text(op, _STYLES[role]),
+            Text(", ".join(names[x] for x in reads)),
+            *rest,
+        ]
+
+    has_attributes = any(map(attributes, graph.nodes))
+    headers = "value", "op", "operands", "type", "attributes" * has_attributes
+    yield [Text.assemble((header, "bold underline")) for header in headers]
     for value in graph.inputs:
-        table.add_row(Text(names[value]), Text("Input", tensor), "", _types(value))
-    for node in graph.nodes:
-        operands = filter(None, [*(names[x] for x in node.operands), attributes(node)])
-        notes = {"source": Text(_source(node), "dim"), "kernel": Text(str(kernel_of.get(node, "")))}
-        table.add_row(
-            Text(", ".join(names[value] for value in node.results)),
-            Text(node.op.name, _STYLES[role_of(node)]),
-            Text(", ".join(operands)),
-            _types(*node.results),
-            Text((node.origin and node.origin.api) or "", "dim"),
-            *[notes[column] for column in extra],
-        )
+        yield row(names[value], "Input", Role.TENSOR, (), _types(value), Text())
+    kernel_of = {node: index for index, group in enumerate(graph.kernels) for node in group}
+    for group, members in groupby(graph.nodes, lambda node: kernel_of.get(node, node.origin)):
+        nodes = list(members)
+        yield Text(_heading(group, nodes), "blue")
+        for node in nodes:
+            results = ", ".join(names[value] for value in node.results)
+            details = _types(*node.results), Text(attributes(node), "dim")
+            yield row(results, node.op.name, role_of(node), node.operands, *details)
     stores = [("", value) for value in graph.results]
     for name, value in stores + [(names[target], value) for target, value in graph.writes]:
-        table.add_row(Text(name), Text("Output", tensor), Text(names[value]), _types(value))
-    return table
+        yield row(name, "Output", Role.TENSOR, [value], _types(value), Text())
+
+
+def _heading(group: int | Origin | None, nodes: Sequence[Node]) -> str:
+    if isinstance(group, int):
+        calls = dict.fromkeys(node.origin.api for node in nodes if node.origin and node.origin.api)
+        return f"# kernel {group}: {', '.join(calls)}".removesuffix(": ")
+    if group is None:
+        return "# l0 nodes"
+    parts = group.api or "view", group.module, PurePath(group.source).name
+    return printable(f"# {'  '.join(filter(None, parts))}")
 
 
 def _types(*values: Value) -> Text:
     text = Text(", ".join(type_of(value.spec) for value in values))
     text.highlight_words([" strided"], "cyan")
     return text
-
-
-def _source(node: Node) -> str:
-    return printable(PurePath(node.origin.source).name) if node.origin else ""
