@@ -251,6 +251,14 @@ CASES = [
         jnp.add,
     ),
     Case(
+        "relu float32 transposed",  # PyTorch's result is transposed too; opgraph's is row-major
+        "families",
+        lambda draw: [draw(f32, "transposed")],
+        aclnn.relu,
+        torch.relu,
+        jax.nn.relu,
+    ),
+    Case(
         "mul int32 broadcast, short rows",
         "families",
         lambda draw: [draw.with_rows_of(7)(np.int32), draw.row(np.int32)],
