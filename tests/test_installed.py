@@ -32,6 +32,11 @@ def test_a_wheel_works_beside_the_users_own_backends_module(tmp_path):
     )
     printed = python("-c", program, cwd=home, path=site)
     assert printed == f"{site / 'opgraph' / '__init__.py'} [8.0, 8.0, 8.0]\n"
+    program = (
+        "import torch\n"
+        "print(torch.compile(lambda x: x * 2 + 1, backend='opgraph')(torch.ones(2)).tolist())"
+    )
+    assert python("-c", program, cwd=home, path=site) == "[3.0, 3.0]\n"
     python(site / "bin" / "opgraph", "explore", "gt_tensor", "-o", "plan.html", cwd=home, path=site)
     assert "Greater" in (home / "plan.html").read_text("utf-8")
 

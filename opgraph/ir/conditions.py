@@ -1,4 +1,4 @@
-"""Conditions on named dimensions, such as `N % 2 == 0`. They are text, and never evaluated by Python."""
+"""Conditions on named dimensions, such as `N % 2 == 0`: text that Python never evaluates."""
 
 from __future__ import annotations
 
@@ -11,11 +11,23 @@ from typing import Any
 from opgraph.ir.errors import GraphError
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: math.pow},
-    **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
-    **{ast.Eq: operator.eq, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{ast.NotEq: operator.ne, ast.Gt: operator.gt, ast.GtE: operator.ge},
-    **{ast.USub: operator.neg, ast.Not: operator.not_, ast.And: all, ast.Or: any},
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: math.pow,
+    ast.USub: operator.neg,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Not: operator.not_,
+    ast.And: all,
+    ast.Or: any,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     function.__name__: function for function in (min, max, abs, math.floor, math.ceil, math.trunc)

@@ -29,7 +29,7 @@ def load(path: Path) -> tuple[Graph, list[Any]]:
             members = archive.namelist()
     except (OSError, zipfile.BadZipFile) as error:
         raise OpgraphError(f"cannot read {path} as a .pt2 file: {error}") from None
-    if any(part in member for member in members for part in _CODE):
+    if any(part in member.lower() for member in members for part in _CODE):
         raise OpgraphError(f"{path} holds compiled code or pickled objects, which are not loaded")
     try:
         with (

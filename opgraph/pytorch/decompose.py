@@ -84,7 +84,9 @@ def _trace(definition: Any, leaves: list[Any], layout: Any) -> Any:
 
     mode = detect_fake_mode(leaves) or FakeTensorMode()
     try:
-        with mode, torch.no_grad(), enable_python_dispatcher():
+        # With oneDNN on, an LSTM would decompose into that library's own operator.
+        without_onednn = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+        with mode, torch.no_grad(), enable_python_dispatcher(), without_onednn:
             # Tracing tells tensors apart by identity, and one may be passed twice.
             variables = [x.detach() if torch.is_tensor(x) else x for x in leaves if is_variable(x)]
             return make_fx(on_variables, pre_dispatch=True)(*variables)

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -61,7 +62,9 @@ def _for_any_sizes(compile_graph: Callable[[Any], Runner], module: Any, _example
         distinct = [arg.detach() if torch.is_tensor(arg) else arg for arg in args]
         with torch.no_grad(), torch.fx.traceback.preserve_node_meta():
             run = torch.fx.Interpreter(module).run
-            return compile_graph(make_fx(run, tracing_mode="fake")(*distinct))
+            return compile_graph(
+                make_fx(run, tracing_mode="fake", _allow_non_fake_inputs=True)(*distinct)
+            )
 
     def run(*args: Any) -> Sequence[Any]:
         return runners.get(tuple(map(_form, args)), lambda: specialize(args))(*args)
@@ -94,7 +97,8 @@ def _compile(backend: str, module: Any) -> Runner:
         results = zip(interpreter.run(module, inputs), outputs, fakes, strict=True)
         return tuple([result for result, *output in results if is_computed(*output)])
 
-    compiled = Compiled(interpret(trace), backend)
+    with unset_fake_temporarily():  # the graph's constants are real tensors
+        compiled = Compiled(interpret(trace), backend)
 
     def run(*args: Any) -> list[Any]:
         results = iter(compiled(*filter(torch.is_tensor, args)))

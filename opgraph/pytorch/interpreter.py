@@ -197,8 +197,7 @@ class Interpreter:
         if not isinstance(result, Traced):
             return result
         spec = spec_of(fake)
-        made = reshaped(cast(result, spec.dtype), spec.shape)
-        return made if made is result else self._layouts.place(made, fake)
+        return self._layouts.place(reshaped(cast(result, spec.dtype), spec.shape), fake)
 
 
 def _is_only_asserted(node: Any) -> bool:

@@ -14,6 +14,7 @@ from torch._prims_common import compute_elementwise_output_logical_to_physical_p
 
 from opgraph.lowering.tape import Handle
 from opgraph.lowering.traced import Traced
+from opgraph.pytorch.operation import NoApi
 from opgraph.pytorch.tensors import has_strides_of
 
 
@@ -39,11 +40,14 @@ class Layouts:
         if not self.follows_torch:
             raise NeedsTorchStrides
 
-    def place(self, fresh: Traced, fake: Any) -> Traced:
-        """A newly allocated result, laid out as this tracing wants it."""
-        if not self.follows_torch or has_strides_of(fresh.spec, fake):
-            return fresh
-        return copy_in_order(fresh, axis_order(fake))
+    def place(self, result: Traced, fake: Any) -> Traced:
+        """The result, laid out as this tracing wants it. A view already is, if its operand was."""
+        if not self.follows_torch or has_strides_of(result.spec, fake):
+            return result
+        placed = copy_in_order(result, axis_order(fake))
+        if not has_strides_of(placed.spec, fake):
+            raise NoApi("the program depends on the result's strides, which leave gaps")
+        return placed
 
 
 def axis_order(fake: Any) -> list[int]:

@@ -10,7 +10,8 @@ import torch
 
 from opgraph.ir import Origin
 
-_TORCH_FILES = (os.path.dirname(torch.__file__) + os.sep, contextlib.__file__)
+# torch.export calls the module from code that it generates.
+_TORCH_FILES = (os.path.dirname(torch.__file__) + os.sep, contextlib.__file__, "<string>")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 

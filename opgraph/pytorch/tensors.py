@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -63,11 +64,13 @@ def _polynomial(expression: Any, shape_env: Any) -> Dim:
     raise NeedsFixedSize(f"{expression} needs fixed sizes, as it is not a sum of products")
 
 
+@lru_cache(maxsize=64)
 def symbol_name(symbol: Any, shape_env: Any) -> str:
     """The name of the user's `torch.export.Dim`, or else PyTorch's own, such as s77."""
-    for source in shape_env.var_to_sources.get(symbol, ()):
-        name: str = shape_env.source_name_to_debug_name.get(source.name, "")
-        if name.isidentifier():
+    for size, sources in shape_env.var_to_sources.items():
+        declared = [shape_env.source_name_to_debug_name.get(source.name) for source in sources]
+        if any(declared) and shape_env.replace(size).free_symbols == {symbol}:
+            (name,) = dims.names_in([dims.as_dim(next(filter(None, declared)))])  # also of 2*n
             return name
     return str(symbol)
 

@@ -119,8 +119,16 @@ class Module:
 def by_module(report: Report) -> dict[str, Module]:
     """Numbered layers count together, as `layers.*`. A fused kernel counts where it ends."""
     modules: dict[str, Module] = defaultdict(Module)
+    paths = {kernel.origin.module for kernel in report.launches.kernels if kernel.origin}
+    parents = {path[: dot.start()] for path in paths for dot in re.finditer(r"\.", path)}
+
+    def module_of(origin: Origin | None) -> Module:
+        path = origin.module if origin else ""
+        layer = r"(?<=\.)\d+(?=\.|$)" if path in parents else r"(?<=\.)\d+(?=\.)"
+        return modules[re.sub(layer, "*", path) or "(top)"]
+
     for kernel in report.launches.kernels:
-        module = modules[_path(kernel.origin)]
+        module = module_of(kernel.origin)
         module.kernels += 1
         module.casts += is_cast(kernel)
         module.copies += is_copy(kernel)
@@ -128,15 +136,10 @@ def by_module(report: Report) -> dict[str, Module]:
         if kernel.origin and kernel.origin.decomposed not in ("", *module.decomposed):
             module.decomposed.append(kernel.origin.decomposed)
     for launch in plan_memory(report.optimized).launches:
-        module = modules[_path(launch.nodes[-1].origin if launch.nodes else None)]
+        module = module_of(launch.nodes[-1].origin if launch.nodes else None)
         module.fused_kernels += 1
         module.fused_bytes += launch.bytes_moved
     return dict(modules)
-
-
-def _path(origin: Origin | None) -> str:
-    path = origin.module if origin else ""
-    return re.sub(r"(?<=\.)\d+(?=\.)", "*", path) or "(top)"
 
 
 def render_modules(modules: dict[str, Module]) -> Iterator[RenderableType]:

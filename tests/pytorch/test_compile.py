@@ -40,7 +40,7 @@ def test_pytorch_runs_a_backward_pass_that_has_no_apis():
 
 def test_new_sizes_and_numbers():
     def function(x, scale):
-        return x.reshape(-1)[: x.shape[0] // 2] * scale
+        return x.reshape(-1)[: x.shape[0] // 2] * scale + torch.tensor([1.0])
 
     compiled = torch.compile(function, backend=backend, options={"backend": "numpy"})
     for rows, scale in (4, 0.5), (6, 1.5), (9, 2.5):
@@ -59,6 +59,12 @@ def test_strides_and_writes_survive_a_graph_break():
     x, y = randn(4, 6), randn(4, 6)
     got, expected = torch.compile(function, backend=backend)(x), function(y)
     torch.testing.assert_close((got, x), (expected, y), check_stride=True)
+
+
+def test_autocast():
+    layer, x = nn.Linear(6, 3), randn(4, 6)
+    with torch.autocast("cpu", torch.bfloat16), torch.no_grad():
+        torch.testing.assert_close(torch.compile(layer, backend=backend)(x), layer(x))
 
 
 def test_an_unmapped_forward_pass_is_refused():

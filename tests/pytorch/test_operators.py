@@ -1,5 +1,6 @@
 """ATen operators against torch eager, and the aclnn calls that they become."""
 
+import collections
 import itertools
 import operator
 
@@ -12,9 +13,12 @@ from hypothesis import strategies as st
 import opgraph as og
 from opgraph.pytorch.rules import RULES
 from tests.pytorch.eager import assert_like_eager, calls, randn
+from tests.reference_data import catalog, needs_shared
 
 X, IMAGE = randn(4, 6), randn(2, 4, 7, 7)
 PICKS = torch.tensor([[3, 0], [1, 1]])
+ENCODER = torch.nn.TransformerEncoderLayer(6, 2, 8, batch_first=True).eval()
+LSTM = torch.nn.LSTM(6, 3)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,14 @@ GROUPS = {
         *(x.clamp(min=0), x.clamp(x[0], x[1]), x.clamp_max(x[0]), torch.where(x > 0, x, 1)),
         *(x.div(0.3, rounding_mode="floor"), x % 0.7, x.lerp(x * 2, 0.3), x.log().nan_to_num()),
         *(F.gelu(x, approximate="tanh"), F.relu6(x * 9), x.log().isnan(), x.copysign(-x)),
-        *(x.long() / 2, x.long() >> 1, x.long().sin(), x.logical_and(x.long()), x.logit()),
+        *(
+            x.long() / 2,
+            x.long() >> 1,
+            x.long().ceil(),
+            x.long().sin(),
+            x.logical_and(x.long()),
+            x.logit(),
+        ),
     ),
     "reductions": lambda x, image: (
         *(x.sum(), (x > 0).sum(0), x.mean(-1, True), x.amax(0), x.max(), *x.min(1), x.argmax()),
@@ -88,6 +99,10 @@ GROUPS = {
         *(F.adaptive_avg_pool2d(image, 3), F.group_norm(image, 2), F.instance_norm(image)),
         *(F.layer_norm(x, [6]), F.rms_norm(x, [6]), F.interpolate(image, (9, 5), mode="bilinear")),
         *(torch.einsum("ij,kj->ki", x, x), F.pixel_shuffle(image, 2), torch.cdist(x, x + 1)),
+    ),
+    "modules": lambda x, image: (
+        ENCODER(image[0, :, :, :6]),
+        LSTM(x)[0],
     ),
     "attention": lambda x, image: (
         F.scaled_dot_product_attention(image, image, image, is_causal=True),
@@ -115,6 +130,30 @@ def test_promotion_is_pytorchs_to_the_bit(function):
         return [function(x, y) for x, y in itertools.product(tensors, others)]
 
     assert_like_eager(every_pair, *vectors, rtol=0, atol=0)
+
+
+def test_a_written_tensors_dtype_does_not_decide_the_arithmetic():
+    def function(half, single, double):
+        torch.mul(single, single, out=double)
+        return half.add_(single), half.clone().mul_(single[0, 0]), half.clone().atan2_(single)
+
+    assert_like_eager(function, X.half(), X / 3, X.double(), rtol=0, atol=0)
+
+
+@needs_shared
+def test_calls_agree_with_torch_npus_table():
+    """An operator that the catalog gives to some APIs is mapped to one of them."""
+    expected = collections.defaultdict(set)
+    for api, row in catalog().items():
+        for name in row.get("aten") or ():
+            expected[name.partition(".")[0].removeprefix("aten::")].add(api)
+    checked = 0
+    for key, rule in RULES.items():
+        named = [f"aclnn{x}" for x in getattr(rule, "args", ()) if f"aclnn{x}" in og.apis()]
+        if named and key in expected:
+            assert expected[key].intersection(named), key
+            checked += 1
+    assert checked > 100
 
 
 STEPS = [

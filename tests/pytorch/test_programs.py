@@ -78,6 +78,27 @@ def test_a_later_change_to_a_misaligned_weight_shows():
         torch.testing.assert_close(outputs(compiled(x)), [layer(x)], rtol=1e-4, atol=1e-4)
 
 
+def test_a_written_buffer_that_overlaps_another_is_refused():
+    class Tangled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.whole = nn.Buffer(torch.zeros(6))
+            self.part = nn.Buffer(self.whole[:1])
+
+        def forward(self, x):
+            return self.whole.add_(1) * self.part * x
+
+    with pytest.raises(og.OpgraphError, match="writes whole, which overlaps part"):
+        og.from_torch(Tangled(), X)
+
+
+def test_weights_on_the_meta_device_become_arguments():
+    graph = og.from_torch(nn.Linear(6, 4, device="meta"), X.to("meta"))
+    assert [argument.name for argument in graph.arguments] == ["input", "weight", "bias"]
+    got = og.compile(graph, "numpy")(X, 2 * X, X[:, 0])
+    torch.testing.assert_close(outputs(got), [X @ (2 * X).T + X[:, 0]])
+
+
 def helper(x):
     return x.sin()
 
@@ -116,6 +137,12 @@ def test_named_sizes_in_views_and_scalars():
 
     compiled = og.compile(og.from_torch(function, X, [{0: Dim("N", min=3)}]), "numpy")
     torch.testing.assert_close(outputs(compiled(randn(9, 6))), outputs(function(randn(9, 6))))
+
+
+def test_a_derived_size_keeps_its_name():
+    graph = og.from_torch(lambda x: x.view(-1, 2).sum(1), torch.ones(8), [{0: 2 * Dim("n")}])
+    assert graph.names == {"n"}
+    assert og.compile(graph, "numpy")(torch.ones(6)).tolist() == [2, 2, 2]
 
 
 def test_everything_unmapped_is_listed_at_once():

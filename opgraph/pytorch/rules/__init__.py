@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch.utils import _pytree as pytree
 
 from opgraph.lowering.traced import Traced
 from opgraph.pytorch.layouts import Layouts
 from opgraph.pytorch.operation import NoApi, Operation, Rule
 from opgraph.pytorch.rules import copies, elementwise, layers, reductions, views
-from opgraph.pytorch.tensors import spec_of
 
 ALIASING: dict[str, Rule] = views.RULES | copies.MAY_ALIAS
 FRESH: dict[str, Rule] = copies.RULES | elementwise.RULES | reductions.RULES | layers.RULES
@@ -46,28 +46,31 @@ def apply(operator: Any, op: Operation, layouts: Layouts) -> Any:
     if key is None:
         raise NoApi
     schema = operator._schema.arguments
-    if key == "as_strided":
-        layouts.require_torch_strides()
     if key in ALIASING:
+        if key == "as_strided":
+            layouts.require_torch_strides()
         result = ALIASING[key](op)
         if key in views.RESHAPES or key in copies.MAY_ALIAS:
             layouts.note_reshape(op.x, op.fakes[schema[0].name], result)
-        is_fresh = key in copies.MAY_ALIAS and result.handle.root is not op.x.handle.root
-        return layouts.place(result, op.fake_result) if is_fresh else result
-    outs = [op.arguments.pop(item.name) for item in schema if item.is_out]
-    if outs:
-        return _store(op, FRESH[key](op), outs)
-    if schema and schema[0].is_write:
+        return result
+    if not operator._schema.is_mutable:
+        return FRESH[key](op)
+    targets = [op.arguments.pop(item.name) for item in schema if item.is_out]
+    if not targets:
         op.target = op.x
-        return _store(op, FRESH[key](op), [op.x])
-    result = FRESH[key](op)
-    if isinstance(result, Traced):
-        return _placed(layouts, result, op.fake_result)
-    return [_placed(layouts, *pair) for pair in zip(result, op.fake_result, strict=True)]
+    if key in elementwise.RULES:
+        op.fake_result = _unwritten_result(key, schema, op)
+    return _store(op, FRESH[key](op), targets or [op.x])
 
 
-def _placed(layouts: Layouts, result: Traced, fake: Any) -> Traced:
-    return layouts.place(result, fake) if result.shape == spec_of(fake).shape else result
+def _unwritten_result(key: str, schema: Any, op: Operation) -> Any:
+    """What the plain operator returns. Its dtype, not the destination's, is the one computed in."""
+    if len({fake.dtype for fake in op.fakes.values() if isinstance(fake, torch.Tensor)}) == 1:
+        return op.fake_result
+    args = [op.fakes[item.name] for item in schema if not item.kwarg_only]
+    keywords = {x.name: op.fakes[x.name] for x in schema if x.kwarg_only and not x.is_out}
+    with op.fake_result.fake_mode:
+        return getattr(torch.ops.aten, key.partition(".")[0])(*args, **keywords)
 
 
 def _store(op: Operation, results: Any, targets: list[Traced]) -> Any:

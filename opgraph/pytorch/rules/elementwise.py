@@ -1,9 +1,10 @@
-"""Elementwise operators, with the casts that keep PyTorch's values where CANN promotes otherwise."""
+"""Elementwise operators, with casts that keep PyTorch's values where CANN promotes otherwise."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,20 +22,30 @@ from opgraph.pytorch.operation import NoApi, Operation, Rule, cast, undone_on_er
 
 def compute(op: Operation, api: str, inputs: Sequence[Any], dtype: DType) -> Any:
     """Call `api` so that it works in `dtype`. It does the casts itself where it agrees."""
-    dtypes = [x.spec.dtype for x in inputs if isinstance(x, Traced)]
-    if dt.WIDE_UNSIGNED.isdisjoint(dtypes) and reduce(promote_types, dtypes) is dtype:  # type: ignore[arg-type]
-        try:
-            with undone_on_error(op.tracer):
-                return _in_place_if_possible(op, api, inputs)
-        except AclnnError:
-            pass
-    inputs = [cast(x, dtype) if isinstance(x, Traced) else x for x in inputs]
+
+    def all_as(wanted: DType) -> list[Any]:
+        return [cast(x, wanted) if isinstance(x, Traced) else x for x in inputs]
+
+    with suppress(AclnnError), undone_on_error(op.tracer):
+        agrees = _promoted_by_cann(inputs) is dtype
+        return _in_place_if_possible(op, api, inputs if agrees else all_as(dtype))
     try:
-        return op.call(api, *inputs)
+        with undone_on_error(op.tracer):
+            return op.call(api, *all_as(dtype))
     except AclnnError:
         if not dtype.is_half:
             raise
-    return op.call(api, *[cast(x, dt.float32) if isinstance(x, Traced) else x for x in inputs])
+    return op.call(
+        api, *[cast(x, dt.float32) if isinstance(x, Traced) else x for x in all_as(dtype)]
+    )
+
+
+def _promoted_by_cann(inputs: Sequence[Any]) -> DType | None:
+    promoted: DType | None
+    promoted, *others = [x.spec.dtype for x in inputs if isinstance(x, Traced)]
+    for other in others:
+        promoted = promoted and promote_types(promoted, other)
+    return promoted
 
 
 def _in_place_if_possible(op: Operation, api: str, inputs: Sequence[Any]) -> Any:
@@ -61,7 +72,7 @@ def _operand_dtype(op: Operation) -> DType:
 def _binary(tensors: str, with_scalar: str | None, op: Operation, *extra: Any) -> Any:
     """A host scalar selects the scalar API."""
     x, y, *rest = op.values
-    dtype = _operand_dtype(op) if op.target is not None else op.dtype
+    dtype = op.dtype
     if not isinstance(x, Traced):
         x = op.tensor(x, dtype)
     if not isinstance(y, Traced) and with_scalar is None:
@@ -141,6 +152,10 @@ def _nan_to_num(op: Operation) -> Any:
     return compute(op, "NanToNum", [op.x, *fills], op.dtype)
 
 
+def _rounding(api: str, op: Operation) -> Any:
+    return op.x.copy() if op.dtype.is_integer else direct(api, op)
+
+
 def _abs(op: Operation) -> Any:
     return compute(op, "Abs", op.values, op.x.spec.dtype)
 
@@ -151,13 +166,13 @@ def camel_case(name: str) -> str:
 
 # The API is the operator's name in camel case.
 _NAMESAKES = """
-    acos acosh addcdiv addcmul asin asinh atan atan2 atanh bitwise_not ceil celu cos cosh digamma
-    elu erf erfc erfinv exp exp2 expm1 floor frac gcd glu hardshrink hardsigmoid hardswish hardtanh
-    heaviside leaky_relu lgamma log log10 log2 log_sigmoid maximum minimum mish neg reciprocal relu
-    round rsqrt selu sigmoid sign silu sin sinc sinh softplus softshrink sqrt tan tanh threshold
-    tril triu trunc elu_backward hardshrink_backward hardsigmoid_backward hardswish_backward
-    hardtanh_backward leaky_relu_backward mish_backward sigmoid_backward silu_backward
-    softplus_backward softshrink_backward tanh_backward threshold_backward
+    acos acosh addcdiv addcmul asin asinh atan atan2 atanh bitwise_not celu cos cosh digamma elu
+    erf erfc erfinv exp exp2 expm1 frac gcd glu hardshrink hardsigmoid hardswish hardtanh heaviside
+    leaky_relu lgamma log log10 log2 log_sigmoid maximum minimum mish neg reciprocal relu rsqrt
+    selu sigmoid sign silu sin sinc sinh softplus softshrink sqrt tan tanh threshold tril triu
+    elu_backward hardshrink_backward hardsigmoid_backward hardswish_backward hardtanh_backward
+    leaky_relu_backward mish_backward sigmoid_backward silu_backward softplus_backward
+    softshrink_backward tanh_backward threshold_backward
 """
 _RENAMED = {
     "log1p": "Log1p",
@@ -211,6 +226,7 @@ RULES: dict[str, Rule] = {
     **{name: partial(_either_scalar, *apis) for name, apis in _EITHER_SCALAR.items()},
     **{name: partial(_compare, name.title()) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     **{name: partial(_logical, camel_case(name)) for name in _LOGICAL},
+    **{name: partial(_rounding, name.title()) for name in ("ceil", "floor", "round", "trunc")},
     **{f"where.{overload}": _where for overload in _WHERE},
     **dict.fromkeys(("clamp", "clip", "clamp_min", "clamp_max"), _clamp),
     **dict.fromkeys(("div", "true_divide"), _divide),
