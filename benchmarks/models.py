@@ -7,11 +7,13 @@ loaded model; "peak memory" is the whole process's. The models are downloaded on
 from __future__ import annotations
 
 import argparse
+import logging
 import multiprocessing
 import os
 import resource
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
@@ -96,6 +98,8 @@ def measure(model: str, peer: str, options: argparse.Namespace) -> Figures:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TMPDIR"] = tempfile.tempdir = folder
         import torch
 
+        logging.disable(logging.WARNING)  # PyTorch's notes would break up the table
+        warnings.simplefilter("ignore")
         torch.set_num_threads(THREADS)
         torch.set_grad_enabled(False)
         module, inputs = load(model, options.batch, options.tokens)

@@ -76,6 +76,7 @@ def _trace(definition: Any, leaves: list[Any], layout: Any) -> Any:
         given = iter(variables)
         filled = [next(given) if is_variable(leaf) else leaf for leaf in leaves]
         args, keywords = pytree.tree_unflatten(filled, layout)
+        args = [list(arg) if isinstance(arg, list) else arg for arg in args]  # FX's are frozen
         with torch._C.DisableTorchFunction():  # or the tracer would record the operator itself
             result = definition(*args, **keywords)
         if result is NotImplemented:

@@ -9,6 +9,7 @@ from opgraph.ascend.kernels import Kernel, Reason
 from opgraph.ascend.storage import Roots, parent
 from opgraph.ir import DType, Graph, Input, Node, Value, dims
 from opgraph.ir.calls import Scalar
+from opgraph.ir.dtypes import bool_
 from opgraph.l0.arithmetic import MIXED
 from opgraph.l0.views import Reshape, View
 from opgraph.lowering.program import Call
@@ -131,6 +132,8 @@ class Advisor:
         api = find_api(_api(site.call))
         if not is_broadcast or api.family not in _BROADCASTING_FAMILIES:
             return None
+        if len({x.dtype for x in site.call.operands} - {bool_}) > 1:
+            return None  # without its expand, a 0-d tensor would count less in PyTorch's promotion
         shapes = [
             tuple([n if step else 1 for n, step in zip(x.shape, x.spec.strides, strict=True)])
             for x in site.call.operands

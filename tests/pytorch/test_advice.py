@@ -98,6 +98,7 @@ def test_an_exact_edit_removes_its_kernels_and_keeps_the_values(words):
         lambda x, y: x.float().add_(1) * x.float().sin(),
         lambda x, y: x.float().sin() * x.add_(1).float().sin(),
         lambda x, y: x[0].expand_as(x) * x[1],
+        lambda x, y: y.sum().expand_as(x) * x,
         lambda x, y: (z := x * 2).clone().add_(1) * z,
         lambda x, y: torch.cat((-x[..., :4], x[..., 4:]), -1) * x,
     ],
