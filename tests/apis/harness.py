@@ -11,6 +11,7 @@ import torch
 
 from opgraph.ir import dtypes as dt
 from opgraph.ir.structure import leaves, map_leaves
+from opgraph.lowering.parameters import Role
 from opgraph.lowering.registry import all_apis
 from tests.arrays import LAYOUTS, Maker, assert_close, laid_out, widened
 
@@ -45,12 +46,19 @@ class Record:
                 target = next(_like(inputs[0]))
                 yield (target, *inputs[1:]), [expected[0].astype(target.dtype)]
 
-    def compare(self, actual, expected, inputs):
+    def unshared(self, inputs):
+        """The inputs, with copies of those that the call writes."""
+        return [
+            next(_like(given)) if item.role is Role.INOUT and given is not None else given
+            for item, given in zip(all_apis()[self.api].inputs, inputs, strict=False)
+        ]
+
+    def compare(self, actual, expected, inputs, backend=""):
         actual = leaves(actual)
         assert len(actual) == len(expected)
         described = map_leaves(lambda x: f"{x.dtype}{x.shape}" if _is_array(x) else x, inputs)
         for got, wanted in zip(actual, expected, strict=True):
-            assert_close(got, wanted, self.slack, f"{self.api}{described}")
+            assert_close(got, wanted, self.slack, f"{self.api}{described} {backend}")
 
 
 def record(api, reference, samples, **options):
