@@ -24,8 +24,11 @@ _MOST_TASKS_A_THREAD = 64
 _MOST_OUTER_LOOPS = 3
 _WIDEST_COLUMNS = 2048
 _STAGED_ELEMENTS = 8192  # of a tile that is copied, so that it stays near the processor
-# In bytes: the most for a tile or a row buffer, and what the caches are taken to hold.
+_FAR_ROWS = 512
+# In bytes: the most for a tile or a row buffer, a task's transposed tiles when they come from
+# memory, and what the caches are taken to hold.
 _MOST_SCRATCH = 2**20
+_FAR_TILES = 2**19
 _NEAR_CACHE = 8 * 2**20
 _FAR_CACHE = 40 * 2**20
 _RAW_TYPES = {1: dt.uint8, 2: dt.uint16, 4: dt.uint32, 8: dt.uint64, 16: dt.complex128}
@@ -53,10 +56,12 @@ class _Tiling:
         ]
         # The rows that a tile needs for its copies to be worth while.
         self.least_rows = 1
+        self.transposes = False  # and accumulates nothing
         for position in self.staged:
             if dense := dense_axis(outer, position, program.itemsizes[position]):
                 outer = [*[axis for axis in outer if axis is not dense], dense]
                 self.least_rows = 16 if program.accumulations else 64
+                self.transposes = not program.accumulations
                 break
         if self.staged and inner and all(reuse(outer[-1:], n) > 1 for n in self.staged):
             self.least_rows = max(self.least_rows, min(32, outer[-1].size // 2))
@@ -74,6 +79,7 @@ class _Tiling:
         per_element = program.traffic + 4 * len(self.staged) + program.arithmetic
         self.work = self.elements * per_element // 32
         self.scratch = 0
+        self.touched = self._touched()
         self.reach = self._reach()
 
     def launch(self) -> Launch:
@@ -96,6 +102,7 @@ class _Tiling:
             self.reach,
             self.style is Style.COLUMNS and self._block() * banks < self.sizes[self.outer],
             banks,
+            self._is_narrow(),
         )
         loops = range(self.first_loop, self.vector + 1)
         main = Call(program, variant, loops, self.operands, self.loops.scalars, self._block())
@@ -103,23 +110,26 @@ class _Tiling:
         threads = self.work // _THREAD_WORK
         return Launch(self.sizes, self.tiles, calls, self.scratch, self.work, threads)
 
-    def _reach(self) -> Reach:
-        program = self.program
-        if self.elements * program.traffic < _NEAR_CACHE:
-            return Reach.CACHE
+    def _touched(self) -> int:
+        """The bytes of all operands, or 0 where they are surely too few to matter."""
+        if self.elements * self.program.traffic < _NEAR_CACHE:
+            return 0
         touched = 0
-        read: set[Region | None] = set()
-        written: set[Region | None] = set()
-        for position, (term, operand) in enumerate(
-            zip(program.accesses, self.operands, strict=True)
-        ):
+        for term, operand in zip(self.program.accesses, self.operands, strict=True):
             axes = zip(self.sizes, operand.strides, strict=True)
             if term.op != "Index":
                 touched += term.dtype.itemsize * math.prod([n for n, stride in axes if stride])
-            if self.steps[position] != 0:
-                (written if term.op == "Store" else read).add(operand.region)
+        return touched
+
+    def _reach(self) -> Reach:
+        program, touched = self.program, self.touched
         if touched < _NEAR_CACHE:
             return Reach.CACHE
+        read: set[Region | None] = set()
+        written: set[Region | None] = set()
+        for term, operand, step in zip(program.accesses, self.operands, self.steps, strict=True):
+            if step != 0:
+                (written if term.op == "Store" else read).add(operand.region)
         is_long = self.sizes[self.vector] >= 256
         is_plain = self.style is Style.ROWS and not self.staged and len(program.passes) <= 1
         if touched < _FAR_CACHE and is_long and is_plain:
@@ -139,10 +149,16 @@ class _Tiling:
         sizes, tiles, vector = self.sizes, self.tiles, self.vector
         tasks = max(1, min(self.work // _TASK_WORK, _MOST_TASKS_A_THREAD * self.threads))
         budget = self.elements // tasks
-        if self.staged:
+        least_rows, cut = self.least_rows, _even
+        is_broad = min(sizes[vector], sizes[self.outer - 1]) > 32
+        if self.transposes and is_broad and self.touched >= _FAR_CACHE:
+            # Memory is fast only in long runs, and a row of the tile is a step along each line.
+            budget = _FAR_TILES // sum([self.program.itemsizes[n] for n in self.staged])
+            least_rows, cut = _FAR_ROWS, _at_most
+        elif self.staged:
             budget = min(budget, _STAGED_ELEMENTS)
         depth = math.prod(sizes[self.outer : vector])
-        least_rows = min(self.least_rows, sizes[self.outer - 1])
+        least_rows = min(least_rows, sizes[self.outer - 1])
         if self.style is Style.COLUMNS and not self.staged:
             # Wide tiles read memory best, so cut only as far as the threads need.
             pieces = -(-min(tasks, self.threads) // math.prod(sizes[: self.outer]))
@@ -150,11 +166,12 @@ class _Tiling:
             tiles[vector] = _even(sizes[vector], sizes[vector] // pieces, 64)
         elif self.style is Style.COLUMNS or not self.program.accumulations:
             unit = 16 if depth > 256 else 64
-            tiles[vector] = _even(sizes[vector], budget // (depth * least_rows), unit)
+            tiles[vector] = cut(sizes[vector], budget // (depth * least_rows), unit)
         box = depth * tiles[vector]
         for axis in reversed(range(self.outer)):
             self.first_loop = axis
-            tiles[axis] = _even(sizes[axis], budget // box, least_rows)
+            unit = min(least_rows, 16) if self.transposes else least_rows
+            tiles[axis] = cut(sizes[axis], max(budget // box, least_rows), unit)
             box, least_rows = box * tiles[axis], 1
             is_enough = box >= min(budget, SMALL) or self.outer - axis == _MOST_OUTER_LOOPS
             if tiles[axis] < sizes[axis] or is_enough or self.elements <= 256:
@@ -223,9 +240,16 @@ class _Tiling:
         has_registers = self.target.has_masks and len(self.program.find({"Literal"})) <= 18
         vectors = 4 if arithmetic <= 64 and has_registers else 2 if arithmetic <= 96 else 1
         most = min(PADDING, length if self.style is Style.COLUMNS else length // 2)
+        if self.reach is Reach.STREAM and self._is_narrow():
+            # What this loop leaves over does not stream, so it takes a cache line at a time.
+            most = 64 // min([self.program.terms[n].dtype.itemsize for n in self.program.stores])
         while vectors > 1 and vectors * lanes > most:
             vectors //= 2
         return vectors * lanes
+
+    def _is_narrow(self) -> bool:
+        is_cut = self.tiles[self.vector] < min(self.sizes[self.vector], 1024)
+        return self.transposes and is_cut and self.reach is not Reach.CACHE
 
     def _block(self) -> int:
         """How many rows a wide tile of columns reads at a time."""
@@ -243,4 +267,10 @@ def _rounded_up(number: int, unit: int) -> int:
 def _even(size: int, wanted: int, unit: int) -> int:
     """A tile near `wanted` that is a multiple of `unit` and leaves no sliver, or else all."""
     count = max(1, size // max(wanted, unit))
+    return min(size, _rounded_up(-(-size // count), unit))
+
+
+def _at_most(size: int, most: int, unit: int) -> int:
+    """The same, but less than a `unit` above `most`."""
+    count = -(-size // max(most, unit))
     return min(size, _rounded_up(-(-size // count), unit))

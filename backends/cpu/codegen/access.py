@@ -86,11 +86,11 @@ def store(b: Builder, run: Run, span: Span, x: Parts, streaming: bool = False) -
     )
 
 
-def prefetch(b: Builder, run: Run, span: Span, distance: Reg | int) -> None:
+def prefetch(b: Builder, run: Run, span: Span, distance: Reg | int, soon: bool = False) -> None:
     """Ask for the memory `distance` bytes beyond the run's. That never faults."""
     ahead = b.offset(run.address, distance)
     for line in range(0, span.lanes * run.dtype.itemsize * abs(run.step or 0), 64):
-        b.do(f"call void @llvm.prefetch({b.offset(ahead, line)}, i32 0, i32 2, i32 1)")
+        b.do(f"call void @llvm.prefetch({b.offset(ahead, line)}, i32 0, i32 {2 + soon}, i32 1)")
 
 
 def take(

@@ -52,6 +52,7 @@ class Variant(NamedTuple):
     reach: Reach = Reach.CACHE
     blocked: bool = False  # in COLUMNS, the first inner loop may be longer than a block
     banks: int = 1  # in COLUMNS, reduced element j goes to accumulator j mod banks
+    narrow: bool = False  # in ROWS, each row is a short piece of a longer one
 
 
 class Frame:

@@ -14,6 +14,7 @@ from opgraph.backends.cpu.codegen.kernel import Body, Kernel, Point, States
 from opgraph.backends.cpu.program import BATCH
 
 _PREFETCH_BYTES = 4096
+_PREFETCH_ROWS = 4
 
 
 class Rows(Kernel):
@@ -78,10 +79,15 @@ class Rows(Kernel):
 
     def look_ahead(self, targets: Sequence[int], at: Point) -> None:
         """With several passes, the next row arrives during the longest."""
-        if len(self.program.passes) <= 1:
+        if self.variant.narrow:
+            self.prefetch(at, lambda slot: self.b.op("mul", self.row_stride(slot), _PREFETCH_ROWS))
+        elif len(self.program.passes) <= 1:
             self.prefetch(at, lambda _: _PREFETCH_BYTES)
         elif targets is self.program.longest_pass:
-            self.prefetch(at, lambda slot: self.frame.strides[slot][self.variant.outer - 1])
+            self.prefetch(at, self.row_stride)
+
+    def row_stride(self, slot: int) -> Reg:
+        return self.frame.strides[slot][self.variant.outer - 1]
 
     def misaligned_head(self, targets: Sequence[int], at: Point) -> Reg | None:
         """How many elements come before a cache line starts, if stores are to stream."""

@@ -27,6 +27,14 @@ class Transpose:
         # Stands in for the tensor where it has fewer lines left than a block.
         self.spare_stride = integer(self.lanes * self.dtype.itemsize)
         self.spare = b.stack_space(self.lanes * self.lanes * self.dtype.itemsize)
+        self.ahead = self.prefetch_distance()
+
+    def prefetch_distance(self) -> Reg:
+        """To the next band; or along the lines if they are few; or further if they lie close."""
+        b, stride = self.b, self.tensor_stride
+        are_few = b.compare("ule", self.frame.sizes[-2], 2 * self.lanes)
+        distance = b.select(are_few, 256, b.op("mul", stride, self.lanes))
+        return b.select(b.compare("ult", stride, 256), 4096, distance)
 
     def write(self) -> None:
         b, frame, lanes = self.b, self.frame, self.lanes
@@ -54,11 +62,8 @@ class Transpose:
         near = self.lines(*[b.select(is_short, x, y) for x, y in zip(spare, real, strict=True)])
         tile, whole = self.lines(corner[self.tile], self.tile_stride), Span(self.lanes)
         if self.variant.reach is not Reach.CACHE:
-            # Lines that are short and close together are best fetched a few blocks ahead.
-            is_close = b.compare("ult", self.tensor_stride, 256)
-            distance = b.select(is_close, 4096, integer(256))
             for run in near:
-                access.prefetch(b, run, whole, distance)
+                access.prefetch(b, run, whole, self.ahead, soon=True)
         if self.tensor == 0:
             b.branch(is_short, lambda: self.copy_lines(real, spare, count, span), lambda: None)
             vectors = self.transposed([access.load(b, run, span)[0] for run in near])
