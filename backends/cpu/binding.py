@@ -52,12 +52,16 @@ class Binding:
 
     def actions(self) -> Iterator[tuple[int | None, Launch | HostCall]]:
         """What to run, in order, each with its group."""
+        copies_back = []
         for buffer in self.schedule.flattened_inputs:
             shape, place = self.sizes.of(buffer.shape), self.places[buffer]
             if not Tensor(place, shape, buffer.dtype).is_dense():
                 self.dense_copies[buffer] = copy = temporary(shape, buffer.dtype.itemsize)
                 loops = Loops(copying(buffer.dtype), shape, {0: place, 1: copy})
                 yield None, tiled(loops, self.target, self.threads)
+                if buffer in self.schedule.written:
+                    self.places[buffer] = copy
+                    copies_back.append(loops._replace(operands={0: copy, 1: place}))
         for step in self.schedule.steps:
             for action in self._bound(step):
                 if isinstance(action, HostCall):
@@ -66,6 +70,8 @@ class Binding:
                 for loops in arranged(action, self.target):
                     for part in with_longer_rows(loops):
                         yield step.group, tiled(part, self.target, self.threads)
+        for loops in copies_back:
+            yield None, tiled(loops, self.target, self.threads)
 
     def _bound(self, step: Step) -> Iterator[Loops | HostCall]:
         if isinstance(step, Nest):

@@ -12,7 +12,8 @@ from collections.abc import Mapping
 from opgraph.backends.cpu import indexing
 from opgraph.backends.cpu.program import copying
 from opgraph.backends.cpu.steps import Access, Buffer, Nest, Step
-from opgraph.ir import Shape
+from opgraph.ir import Shape, dims
+from opgraph.ir.spec import row_major
 
 
 def remove_copies(steps: list[Step], writes: Mapping[Buffer, Buffer]) -> list[Step]:
@@ -37,13 +38,23 @@ def _copy(source: Access, target: Access, sizes: Shape, group: int | None) -> St
 
 
 def _whole_copy(step: Step) -> tuple[Buffer, Buffer] | None:
+    """The source and target of a step that copies every element in order, perhaps reshaping."""
     if not isinstance(step, Nest) or [term.op for term in step.program.terms] != ["Load", "Store"]:
         return None
-    (old, *place), (new, *same_place) = step.accesses
-    assert old and new
-    if old.shape != new.shape or step.sizes != indexing.long_sizes(old.shape):
+    size, in_order = dims.product(step.sizes), indexing.strided(step.sizes, row_major(step.sizes))
+    read, write = step.accesses
+    assert read.buffer and write.buffer
+    if not dims.product(read.buffer.shape) == dims.product(write.buffer.shape) == size:
         return None
-    return (old, new) if place == same_place == [indexing.packed(old.shape), False] else None
+    return (read.buffer, write.buffer) if read.position() == write.position() == in_order else None
+
+
+def _moved(access: Access, buffer: Buffer) -> Access:
+    """The same elements, in row-major order, of another buffer."""
+    assert access.buffer
+    if access.buffer.shape == buffer.shape:
+        return access._replace(buffer=buffer)
+    return Access(buffer, (access.position(),), flat=True)
 
 
 class _Editor:
@@ -65,12 +76,8 @@ class _Editor:
 
     def write_in_place(self, target: Buffer, new: Buffer) -> bool:
         users = self.users[new]
-        for step in users:
-            # An input need not be dense.
-            if any(x.flat and x.buffer is new for x in step.accesses):
-                return False
-            if not isinstance(step, Nest) and step.slot_writing(new) is not None:
-                return False
+        if any(not isinstance(x, Nest) and x.slot_writing(new) is not None for x in users):
+            return False  # an input need not be dense
         copy = next((step for step in users if _whole_copy(step) == (target, new)), None)
         if not self._make_way(target, new, copy, self.last_failure):
             return False
@@ -88,7 +95,7 @@ class _Editor:
             return False
         slot = first.slot_writing(new)
         assert isinstance(first, Nest) and slot is not None
-        place = first.accesses[slot]._replace(buffer=old)
+        place = _moved(first.accesses[slot], old)
         if last_failure == time or any(read != place for read in first.reads(old)):
             self._store_later(first, slot)
         return True
@@ -107,9 +114,7 @@ class _Editor:
 
     def _rename(self, old: Buffer, new: Buffer, copy: Step | None) -> None:
         for step in self.users[old]:
-            step.accesses = [
-                x._replace(buffer=new) if x.buffer is old else x for x in step.accesses
-            ]
+            step.accesses = [_moved(x, new) if x.buffer is old else x for x in step.accesses]
         self.users[new] |= self.users.pop(old)
         if copy:
             self.users[new].remove(copy)

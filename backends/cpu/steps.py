@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from opgraph.backends.cpu.indexing import Index
+from opgraph.backends.cpu.indexing import Index, Position, flattened
 from opgraph.backends.cpu.program import Program
 from opgraph.ir import Dim, DType, Node, Shape
 
@@ -24,6 +24,11 @@ class Access(NamedTuple):
     buffer: Buffer | None  # None for an Iota
     positions: Index
     flat: bool = False  # the index is one row-major position
+
+    def position(self) -> Position:
+        """In row-major order."""
+        assert self.buffer
+        return self.positions[0] if self.flat else flattened(self.positions, self.buffer.shape)
 
 
 class TakenStride(NamedTuple):
@@ -80,8 +85,12 @@ class Schedule:
 
     @cached_property
     def flattened_inputs(self) -> list[Buffer]:
-        """Those read by row-major position, which takes a copy unless they are dense."""
+        """Those reached by row-major position, which takes a copy unless they are dense."""
         return [buffer for buffer in self.inputs if buffer in self._flattened]
+
+    @cached_property
+    def written(self) -> set[Buffer | None]:
+        return {step.accesses[slot].buffer for step in self.steps for slot in step.written}
 
     @cached_property
     def staging(self) -> set[Buffer | None]:

@@ -15,7 +15,8 @@ from opgraph.ir import dtypes as dt
 from opgraph.ir.errors import Unsupported
 from opgraph.ir.graph import Write
 from opgraph.l0 import accumulate, views
-from tests.arrays import Maker
+from opgraph.l0.create import FillDiagonal
+from tests.arrays import LAYOUTS, Maker
 from tests.cpu.graphs import assert_matches_numpy, graph_of, plan_of, run
 
 make = Maker()
@@ -162,3 +163,40 @@ def test_one_stored_value_may_be_written_twice_and_updated_again():
 
     arrays = [make(6), make(6), make(3)]
     assert_matches_numpy(graph_of(program, *arrays), arrays)
+
+
+def doubled_through_a_reshape(x):
+    flat = views.reshaped(x, (x.spec.size,))
+    window = views.Window((20,), (0,), (35,), (3,))
+    return Write(x, views.reshaped(l0.Update(flat, window(flat) * 2, **window._asdict()), x.shape))
+
+
+def test_a_reshape_of_a_dense_input_is_written_in_place():
+    x = make(30, 40)
+    graph = graph_of(doubled_through_a_reshape, x)
+    assert [step.sizes for step in steps_of(graph)] == [(20,)]
+    assert plan_of(graph, [x]).workspace_size == 0
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_write_through_a_reshape_reaches_any_layout(layout):
+    x = make(30, 40, layout=layout)
+    expected = x.flatten()
+    expected[35:95:3] *= 2
+    run(graph_of(doubled_through_a_reshape, x), [x])
+    assert (x.flatten() == expected).all()
+
+
+@pytest.mark.parametrize("shape", [("N", "N"), ("N", "M"), ("N", 4)])
+@pytest.mark.parametrize("wrap", [False, True])
+def test_a_diagonal_is_filled_under_named_dimensions(shape, wrap):
+    def program(x):
+        return Write(x, FillDiagonal(x, x.like(7), wrap=wrap))
+
+    x = make(4 if shape == ("N", "N") else 11, 4)
+    graph = graph_of(program, x, shapes=[shape])
+    expected = x.copy()
+    np.fill_diagonal(expected, 7, wrap)
+    sizes = {name: size for name, size in zip(shape, x.shape, strict=True) if isinstance(name, str)}
+    prepare(graph).plan([x], sizes).run([x])
+    assert (x == expected).all()
