@@ -114,6 +114,17 @@ class Program:
         """Whether the order of accumulation shows in the bits."""
         return any(is_ordered(self.terms[number]) for number in self.accumulations)
 
+    @cached_property
+    def may_stop_early(self) -> bool:
+        """Whether its one walk only finds if any or all bools hold, and checks no index."""
+        if len(self.accumulations) != 1 or self.passes != [self.accumulations]:
+            return False
+        reduce = self.terms[self.accumulations[0]]
+        fed = self.terms[reduce.operands[0]]
+        of_bools = fed.op == "Cast" and self.terms[fed.operands[0]].dtype is dt.bool_
+        is_extreme = reduce.detail in ("max", "min") and reduce.dtype is dt.uint8
+        return of_bools and is_extreme and not self.find({"Take"})
+
     def needed(self, targets: Iterable[int], known: Container[int] = ()) -> list[int]:
         """What to evaluate for `targets`, in order. Known terms and Reduces end the search."""
         found: set[int] = set()

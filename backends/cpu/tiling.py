@@ -90,6 +90,8 @@ class _Tiling:
         saved = sum([program.terms[n].dtype.itemsize for n in self.style.saved(program, keeps)])
         self.scratch = saved * banks * (_rounded_up(self.tiles[self.vector], PADDING) + PADDING)
         before, after = self._copies()
+        if self.staged and all(x.region is IN_SCRATCH for x in self.operands):
+            self.reach = Reach.CACHE
         lanes = self._lanes()
         variant = Variant(
             self.style,
@@ -125,20 +127,24 @@ class _Tiling:
         program, touched = self.program, self.touched
         if touched < _NEAR_CACHE:
             return Reach.CACHE
-        read: set[Region | None] = set()
-        written: set[Region | None] = set()
-        for term, operand, step in zip(program.accesses, self.operands, self.steps, strict=True):
-            if step != 0:
-                (written if term.op == "Store" else read).add(operand.region)
         is_long = self.sizes[self.vector] >= 256
         is_plain = self.style is Style.ROWS and not self.staged and len(program.passes) <= 1
         if touched < _FAR_CACHE and is_long and is_plain:
             return Reach.CACHE  # the processor's own prefetching keeps up
         stages_stores = any(program.accesses[position].op == "Store" for position in self.staged)
         can_stream = self.style is Style.ROWS and not program.scans and not stages_stores
-        if touched >= _FAR_CACHE and can_stream and is_long and written and not written & read:
-            return Reach.STREAM
-        return Reach.MEMORY
+        return (
+            Reach.STREAM if can_stream and is_long and self._is_worth_streaming() else Reach.MEMORY
+        )
+
+    def _is_worth_streaming(self) -> bool:
+        read: set[Region | None] = set()
+        written: set[Region | None] = set()
+        for term, step in zip(self.program.accesses, self.steps, strict=True):
+            if step != 0:
+                region = self.loops.operands[term.detail].region
+                (written if term.op == "Store" else read).add(region)
+        return self.touched >= _FAR_CACHE and bool(written) and not written & read
 
     def _keeps(self) -> bool:
         if self.style is not Style.ROWS or self.vector > self.outer:
@@ -201,11 +207,22 @@ class _Tiling:
                 lanes = self.target.lanes // 2 if itemsize == 8 else self.target.lanes
                 steps = (1, None) if is_load else (None, 1)
                 reach = Reach.CACHE if self.reach is Reach.CACHE else Reach.MEMORY
-                variant = Variant(Style.TRANSPOSE, len(loops) - 1, 0, lanes, steps, reach=reach)
+                period = self._period(real, dense)
+                if period and not is_load and self._is_worth_streaming():
+                    reach = Reach.STREAM
+                variant = Variant(
+                    Style.TRANSPOSE, len(loops) - 1, 0, lanes, steps, reach=reach, period=period
+                )
             ends = [real, tile] if is_load else [tile, real]
             copy = Call(copying(_RAW_TYPES[itemsize]), variant, loops, ends)
             (before if is_load else after).append(copy)
         return before, after
+
+    def _period(self, operand: Operand, dense: int) -> int:
+        length = self.sizes[dense]
+        is_packed = operand.strides[self.vector] == length * operand.strides[dense]
+        is_short = self.tiles[dense] == length <= self.target.lanes // 2
+        return length if is_packed and is_short and self.elements >= _WIDE_ELEMENTS else 0
 
     def _tile_layout(self, loops: list[int], size: int, dense: int | None) -> tuple[list[int], int]:
         """Its strides and bytes. One that is transposed from axis `dense` holds whole blocks."""

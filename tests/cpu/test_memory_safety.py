@@ -74,6 +74,39 @@ def test_tails_in_every_layout(dtype, each_processor, check_fenced):
         check_fenced(graph_of(mixed_work, x, y), [np.broadcast_to(x[:, :1], shape), y])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "length"), [("uint8", 3), ("int16", 8), ("float32", 2), ("float32", 5), ("int64", 3)]
+)
+def test_many_short_rows(dtype, length, each_processor, check_fenced):
+    x = Maker(dtype)(2**17 // length + 21, length, low=1)
+    check_fenced(graph_of(lambda x: l0.Scan(x, combine="max", axes=(1,)), x), [x])
+
+
+@pytest.mark.parametrize("shape", [(2301, 2403), (70_001, 77), (5, 1_100_003)])
+def test_transposes_beyond_the_caches(shape):
+    x = np.arange(shape[0] * shape[1], dtype=np.int32).reshape(shape).T
+    assert (run(graph_of(lambda x: -x, x), [fenced(x, at_end=True)])[0] == -x).all()
+
+
+@pytest.mark.parametrize("combine", ["max", "min"])
+def test_a_search_among_bools_stops_only_once_it_has_found(combine, each_processor):
+    marks = np.eye(400, dtype=bool)
+    marks[::3] = False
+    x = marks if combine == "max" else ~marks
+    found = run(graph_of(lambda x: accumulate.reduce(x, combine, (1,)), x), [x])[0]
+    assert (found.ravel() == getattr(x, combine)(1)).all()
+
+
+def test_a_search_among_bools_still_checks_every_index():
+    def any_taken(x, picks):
+        return accumulate.reduce(l0.Take(x, picks, axis=1), "max", (1,))
+
+    x, picks = np.ones((400, 400), bool), np.zeros((400, 400), np.int32)
+    picks[7, 300] = 400
+    with pytest.raises(IndexOutOfRange):
+        run(graph_of(any_taken, x, picks), [x, picks])
+
+
 def test_complex_tails(each_processor, check_fenced):
     for dtype in "complex64", "complex128":
         x = Maker(dtype)(19)

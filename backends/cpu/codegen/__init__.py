@@ -5,6 +5,7 @@ from __future__ import annotations
 from opgraph.backends.cpu.codegen.builder import Builder
 from opgraph.backends.cpu.codegen.columns import Columns
 from opgraph.backends.cpu.codegen.frame import Reach, Style, Variant
+from opgraph.backends.cpu.codegen.interleave import Interleave
 from opgraph.backends.cpu.codegen.rows import Rows
 from opgraph.backends.cpu.codegen.transpose import Transpose
 from opgraph.backends.cpu.llvm import Processor
@@ -14,7 +15,7 @@ from opgraph.backends.cpu.program import Program
 def kernel_text(program: Program, variant: Variant, target: Processor) -> str:
     b = Builder(target)
     if variant.style is Style.TRANSPOSE:
-        Transpose(b, program, variant).write()
+        (Interleave if variant.period else Transpose)(b, program, variant).write()
     else:
         (Rows if variant.style is Style.ROWS else Columns)(b, program, variant).write()
     if variant.reach is Reach.STREAM:

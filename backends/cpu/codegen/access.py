@@ -130,9 +130,7 @@ def take(
     if span.active or not b.target.has_masks or run.dtype.itemsize < 4 or run.dtype.is_complex:
         return _unpacked(b, by_lanes(), run.dtype)
     outside = b.compare("uge", picks, b.spread(bound, span.lanes))
-    gathered = b.branch(
-        b.emit("i1", 0, f"call i1 @llvm.vector.reduce.or({outside})"), by_lanes, at_once
-    )
+    gathered = b.branch(b.any_lane(outside), by_lanes, at_once)
     assert gathered
     return (gathered,)
 

@@ -62,6 +62,10 @@ class Accumulator:
             state = self.combine(state, self._picked(x, x, range(first, first + lanes)))
         return state
 
+    def is_settled(self, state: Reg) -> Reg:
+        """Whether an extreme of bools has its result, whatever follows."""
+        return self.b.any_lane(self.b.compare("eq", state, int(self.term.detail == "max")))
+
     def with_batch(self, total: Parts, batch: Parts) -> Parts:
         return self.combine(total, (self.b.convert("fpext", batch[0], total[0].element),))
 

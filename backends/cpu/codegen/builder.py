@@ -126,6 +126,9 @@ class Builder:
     def first_lane(self, x: Reg) -> Reg:
         return self.emit(x.element, 0, f"extractelement {x}, i32 0")
 
+    def any_lane(self, mask: Reg) -> Reg:
+        return self.emit("i1", 0, f"call i1 @llvm.vector.reduce.or({mask})")
+
     def offset(self, address: Reg, count: Reg | int, stride: Reg | int = 1) -> Reg:
         """`address` plus `count` times `stride` bytes."""
         count = integer(0).like(count)
@@ -163,8 +166,9 @@ class Builder:
         carried: Sequence[Reg] = (),
         step: Reg | int = 1,
         start: Reg | None = None,
+        until: Callable[[list[Reg]], Reg] | None = None,
     ) -> list[Reg]:
-        """Count up to below `stop`. `body` gives the next carried values.
+        """Count up to below `stop`, or `until` the carried values, which `body` gives, will do.
 
         Without a `start`, it counts from 0 and runs at least once.
         """
@@ -179,9 +183,12 @@ class Builder:
         phis = [self.emit(x.element, x.lanes, f"phi {x.type}") for x in first]
         results = list(body(phis[0], phis[1:]) or ())
         following = self.op("add nuw nsw", phis[0], step)
+        again = self.compare("slt", following, stop)
+        if until:
+            again = self.select(until(results), 0, again)
         for line, (old, new) in enumerate(zip(first, [following, *results], strict=True), phis_at):
             self._lines[line] += f" [{old.name}, %{before}], [{new.name}, %{self._block}]"
-        self.do(f"br {self.compare('slt', following, stop)}, label %{head}, label %{after}")
+        self.do(f"br {again}, label %{head}, label %{after}")
         last = self._block
         self._enter(after)
         if not start:

@@ -53,6 +53,7 @@ class Variant(NamedTuple):
     blocked: bool = False  # in COLUMNS, the first inner loop may be longer than a block
     banks: int = 1  # in COLUMNS, reduced element j goes to accumulator j mod banks
     narrow: bool = False  # in ROWS, each row is a short piece of a longer one
+    period: int = 0  # in TRANSPOSE, the length of the tensor's lines, if short and back to back
 
 
 class Frame:

@@ -137,8 +137,7 @@ class Kernel:
                     inside.values[number] = self.compute(self.terms[number], inside)
             return b.select(picks, self.operand(term.operands[1], inside)[0], usual)
 
-        any_lane = b.emit("i1", 0, f"call i1 @llvm.vector.reduce.or({picks})")
-        return b.branch(any_lane, mixed, lambda: usual) or usual
+        return b.branch(b.any_lane(picks), mixed, lambda: usual) or usual
 
     def run(self, term: Term, at: Point) -> Run:
         slot = term.detail
@@ -211,11 +210,12 @@ class Kernel:
         start: Reg | None,
         stop: Reg,
         step: int,
+        until: Callable[[list[Reg]], Reg] | None = None,
     ) -> States:
         def turn(position: Reg, carried: list[Reg]) -> list[Reg]:
             return _flat(body(position, _shaped(carried, states)))
 
-        return _shaped(self.b.loop(stop, turn, _flat(states), step, start), states)
+        return _shaped(self.b.loop(stop, turn, _flat(states), step, start, until), states)
 
     def vector_loop(
         self, at: Point, states: States, body: Body, start: Reg | None, stop: Reg, wide: int = 0
@@ -226,7 +226,12 @@ class Kernel:
             span = Span(wide) if wide else access.span_at(self.b, position, stop, lanes)
             return body(Point(at.addresses, dict(at.values), span, position), states)
 
-        return self.loop(states, turn, start, stop, lanes)
+        def is_settled(carried: list[Reg]) -> Reg:
+            (number,) = states
+            return self.accumulators[number].is_settled(carried[0])
+
+        may_stop = wide and states and self.program.may_stop_early
+        return self.loop(states, turn, start, stop, lanes, is_settled if may_stop else None)
 
     def prefetch(self, at: Point, distance: Callable[[int], Reg | int]) -> None:
         """Ask for the memory that will be needed soon. `distance` takes a slot."""
