@@ -15,6 +15,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.l0.casts import Cast
 from opgraph.l0.layout import BroadcastTo, Contiguous, Empty, SqueezeNd, UnsqueezeNd, ViewCopy
 from opgraph.l0.sources import Constant, DimSize
+from opgraph.l0.structural import bytes_read
 from opgraph.l0.views import Reshape, Update, View
 from opgraph.lowering.errors import LOWERING_FAILED, AclnnError
 
@@ -123,7 +124,9 @@ class Executor:
         ]
         cause = self._cause(node, operands)
         name = "ViewCopy" if op is Update else op.name
-        made = self._launch(name, operands, [value.spec.dense() for value in node.results], cause)
+        outputs = [value.spec.dense() for value in node.results]
+        read = sum(bytes_read(node, index) for index in range(len(operands)))
+        made = self._launch(name, operands, outputs, cause, read)
         return [x._replace(argument=cause.argument) for x in made]
 
     def gather(self, x: Held) -> Held:
@@ -147,7 +150,7 @@ class Executor:
         cause = _layout_cause(Reason.OUTPUT_LAYOUT, spec, out)
         if spec.is_contiguous:
             cause = Cause(Reason.WORK, f"{_subject(x.argument)} is copied as it is", x.argument)
-        (made,) = self._launch(op, [x], [spec], cause)
+        (made,) = self._launch(op, [x], [spec], cause, int(x.spec.nbytes))
         self.write_directly(made)
         if self.kernels[-1].core is Core.AI_CPU and spec.dtype in dt.WIDE_UNSIGNED:
             reason = f"is {spec}, a layout that only AI CPU writes, and it has no {spec.dtype} copy"
@@ -180,7 +183,7 @@ class Executor:
         operands: Sequence[Held],
         outputs: Sequence[TensorSpec],
         cause: Cause,
-        read: int | None = None,
+        read: int,
         note: str = "",
     ) -> list[Held]:
         step = len(self.kernels)
@@ -189,7 +192,6 @@ class Executor:
                 operand.buffer.last = step
         inputs = tuple([operand.spec.dense() for operand in operands])
         core = cores.core_of(op, (*inputs, *outputs)[0].dtype, outputs[0])
-        read = sum(int(spec.nbytes) for spec in inputs) if read is None else read
         argument = cause.argument or Argument("")
         kernel = Kernel(
             op=op,

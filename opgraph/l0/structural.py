@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from opgraph.ir import GraphError, Kind, OpgraphError, Primitive, TensorSpec
+from opgraph.ir import GraphError, Kind, Node, OpgraphError, Primitive, TensorSpec
 from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import broadcast_shapes, format_shape
 from opgraph.ir.graph import Array
@@ -79,3 +79,20 @@ MatMul = Primitive(
     lambda x, y: np.ascontiguousarray(x) @ np.ascontiguousarray(y),
     widens=True,
 )
+
+# By name, since all but Take are defined in terms of this module.
+_PICK_FROM_FIRST_OPERAND = frozenset({"Take", "GatherV2", "GatherElements", "IndexAiCore"})
+_USE_ONLY_THE_SHAPE = frozenset({"ZerosLike", "OnesLike"})
+
+
+def bytes_read(node: Node, operand_index: int) -> int:
+    """How much of an operand a node with fixed sizes reads, counting each element at most once.
+
+    A gather or a view reads no more elements than it gives.
+    """
+    op, whole = node.op, int(node.operands[operand_index].spec.nbytes)
+    if op.name in _USE_ONLY_THE_SHAPE:
+        return 0
+    if operand_index == 0 and (op.kind is Kind.VIEW or op.name in _PICK_FROM_FIRST_OPERAND):
+        return min(whole, int(node.result.spec.nbytes))
+    return whole

@@ -12,6 +12,10 @@ from opgraph.ascend import Reason
 from opgraph.ascend.workspace import allocate, padded, workspace_size
 from opgraph.cli.examples import example_arguments
 from opgraph.driver.inspection import lower_arguments
+from opgraph.ir import Input
+from opgraph.l0.create import ZerosLike
+from opgraph.l0.structural import Take, bytes_read
+from opgraph.l0.views import narrow
 from opgraph.lowering.registry import all_apis
 from tests.command_line import opgraph
 
@@ -300,3 +304,30 @@ def test_the_command():
     assert "aclnnCumprod_Cumprod_Cumprod  AI CPU (!)" in printed
     assert "12,288 bytes in bucket 0" in printed and "without kernel scratch" in printed
     assert "N=128" in opgraph("launches aclnnCumprod --size N").err
+
+
+TABLE = "float32[1000,16]"
+
+
+@pytest.mark.parametrize(
+    ("api", "inputs", "picked", "indices"),
+    [
+        ("aclnnEmbedding", (TABLE, "int64[3]"), 3 * 16, 3),
+        ("aclnnIndexSelect", (TABLE, 0, "int64[3]"), 3 * 16, 3),
+        ("aclnnGatherV2", (TABLE, 1, "int64[2]"), 1000 * 2, 2),
+        ("aclnnGather", (TABLE, 0, "int64[2,5]"), 10, 10),
+        ("aclnnIndex", (TABLE, [og.spec("int64[3]")] * 2), 3, 6),
+    ],
+)
+def test_a_gather_moves_what_it_picks_and_not_its_table(api, inputs, picked, indices):
+    assert model(api, *inputs).bytes_moved == 2 * 4 * picked + 8 * indices
+
+
+def test_bytes_read_counts_each_element_at_most_once():
+    table = Input(spec=og.spec(TABLE), name="table")
+    few, many = (Input(spec=og.spec(f"int64[{n},1]"), name="index") for n in (3, 5000))
+    assert [bytes_read(Take(table, few, axis=0).node, i) for i in (0, 1)] == [3 * 64, 3 * 8]
+    assert bytes_read(Take(table, many, axis=0).node, 0) == 1000 * 64
+    assert bytes_read(narrow(table, 0, 5, 2).node, 0) == 2 * 64
+    assert bytes_read(ZerosLike(table).node, 0) == 0
+    assert bytes_read((table + table).node, 1) == 1000 * 64
