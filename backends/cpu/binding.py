@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from opgraph.backends.cpu import host
 from opgraph.backends.cpu.host import HostCall, Tensor
-from opgraph.backends.cpu.indexing import packed
+from opgraph.backends.cpu.indexing import Index, Position, packed, unflattened
 from opgraph.backends.cpu.launch import Launch
 from opgraph.backends.cpu.llvm import Processor
 from opgraph.backends.cpu.loops import Loops, Operand, Order, Region, temporary
@@ -49,13 +49,18 @@ class Binding:
         for number, buffer in enumerate(schedule.inputs):
             self.places[buffer] = Operand(Region(number), 0, strides[number])
         self.dense_copies: dict[Buffer | None, Operand] = {}
+        self.by_axes: set[Buffer | None] = set()  # inputs whose flat accesses are unflattened
 
     def actions(self) -> Iterator[tuple[int | None, Launch | HostCall]]:
         """What to run, in order, each with its group."""
         copies_back = []
         for buffer in self.schedule.flattened_inputs:
             shape, place = self.sizes.of(buffer.shape), self.places[buffer]
-            if not Tensor(place, shape, buffer.dtype).is_dense():
+            if Tensor(place, shape, buffer.dtype).is_dense():
+                continue
+            if self._can_unflatten(buffer):
+                self.by_axes.add(buffer)
+            else:
                 self.dense_copies[buffer] = copy = temporary(shape, buffer.dtype.itemsize)
                 loops = Loops(copying(buffer.dtype), shape, {0: place, 1: copy})
                 yield None, tiled(loops, self.target, self.threads)
@@ -72,6 +77,23 @@ class Binding:
                         yield step.group, tiled(part, self.target, self.threads)
         for loops in copies_back:
             yield None, tiled(loops, self.target, self.threads)
+
+    def _can_unflatten(self, buffer: Buffer) -> bool:
+        return all(
+            isinstance(step, Nest) and self._unflattened(access, step)
+            for step in self.schedule.steps
+            for access in step.accesses
+            if access.flat and access.buffer is buffer
+        )
+
+    def _unflattened(self, access: Access, nest: Nest) -> Index | None:
+        assert access.buffer
+        start, named_steps = access.position()
+        steps = tuple([(axis, self.sizes[step]) for axis, step in named_steps])
+        if any(step < 0 or axis == len(nest.sizes) for axis, step in steps):
+            return None  # it walks backwards, or a Take picks along it
+        sizes, shape = self.sizes.of(nest.sizes), self.sizes.of(access.buffer.shape)
+        return unflattened(Position(self.sizes[start], steps), sizes, shape)
 
     def _bound(self, step: Step) -> Iterator[Loops | HostCall]:
         if isinstance(step, Nest):
@@ -105,7 +127,13 @@ class Binding:
     def _loops(self, nest: Nest) -> Loops:
         if len(nest.accesses) == 2 and len(nest.written) == 1 and not nest.reduced:
             self._keep_transposed(nest)
-        operands = {n: self._operand(x, len(nest.sizes)) for n, x in enumerate(nest.accesses)}
+        operands = {}
+        for slot, access in enumerate(nest.accesses):
+            if access.flat and access.buffer in self.by_axes:
+                index = self._unflattened(access, nest)
+                assert index
+                access = Access(access.buffer, index)
+            operands[slot] = self._operand(access, len(nest.sizes))
         scalars = [
             operands[x.slot].strides[-1] if isinstance(x, TakenStride) else self.sizes[x]
             for x in nest.scalars

@@ -73,6 +73,21 @@ def flattened(index: Index, shape: Shape) -> Position:
     return _substitute(strided(shape, row_major(shape)), index)
 
 
+def unflattened(position: Position, sizes: Sequence[int], shape: Sequence[int]) -> Index | None:
+    """The reverse, in loops of these sizes, unless a step carries over from one axis to the next.
+
+    The position is made of numbers, and its steps are positive.
+    """
+    index = []
+    for size, unit in zip(shape, row_major(tuple(shape)), strict=True):
+        start = position.start // unit % size
+        steps = [(axis, step // unit % size) for axis, step in position.steps]
+        if start + sum([step * (sizes[axis] - 1) for axis, step in steps]) >= size:
+            return None
+        index.append(Position(start, tuple(steps)))
+    return tuple(index)
+
+
 def of_window(window: Window) -> Index:
     def position(axis: int, start: Dim) -> Position:
         walks = zip(window.axes, window.steps, strict=True)

@@ -24,7 +24,8 @@ _MOST_TASKS_A_THREAD = 64
 _MOST_OUTER_LOOPS = 3
 _WIDEST_COLUMNS = 2048
 _STAGED_ELEMENTS = 8192  # of a tile that is copied, so that it stays near the processor
-_FAR_ROWS = 512
+_FAR_ROWS = 256  # of a transposed tile that comes from memory
+_SHARING_ROWS = 128
 # In bytes: the most for a tile or a row buffer, a task's transposed tiles when they come from
 # memory, and what the caches are taken to hold.
 _MOST_SCRATCH = 2**20
@@ -63,6 +64,8 @@ class _Tiling:
                 self.least_rows = 16 if program.accumulations else 64
                 self.transposes = not program.accumulations
                 break
+        # How many rows can share one copy of a tile.
+        self.reuse = max([reuse(outer[-1:], n) for n in self.staged], default=1)
         if self.staged and inner and all(reuse(outer[-1:], n) > 1 for n in self.staged):
             self.least_rows = max(self.least_rows, min(32, outer[-1].size // 2))
         outer = outer or [still(program)]
@@ -164,6 +167,8 @@ class _Tiling:
         elif self.staged:
             budget = min(budget, _STAGED_ELEMENTS)
         depth = math.prod(sizes[self.outer : vector])
+        if self.reuse >= 2 * _SHARING_ROWS and depth >= 32:
+            least_rows, cut = _SHARING_ROWS, _at_most  # narrow enough for the nearest cache
         least_rows = min(least_rows, sizes[self.outer - 1])
         if self.style is Style.COLUMNS and not self.staged:
             # Wide tiles read memory best, so cut only as far as the threads need.
@@ -176,7 +181,7 @@ class _Tiling:
         box = depth * tiles[vector]
         for axis in reversed(range(self.outer)):
             self.first_loop = axis
-            unit = min(least_rows, 16) if self.transposes else least_rows
+            unit = min(least_rows, 16) if self.transposes or cut is _at_most else least_rows
             tiles[axis] = cut(sizes[axis], max(budget // box, least_rows), unit)
             box, least_rows = box * tiles[axis], 1
             is_enough = box >= min(budget, SMALL) or self.outer - axis == _MOST_OUTER_LOOPS
@@ -287,7 +292,7 @@ def _even(size: int, wanted: int, unit: int) -> int:
     return min(size, _rounded_up(-(-size // count), unit))
 
 
-def _at_most(size: int, most: int, unit: int) -> int:
-    """The same, but less than a `unit` above `most`."""
-    count = -(-size // max(most, unit))
+def _at_most(size: int, wanted: int, unit: int) -> int:
+    """The same, but less than a `unit` above `wanted`."""
+    count = -(-size // max(wanted, unit))
     return min(size, _rounded_up(-(-size // count), unit))

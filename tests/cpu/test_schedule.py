@@ -1,5 +1,6 @@
 """What is fused, stored and compiled."""
 
+import functools
 import gc
 import weakref
 
@@ -17,7 +18,7 @@ from opgraph.ir.graph import Write
 from opgraph.l0 import accumulate, views
 from opgraph.l0.create import FillDiagonal
 from tests.arrays import LAYOUTS, Maker
-from tests.cpu.graphs import assert_matches_numpy, graph_of, plan_of, run
+from tests.cpu.graphs import RandomProgram, assert_matches_numpy, graph_of, plan_of, run
 
 make = Maker()
 
@@ -187,6 +188,14 @@ def test_a_write_through_a_reshape_reaches_any_layout(layout):
     assert (x.flatten() == expected).all()
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_diagonal_needs_no_copy_in_any_layout(layout):
+    x = make(30, 40, layout=layout)
+    graph = graph_of(lambda x: Write(x, FillDiagonal(x, x.like(7), wrap=False)), x)
+    assert plan_of(graph, [x]).workspace_size == 0
+    assert_matches_numpy(graph, [x])
+
+
 @pytest.mark.parametrize("shape", [("N", "N"), ("N", "M"), ("N", 4)])
 @pytest.mark.parametrize("wrap", [False, True])
 def test_a_diagonal_is_filled_under_named_dimensions(shape, wrap):
@@ -200,3 +209,21 @@ def test_a_diagonal_is_filled_under_named_dimensions(shape, wrap):
     sizes = {name: size for name, size in zip(shape, x.shape, strict=True) if isinstance(name, str)}
     prepare(graph).plan([x], sizes).run([x])
     assert (x == expected).all()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_random_writes_through_reshapes(layout):
+    def program(choices, x):
+        shape = choices.random.choice([(24,), (4, 6), (6, 2, 2), (2, 12), (3, 8)])
+        new = views.reshaped(x, shape)
+        for _ in range(choices.random.randint(1, 2)):
+            window = choices.sliced(new)
+            source = choices.random.choice([new, views.flip(new, 0), views.reshaped(x, shape)])
+            new = l0.Update(new, window(source) + 1, **window._asdict())
+        also = choices.random.choice([[], [], [x * 2], [new * 2]])
+        return [*also, Write(x, views.reshaped(new, x.shape))]
+
+    for seed in range(40):
+        x = make(2, 3, 4, layout=layout)
+        graph = graph_of(functools.partial(program, RandomProgram(seed)), x)
+        assert_matches_numpy(graph, [x], f"seed {seed}")
