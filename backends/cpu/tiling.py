@@ -61,7 +61,7 @@ class _Tiling:
         for position in self.staged:
             if dense := dense_axis(outer, position, program.itemsizes[position]):
                 outer = [*[axis for axis in outer if axis is not dense], dense]
-                self.least_rows = 16 if program.accumulations else 64
+                self.least_rows = max(16, 32 // program.itemsizes[position])
                 self.transposes = not program.accumulations
                 break
         # How many rows can share one copy of a tile.
@@ -165,7 +165,8 @@ class _Tiling:
             budget = _FAR_TILES // sum([self.program.itemsizes[n] for n in self.staged])
             least_rows, cut = _FAR_ROWS, _at_most
         elif self.staged:
-            budget = min(budget, _STAGED_ELEMENTS)
+            # Where it can, a transposed tile takes whole rows, so that its results lie in one run.
+            budget = min(budget, _STAGED_ELEMENTS * (2 if self.transposes and is_broad else 1))
         depth = math.prod(sizes[self.outer : vector])
         if self.reuse >= 2 * _SHARING_ROWS and depth >= 32:
             least_rows, cut = _SHARING_ROWS, _at_most  # narrow enough for the nearest cache
@@ -181,7 +182,7 @@ class _Tiling:
         box = depth * tiles[vector]
         for axis in reversed(range(self.outer)):
             self.first_loop = axis
-            unit = min(least_rows, 16) if self.transposes or cut is _at_most else least_rows
+            unit = 16 if cut is _at_most and least_rows > 16 else least_rows
             tiles[axis] = cut(sizes[axis], max(budget // box, least_rows), unit)
             box, least_rows = box * tiles[axis], 1
             is_enough = box >= min(budget, SMALL) or self.outer - axis == _MOST_OUTER_LOOPS
