@@ -14,7 +14,14 @@ from opgraph.l0.shape import ConcatD, Pack
 from opgraph.l0.sources import constant
 from opgraph.l0.structural import Concat
 from opgraph.l0.ternary import ClipByValueV2, MaskedFill
-from opgraph.passes.patterns import behind, beneath_views, broadcast, constant_of, estimate
+from opgraph.passes.patterns import (
+    behind,
+    beneath_views,
+    broadcast,
+    constant_of,
+    estimate,
+    source_type,
+)
 from opgraph.passes.rewrite import Outcome, Rewrites, Sweep, rule
 from opgraph.passes.value_sets import can_skip, holds, holds_number, keeps_order
 from opgraph.passes.witnesses import explain_casts
@@ -30,12 +37,6 @@ _MODULAR = frozenset(
     {ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Invert, ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor}
 )
 _BY_WIDTH = sorted(dt.in_order(dt.REAL), key=lambda dtype: (dtype.itemsize, dtype.is_float))
-
-
-def _source_type(value: Value) -> DType | None:
-    """The dtype that `value` was cast from, looking through views."""
-    base = beneath_views(value)[0]
-    return base.node.operands[0].dtype if base.op is Cast else None
 
 
 def _recast(value: Value, dtype: DType) -> Value:
@@ -54,7 +55,7 @@ def _fits(value: Value, dtype: DType) -> bool:
         return True
     if (number := constant_of(value)) is not None:
         return holds_number(dtype, number)
-    source = _source_type(value)
+    source = source_type(value)
     return source is not None and holds(value.dtype, source) and holds(dtype, source)
 
 
@@ -80,7 +81,7 @@ def _choosing(node: Node, chosen: Sequence[Value]) -> Value | None:
 def fold_chain(node: Node) -> Outcome:
     """The middle type loses nothing that the last cast would have kept."""
     x, target = node.operands[0], node.result.dtype
-    source = _source_type(x)
+    source = source_type(x)
     return _recast(x, target) if source and can_skip(source, x.dtype, target) else None
 
 
@@ -135,7 +136,7 @@ def mix_types(node: Node, sweep: Sweep) -> Outcome:
 
 
 def _as_half(value: Value, sweep: Sweep) -> Value:
-    source = _source_type(value) if value.dtype is dt.float32 else None
+    source = source_type(value) if value.dtype is dt.float32 else None
     if source and source.is_half and _has_one_reader(value, sweep):
         return _recast(value, source)
     return value
@@ -145,7 +146,7 @@ def _as_half(value: Value, sweep: Sweep) -> Value:
 def reduce_narrow(node: Node, sweep: Sweep) -> Outcome:
     """The extreme of exactly widened values is the widened extreme."""
     x = node.operands[0]
-    source = _source_type(x)
+    source = source_type(x)
     if source is None or source.itemsize >= x.dtype.itemsize or not _has_one_reader(x, sweep):
         return None
     # Floats of two widths may break a tie of 0 and -0 differently; integers differ when empty.
@@ -159,7 +160,7 @@ def reduce_narrow(node: Node, sweep: Sweep) -> Outcome:
 @rule(*COMPARISONS)
 def compare_narrow(node: Node) -> Outcome:
     """Both sides were widened exactly, so a narrower type orders them the same."""
-    sources = [source for source in map(_source_type, node.operands) if source]
+    sources = [source for source in map(source_type, node.operands) if source]
     for dtype in (*sources, *_BY_WIDTH) if sources else ():
         saves = dtype in sources or dtype.itemsize < node.operands[0].dtype.itemsize
         is_new = dtype is not node.operands[0].dtype and (dtype in sources or len(sources) == 2)
@@ -172,7 +173,7 @@ def compare_narrow(node: Node) -> Outcome:
 def choose_narrow(node: Node, sweep: Sweep) -> Outcome:
     """Picking among exactly widened values commutes with widening them, and moves fewer bytes."""
     chosen, wide = _chosen(node), node.result.dtype
-    sources = {value: source for value in chosen if (source := _source_type(value))}
+    sources = {value: source for value in chosen if (source := source_type(value))}
     freed = sum(_has_one_reader(value, sweep) for value in sources)
     for dtype in dict.fromkeys(sources.values()):
         needed = 1 + sum(source is not dtype for source in sources.values())
@@ -194,7 +195,7 @@ def cast_the_choices(node: Node, sweep: Sweep) -> Outcome:
     chosen = []
     saved = 1
     for value in _chosen(x.node):
-        source = _source_type(value)
+        source = source_type(value)
         if source and can_skip(source, x.dtype, target):
             saved += _has_one_reader(value, sweep) - (source is not target)
             chosen.append(_recast(value, target))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opgraph.ir import Kind, Node
 from opgraph.l0.layout import Contiguous, ViewCopy
-from opgraph.l0.views import Reshape, Update, Window
+from opgraph.l0.views import Update, Window, reshaped
 from opgraph.passes.patterns import long_axes, viewed, whole_axes, window_of
 from opgraph.passes.rewrite import Outcome, Rewrites, Sweep, rule
 from opgraph.passes.windows import are_disjoint, locate
@@ -15,8 +15,7 @@ _LOOK_BACK = 8  # stores; without a limit, filling a tensor row by row would be 
 @rule(Contiguous, ViewCopy)
 def forward_copy(node: Node) -> Outcome:
     """A copy changes no value, and its readers can take the original in any layout."""
-    x, shape = node.operands[0], node.result.shape
-    return x if x.shape == shape else Reshape(x, shape=shape)
+    return reshaped(node.operands[0], node.result.shape)
 
 
 @rule(Kind.VIEW)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from opgraph.ir import Dim, Input, Kind, Node, Number, Shape, Value, dims
+from opgraph.ir import Dim, DType, Input, Kind, Node, Number, Shape, Value, dims
 from opgraph.ir.node import reachable, watermark
 from opgraph.ir.spec import row_major
+from opgraph.l0.casts import Cast
 from opgraph.l0.decompose import expand
 from opgraph.l0.layout import BroadcastTo
 from opgraph.l0.sources import Constant, DimSize
@@ -99,6 +100,12 @@ def behind(views: Sequence[Node], base: Value) -> Value:
     for view in reversed(views):
         base = view.with_operands([base]).result
     return base
+
+
+def source_type(value: Value) -> DType | None:
+    """The dtype that `value` was cast from, looking through views."""
+    base = beneath_views(value)[0]
+    return base.node.operands[0].dtype if base.op is Cast else None
 
 
 def constant_of(value: Value) -> Number | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from opgraph.ir import Kind, Node
 from opgraph.l0.decompose import expand
 from opgraph.l0.shape import SplitV
-from opgraph.l0.views import Reshape, Window
+from opgraph.l0.views import Reshape, Window, reshaped
 from opgraph.passes.patterns import core_views, viewed, whole_axes, window_of
 from opgraph.passes.rewrite import Outcome, Rewrites, rule
 
@@ -25,8 +25,7 @@ def compose_reshapes(node: Node) -> Outcome:
     inner = node.operands[0].node
     if not (inner.op.kind is Kind.VIEW and _keeps_order(inner) and _keeps_order(node)):
         return None
-    x, shape = inner.operands[0], node.result.shape
-    return x if x.shape == shape else Reshape(x, shape=shape)
+    return reshaped(inner.operands[0], node.result.shape)
 
 
 def _keeps_order(node: Node) -> bool:

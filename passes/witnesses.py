@@ -14,7 +14,12 @@ from opgraph.l0.casts import Cast, cast_array
 from opgraph.l0.decompose import decompose, evaluate
 from opgraph.passes.account import Declined, Witness
 from opgraph.passes.edge_values import differ, edge_values, special_values
-from opgraph.passes.patterns import beneath_views, constant_of, estimate, is_elementwise
+from opgraph.passes.patterns import (
+    constant_of,
+    estimate,
+    is_elementwise,
+    source_type,
+)
 from opgraph.passes.value_sets import holds
 
 _TRIES = 1 << 14
@@ -95,9 +100,7 @@ def _first_difference(inputs: Sequence[Array], kept: Array, dropped: Array) -> W
 
 def _role(value: Value, widened: Value) -> tuple[Any, ...]:
     """What an operand can be: the cast's result, a constant, or any value of some dtype."""
-    base = beneath_views(value)[0]
-    source = base.node.operands[0].dtype if base.op is Cast else value.dtype
-    return value is widened, constant_of(value), source
+    return value is widened, constant_of(value), source_type(value) or value.dtype
 
 
 def _candidates(value: Value, widened: Value) -> Array:

@@ -8,7 +8,7 @@ from opgraph.ir import Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.arithmetic import SelectV2
 from opgraph.l0.casts import Real
-from opgraph.l0.declare import pointwise
+from opgraph.l0.declare import FLOATS_OR_INTEGERS, pointwise
 from opgraph.l0.floats import at_least, at_most
 from opgraph.l0.special import NormalCdf
 from opgraph.l0.transcendental import Exp, Expm1, Log1p
@@ -19,8 +19,6 @@ SELU_ALPHA = 1.6732632423543772
 GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 GELU_CUBIC = 0.044715 * GELU_LINEAR
 MISH_LINEAR_FROM = 20  # where tanh(softplus(x)) is 1 even in float64
-
-FLOATS_OR_INTEGERS = dt.FLOATS | dt.INTEGERS
 
 
 def floating(x: Value) -> Value:

@@ -14,7 +14,7 @@ from opgraph.l0.accumulate import Axes, reduce
 from opgraph.l0.activation import both_sigmoids, floating, times_sigmoid
 from opgraph.l0.arithmetic import SelectV2
 from opgraph.l0.casts import Complex, Imag, Real
-from opgraph.l0.declare import compound, pointwise
+from opgraph.l0.declare import FLOATS_OR_INTEGERS, compound, pointwise
 from opgraph.l0.floats import at_most
 from opgraph.l0.special import NormalCdf
 from opgraph.l0.transcendental import Exp
@@ -55,12 +55,12 @@ def SoftShrinkGrad(grad: Value, x: Value, limit: Value) -> Value:
     return HardShrinkGrad(grad, x, limit)
 
 
-@pointwise(forward.FLOATS_OR_INTEGERS, parameters=1, exact=True)
+@pointwise(FLOATS_OR_INTEGERS, parameters=1, exact=True)
 def ThresholdGradV2D(grad: Value, x: Value, threshold: Value) -> Value:
     return SelectV2(x <= threshold, 0, grad)
 
 
-@pointwise(forward.FLOATS_OR_INTEGERS, exact=True)
+@pointwise(FLOATS_OR_INTEGERS, exact=True)
 def ReluGrad(grad: Value, x: Value) -> Value:
     return ThresholdGradV2D(grad, x, 0)
 
@@ -91,7 +91,7 @@ def EluGradV2(
     return grad * SelectV2(x > 0, scale, height * input_scale)
 
 
-@pointwise(forward.FLOATS_OR_INTEGERS, exact=True)
+@pointwise(FLOATS_OR_INTEGERS, exact=True)
 def SeluGrad(grad: Value, result: Value) -> Value:
     result = floating(result)
     depth = forward.SELU_ALPHA * forward.SELU_SCALE

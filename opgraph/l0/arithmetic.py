@@ -10,9 +10,8 @@ from opgraph.ir import Kind, Primitive, TensorSpec
 from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Array
 from opgraph.l0.casts import Complex
-from opgraph.l0.declare import common_dtype, common_shape, core
+from opgraph.l0.declare import FLOATS_OR_INTEGERS, common_dtype, common_shape, core
 
-_ORDERED = dt.INTEGERS | dt.FLOATS
 _BITS = dt.INTEGERS | dt.BOOL
 
 # The types that CANN's kernels take together, with no Cast before them.
@@ -59,7 +58,7 @@ Mul = core("Mul", 2, dt.NUMERIC, _multiply, mixed=MIXED)
 RealDiv = core("RealDiv", 2, dt.INEXACT, np.divide, costly=True, mixed=MIXED_IN_DIVISION)
 IntDiv = core("IntDiv", 2, dt.INTEGERS, _divide_integers, costly=True)
 # The sign of the dividend, as C's fmod and %. For integers, x % 0 is 0.
-Mod = core("Mod", 2, _ORDERED, np.fmod, costly=True)
+Mod = core("Mod", 2, FLOATS_OR_INTEGERS, np.fmod, costly=True)
 Neg = core("Neg", 1, dt.NUMERIC, np.negative)
 Abs = core("Abs", 1, dt.REAL, np.abs)
 Maximum = core("Maximum", 2, dt.REAL, _extreme(np.maximum, np.bitwise_and))

@@ -7,10 +7,9 @@ import math
 from opgraph.ir import DType, Kind, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.arithmetic import Equal, Floor, IntDiv, Maximum, Mod, NotEqual, SelectV2
-from opgraph.l0.declare import compound, pointwise
+from opgraph.l0.declare import FLOATS_OR_INTEGERS, compound, pointwise
 from opgraph.l0.transcendental import Exp, Log, Log1p, Power
 
-_ORDERED = dt.INTEGERS | dt.FLOATS
 AXPY_DTYPES = dt.CORE_FLOATS | {dt.int32}
 
 
@@ -34,14 +33,14 @@ def _rounds_up(remainder: Value, divisor: Value) -> Value:
     return NotEqual(remainder, 0) & ((remainder < 0) ^ (divisor < 0))
 
 
-@pointwise(_ORDERED, exact=True, costly=True)
+@pointwise(FLOATS_OR_INTEGERS, exact=True, costly=True)
 def FloorMod(x: Value, y: Value) -> Value:
     """With the sign of `y`. For integers, x % 0 is 0."""
     remainder = Mod(x, y)
     return SelectV2(_rounds_up(remainder, y), remainder + y, remainder)
 
 
-@pointwise(_ORDERED, exact=True, costly=True)
+@pointwise(FLOATS_OR_INTEGERS, exact=True, costly=True)
 def FloorDiv(x: Value, y: Value) -> Value:
     """Python's `//`: the floor of the exact quotient, so 1 // 0.1 is 9. Integer x // 0 is 0."""
     remainder = Mod(x, y)

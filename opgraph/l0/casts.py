@@ -7,7 +7,7 @@ import numpy as np
 from opgraph.ir import DType, GraphError, Kind, Primitive, TensorSpec
 from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Array
-from opgraph.l0.declare import core
+from opgraph.l0.declare import FLOATS_OR_INTEGERS, core
 
 
 def cast_array(x: Array, *, dtype: DType) -> Array:
@@ -47,7 +47,7 @@ def _float32_rounded_to_odd(x: Array) -> Array:
 
 
 def _bitcast_rule(x: TensorSpec, *, dtype: DType) -> TensorSpec:
-    if x.dtype.itemsize != dtype.itemsize or not {x.dtype, dtype} <= dt.INTEGERS | dt.FLOATS:
+    if x.dtype.itemsize != dtype.itemsize or not {x.dtype, dtype} <= FLOATS_OR_INTEGERS:
         raise GraphError(f"cannot read the bits of {x.dtype} as {dtype}")
     return x.dense(dtype)
 

@@ -13,6 +13,8 @@ Definition = Callable[..., Value | Sequence[Value]]
 ResultType = DType | Callable[[DType], DType] | None
 MixedPairs = frozenset[dt.DTypes]  # the unequal operand types of a kernel that gives float32
 
+FLOATS_OR_INTEGERS = dt.FLOATS | dt.INTEGERS
+
 
 def common_dtype(operands: Sequence[TensorSpec], accepted: dt.DTypes) -> DType:
     dtype = operands[0].dtype

@@ -18,7 +18,7 @@ def _view_copy_rule(x: TensorSpec, *, out: TensorSpec) -> TensorSpec:
 
 
 def _view_copy(x: Value, *, out: TensorSpec) -> Value:
-    return x if x.shape == out.shape else Reshape(x, shape=out.shape)
+    return views.reshaped(x, out.shape)
 
 
 def _broadcast_rule(x: TensorSpec, *, shape: Shape) -> TensorSpec:

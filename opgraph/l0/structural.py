@@ -18,11 +18,9 @@ class IndexOutOfRange(OpgraphError, IndexError):
 
 def _concat_rule(first: TensorSpec, *others: TensorSpec, axis: int) -> TensorSpec:
     check_axes([axis], first.ndim)
-    length = first.shape[axis]
+    length, across = first.shape[axis], replaced(first.shape, axis, 0)
     for other in others:
-        if other.ndim != first.ndim or replaced(other.shape, axis, 0) != replaced(
-            first.shape, axis, 0
-        ):
+        if other.ndim != first.ndim or replaced(other.shape, axis, 0) != across:
             shapes = f"{format_shape(first.shape)} and {format_shape(other.shape)}"
             raise GraphError(f"{shapes} differ outside axis {axis}")
         length += other.shape[axis]

@@ -5,25 +5,22 @@ from __future__ import annotations
 import math
 
 from opgraph.ir import Kind, Value
-from opgraph.ir import dtypes as dt
 from opgraph.l0.arithmetic import IntDiv, NotEqual, SelectV2
-from opgraph.l0.declare import compound, pointwise
+from opgraph.l0.declare import FLOATS_OR_INTEGERS, compound, pointwise
 from opgraph.l0.floats import at_least, at_most, either
 
-_ORDERED = dt.INTEGERS | dt.FLOATS
 
-
-@pointwise(_ORDERED, parameters=1, exact=True)
+@pointwise(FLOATS_OR_INTEGERS, parameters=1, exact=True)
 def Addcmul(x: Value, a: Value, b: Value, value: Value) -> Value:
     return x + value * a * b
 
 
-@pointwise(_ORDERED, parameters=1, exact=True, costly=True)
+@pointwise(FLOATS_OR_INTEGERS, parameters=1, exact=True, costly=True)
 def Addcdiv(x: Value, a: Value, b: Value, value: Value) -> Value:
     return x + (IntDiv(value * a, b) if x.dtype.is_integer else value * a / b)
 
 
-@pointwise(_ORDERED, exact=True)
+@pointwise(FLOATS_OR_INTEGERS, exact=True)
 def ClipByValueV2(x: Value, low: Value, high: Value) -> Value:
     """NaN wins, and `high` wins over `low`."""
     clipped = at_most(at_least(x, low), high)

@@ -172,6 +172,10 @@ def reshaped(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else Reshape(x, shape=shape)
 
 
+def with_an_axis(x: Value) -> Value:
+    return reshaped(x, x.shape or (1,))
+
+
 def narrow(x: Value, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Value:
     whole = Window.whole(x.shape)
     return Window(
@@ -209,9 +213,8 @@ def overlaps_itself(spec: TensorSpec) -> bool:
     walks: list[Any] = [(s, n) for s, n in zip(spec.strides, spec.shape, strict=True) if n != 1]
     if any(stride == 0 for stride, _ in walks):
         return True
-    if dims.names_in((*spec.strides, *spec.shape)):
-        sample = dict.fromkeys(dims.names_in((*spec.strides, *spec.shape)), 64)
-        walks = list(dims.substitute(tuple(walks), sample))
+    if names := dims.names_in((*spec.strides, *spec.shape)):
+        walks = list(dims.substitute(tuple(walks), dict.fromkeys(names, 64)))
     span = 1
     for stride, size in sorted((abs(stride), size) for stride, size in walks):
         if stride < span:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from opgraph.ir import DType, Primitive, Value
+from opgraph.ir import DType, Primitive
 from opgraph.ir import dtypes as dt
 from opgraph.l0 import scan as l0
 from opgraph.l0.casts import Cast
-from opgraph.l0.views import Reshape
+from opgraph.l0.views import with_an_axis
 from opgraph.lowering.apis.reduce import total_dtype
 from opgraph.lowering.apis.reduce_frame import ORDERED
 from opgraph.lowering.checks import wrap_axis
@@ -16,10 +16,6 @@ from opgraph.lowering.registry import api
 _CUMPROD_DTYPES = {"input out dtype": dt.NUMERIC, "dim": dt.INDICES}
 _SUMMED = dt.INEXACT | dt.COMMON_INTEGERS
 _EXTREME_DTYPES = {"self valuesOut": ORDERED, "indicesOut": dt.INDICES}
-
-
-def _with_an_axis(x: Value) -> Value:
-    return x if x.ndim else Reshape(x, shape=(1,))
 
 
 @api("aclnnCumprod", "cumprod", _CUMPROD_DTYPES, max_rank=25)
@@ -32,7 +28,7 @@ def cumprod(input: Tensor, dim: Scalar, dtype: DType | None, out: Out) -> None:
     axis = wrap_axis("dim", dim.value, input.ndim)
     out.require_shape(input.shape)
     out.require_dtype(dtype, "as dtype says")
-    x = _with_an_axis(input.load())
+    x = with_an_axis(input.load())
     x = x if x.dtype is dtype else Cast(x, dtype=dtype)
     out.store(l0.Cumprod(x, axes=(axis,)), Casts.NONE, shape=input.shape)
 
@@ -45,7 +41,7 @@ def inplace_cumprod(input: InOut, dim: Scalar) -> None:
 
 def _running_sum(self: Tensor, dim: int, dtype: DType, out: Out, **flags: bool) -> None:
     axes = (wrap_axis("dim", dim, self.ndim),)
-    sums = l0.Cumsum(_with_an_axis(self.load(dtype)), axes=axes, **flags)
+    sums = l0.Cumsum(with_an_axis(self.load(dtype)), axes=axes, **flags)
     out.store(sums, Casts.NONE, shape=self.shape)
 
 
@@ -65,7 +61,7 @@ def cumsum_v2(self: Tensor, dim: int, exclusive: bool, reverse: bool, out: Out) 
 
 def _running_extreme(op: Primitive, self: Tensor, dim: int, values: Out, indices: Out) -> None:
     axes = (wrap_axis("dim", dim, self.ndim),)
-    extremes, places = op.results(_with_an_axis(self.load()), axes=axes)
+    extremes, places = op.results(with_an_axis(self.load()), axes=axes)
     values.store(extremes, Casts.ANY, shape=self.shape)
     indices.store(places, Casts.NONE, shape=self.shape)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from opgraph.ir import Value, dims
+from opgraph.ir import dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.sort import Sort, Topk
-from opgraph.l0.views import reshaped
+from opgraph.l0.views import with_an_axis
 from opgraph.lowering.checks import unchecked, wrap_axis
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.operands import Casts, Out, Tensor
@@ -28,7 +28,7 @@ def sort(
 ) -> None:
     """self sorted along dim, and where each value came from. Equal values keep their order."""
     axis = wrap_axis("dim", dim, self.ndim)
-    values, indices = Sort.results(_load(self), axis=axis, descending=descending)
+    values, indices = Sort.results(with_an_axis(self.load()), axis=axis, descending=descending)
     valuesOut.store(values, Casts.ANY, shape=self.shape)
     indicesOut.store(indices, shape=self.shape)
 
@@ -37,7 +37,8 @@ def sort(
 def argsort(self: Tensor, dim: int, descending: bool, out: Out) -> None:
     """The positions that sort self along dim. Equal values keep their order."""
     axis = wrap_axis("dim", dim, self.ndim)
-    out.store(Sort.results(_load(self), axis=axis, descending=descending)[1], shape=self.shape)
+    _, order = Sort.results(with_an_axis(self.load()), axis=axis, descending=descending)
+    out.store(order, shape=self.shape)
 
 
 @api(
@@ -52,7 +53,7 @@ def topk(
 ) -> None:
     """The k largest or smallest values along dim and their positions, always sorted."""
     axis = wrap_axis("dim", dim, self.ndim)
-    x = _load(self)
+    x = with_an_axis(self.load())
     if dims.is_negative(k) or dims.is_negative(x.shape[axis] - k):
         raise AclnnError("k", f"is {k}; expected 0 to {x.shape[axis]}, the size along dim")
     results = Topk.results(x, k=k, axis=axis, largest=largest)
@@ -60,7 +61,3 @@ def topk(
         stays_0d = not self.ndim and k == 1 and not (target.given and target.given.ndim)
         with unchecked(0 in result.shape):
             target.store(result, Casts.SAME, shape=() if stays_0d else result.shape)
-
-
-def _load(tensor: Tensor) -> Value:
-    return reshaped(tensor.load(), tensor.shape or (1,))
