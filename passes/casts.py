@@ -23,7 +23,7 @@ from opgraph.passes.patterns import (
     source_type,
 )
 from opgraph.passes.rewrite import Outcome, Rewrites, Sweep, rule
-from opgraph.passes.value_sets import can_skip, holds, holds_number, keeps_order
+from opgraph.passes.value_sets import can_skip, holds, holds_number, keeps_nonzero, keeps_order
 from opgraph.passes.witnesses import explain_casts
 
 COMPARISONS = (ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual)
@@ -192,6 +192,8 @@ def cast_the_choices(node: Node, sweep: Sweep) -> Outcome:
         return None
     if x.op in _EXTREMES and not keeps_order(x.dtype, target):
         return None
+    if x.op is ClipByValueV2 and any(_may_vanish(value, target) for value in x.node.operands):
+        return None  # it does not order the zeros: -0.0 is below 1e-12, but not below 0.0
     chosen = []
     saved = 1
     for value in _chosen(x.node):
@@ -205,6 +207,13 @@ def cast_the_choices(node: Node, sweep: Sweep) -> Outcome:
             saved -= 1
             chosen.append(value.to(target))
     return _choosing(x.node, chosen) if saved > 0 else None
+
+
+def _may_vanish(value: Value, dtype: DType) -> bool:
+    """Whether a cast to `dtype` may round an element of `value` to 0."""
+    if (number := constant_of(value)) is not None:
+        return number != 0 and dtype.convert(number) == 0
+    return not keeps_nonzero(source_type(value) or value.dtype, dtype)
 
 
 @rule(Cast)

@@ -65,7 +65,7 @@ def can_skip(source: DType, middle: DType, target: DType) -> bool:
     if middle is source or middle is target:
         return True
     if target is dt.bool_:
-        return _keeps_nonzero(source, middle)
+        return keeps_nonzero(source, middle)
     if source.is_complex and (middle is dt.bool_ or target.is_complex > middle.is_complex):
         return False  # the imaginary part is lost or mixed in
     # From here on, each part of a complex number goes its own way.
@@ -86,7 +86,8 @@ def can_skip(source: DType, middle: DType, target: DType) -> bool:
     )
 
 
-def _keeps_nonzero(source: DType, middle: DType) -> bool:
+def keeps_nonzero(source: DType, middle: DType) -> bool:
+    """Whether a cast to `middle` turns no other value into 0."""
     before, after = values_of(source), values_of(middle)
     if source.is_integer and middle.is_integer:
         return middle.bits >= source.bits

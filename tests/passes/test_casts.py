@@ -191,3 +191,28 @@ def test_no_witness_is_claimed_where_a_later_cast_hides_the_difference():
     )
     widening = graph.account.declined[0]
     assert widening.witness is None and "may round Exp differently" in widening.reason
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "expected"),
+    [
+        (1e-12, 6, ["Cast float32", "ClipByValueV2", "Cast float16"]),
+        (-6, -1e-12, ["Cast float32", "ClipByValueV2", "Cast float16"]),
+        (0.1, 6, ["ClipByValueV2"]),
+    ],
+)
+def test_a_clip_stays_wide_where_a_bound_would_round_to_zero(low, high, expected):
+    def clipped(x):
+        return l0.ClipByValueV2(x.to(float32), low, high).to(float16)
+
+    assert after_casts(clipped, "float16[8]") == expected
+
+
+def test_a_clip_stays_wide_where_an_element_would_round_to_zero():
+    def clipped(x, low, high):
+        return l0.ClipByValueV2(x, low.to(float32), high.to(float32)).to(float16)
+
+    graph = optimized(build(clipped, "float32[1]", "float16[1]", "float16[1]"))
+    run = og.compile(graph, backend="numpy")
+    result = run(np.float32([-1e-12]), np.float16([0]), np.float16([6]))
+    assert_same_bits(result, np.float16([0]))
