@@ -8,6 +8,7 @@ import numpy as np
 
 from opgraph.ir import Kind, Node, Number
 from opgraph.l0.casts import Cast
+from opgraph.l0.create import OnesLike, ZerosLike
 from opgraph.l0.decompose import evaluate_node
 from opgraph.l0.sources import constant
 from opgraph.passes.patterns import broadcast, constant_of, is_elementwise
@@ -43,4 +44,10 @@ def _evaluate(node: Node, numbers: list[Number]) -> list[Number]:
     return [result.item() for result in evaluate_node(scalar, arrays)]
 
 
-PASS = Rewrites("constants", fold)
+@rule(ZerosLike, OnesLike)
+def known_fill(node: Node) -> Outcome:
+    """Only the operand's shape and type matter, and a repeated constant needs no memory."""
+    return broadcast(node.result.like(1 if node.op is OnesLike else 0), node.result.shape)
+
+
+PASS = Rewrites("constants", known_fill, fold)

@@ -8,7 +8,7 @@ import opgraph as og
 from opgraph import l0
 from opgraph.l0 import views
 from opgraph.passes.memory import assign_offsets
-from tests.passes.graphs import build, traced
+from tests.passes.graphs import build, ops, optimized, traced
 from tests.programs import random_program
 
 lifetimes = st.tuples(st.integers(0, 300), st.integers(0, 12), st.integers(0, 5))
@@ -83,3 +83,15 @@ def test_every_read_finds_its_buffer_alive(passes):
             for value in homes.keys() & {*launch.reads, *launch.writes}:
                 assert homes[value].first <= step <= homes[value].last
                 assert homes[value].offset + value.spec.nbytes <= plan.size
+
+
+@pytest.mark.parametrize("fill", [l0.ZerosLike, l0.OnesLike])
+def test_a_filled_tensor_needs_no_room(fill):
+    def function(x, mask):
+        filled = fill(l0.Empty(shape=x.shape, dtype=x.dtype))
+        first = l0.SelectV2(mask, filled, x)
+        return l0.SelectV2(mask, filled, l0.MatMul(first, x))
+
+    graph = optimized(build(function, "float32[8,8]", "bool[8,8]"))
+    assert fill.name not in ops(graph)
+    assert len(graph.account.memory.buffers) == 2  # `first` and the product
