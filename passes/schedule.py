@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from opgraph.ir import Graph, Input, Kind, Node, Value
+from opgraph.l0.structural import bytes_read
 from opgraph.l0.views import Update, Window
 from opgraph.passes.patterns import window_of
 
@@ -52,8 +53,8 @@ class _Scheduler:
         self.targets = {write.target for write in graph.writes}
         self.bases: dict[Value, Value] = {}
         self.launch_of: dict[Node, Launch] = {}
-        # For each stored tensor, the launches that read it in order, and the views that each reads.
-        self.readers: dict[Value, dict[Launch, set[Value]]] = defaultdict(dict)
+        # For each stored tensor, the launches that read it in order, and their bytes of each view.
+        self.readers: dict[Value, dict[Launch, dict[Value, int]]] = defaultdict(dict)
         groups = {node: group for group in graph.kernels for node in group}
         for node in graph.nodes:
             if node.kind is Kind.VIEW:
@@ -74,16 +75,16 @@ class _Scheduler:
         if not self.launches or self.launches[-1].nodes is not group:
             self.launches.append(Launch(group))
         self.launch_of[node] = self.launches[-1]
-        for operand in node.operands:
-            self._read(self.launches[-1], operand)
+        for index, operand in enumerate(node.operands):
+            self._read(self.launches[-1], operand, bytes_read(node, index))
 
-    def _read(self, launch: Launch, value: Value) -> None:
+    def _read(self, launch: Launch, value: Value, size: int) -> None:
         base = self._base(value)
         producer = self.launch_of.get(base.node)
         if _bytes(value) and (base.op is Input or producer not in (None, launch)):
-            views = self.readers[base].setdefault(launch, set())
-            views.add(value)
-            launch.reads[base] = min(sum(map(_bytes, views)), _bytes(base))
+            views = self.readers[base].setdefault(launch, {})
+            views[value] = max(size, views.get(value, 0))
+            launch.reads[base] = min(sum(views.values()), _bytes(base))
             if producer:
                 producer.writes[base] = _bytes(base)
 
@@ -95,7 +96,7 @@ class _Scheduler:
             self.launch_of[base.node].writes[base] = _bytes(base)
         else:
             self.launches.append(Launch((), writes={value: _bytes(value)}))
-            self._read(self.launches[-1], value)
+            self._read(self.launches[-1], value, _bytes(value))
 
     def _store(self, launch: Launch, previous: Launch) -> None:
         """Change the tensor in place if nothing else needs it; from the kernel before, if safe."""

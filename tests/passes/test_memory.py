@@ -95,3 +95,12 @@ def test_a_filled_tensor_needs_no_room(fill):
     graph = optimized(build(function, "float32[8,8]", "bool[8,8]"))
     assert fill.name not in ops(graph)
     assert len(graph.account.memory.buffers) == 2  # `first` and the product
+
+
+@pytest.mark.parametrize(("picks", "rows_read"), [(3, 3), (500, 100)])
+def test_a_gather_reads_what_it_picks(picks, rows_read):
+    def gather(table, index):
+        return l0.GatherV2(table, index, axis=0)
+
+    plan = og.optimize(build(gather, "float32[100,4]", f"int64[{picks}]")).account.memory
+    assert [launch.bytes_moved for launch in plan.launches] == [16 * rows_read + (8 + 16) * picks]
