@@ -128,3 +128,17 @@ def test_an_interrupted_write_keeps_the_old_file():
         stream.write(b"half")
         raise KeyboardInterrupt
     assert np.array_equal(np.load("x.npy"), X) and sorted(os.listdir()) == ["program.py", "x.npy"]
+
+
+def test_a_later_output_is_not_saved_under_an_earlier_ones_name():
+    refused = opgraph("run aclnnSort x.npy indicesOut=indices.npy -o values.npy")
+    assert "valuesOut" in refused.err and not Path("indices.npy").exists()
+
+
+@pytest.mark.parametrize("scalar", ["int8:300", "uint8:-1", "int32:0.5", "float32:1j", "bool:2"])
+def test_a_typed_scalar_must_fit_its_type(scalar):
+    assert "does not fit" in opgraph(f"run aclnnMuls x.npy {scalar}").err
+
+
+def test_an_argument_may_be_longer_than_a_file_name():
+    assert "float32[80,3]" in opgraph(f"run aclnnCat tensors={'+'.join(['float32[2,3]'] * 40)}").out

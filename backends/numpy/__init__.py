@@ -29,8 +29,8 @@ class Interpreter:
 def deliver(graph: Graph, inputs: Sequence[Array], outputs: list[Array]) -> list[Array]:
     """Store the written values among `outputs` in the caller's tensors, and return the results."""
     count = len(graph.results)
-    for write, output in zip(graph.writes, outputs[count:], strict=True):
-        inputs[graph.inputs.index(write.target)][...] = output
+    for position, output in zip(graph.written_inputs, outputs[count:], strict=True):
+        inputs[position][...] = output
     return outputs[:count]
 
 

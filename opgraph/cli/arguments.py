@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,7 +34,7 @@ def split(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         if re.match(r"--|-[a-z]$", word):
             raise OpgraphError(f"no such option: {word}")
         found = re.fullmatch(r"\s*(\w+)\s*=(.*)", word, re.DOTALL)
-        if not found or Path(word).is_file():
+        if not found or os.path.isfile(word):
             positional.append(word)
         elif found[1] in named:
             raise WrongArguments(f"{found[1]} is given twice")
@@ -43,7 +44,7 @@ def split(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
 
 
 def names_a_file(word: str) -> bool:
-    return word.strip().lower().endswith(".npy") or ("[" not in word and Path(word).is_file())
+    return word.strip().lower().endswith(".npy") or ("[" not in word and os.path.isfile(word))
 
 
 def read_tensor(word: str) -> Array | TensorSpec:
@@ -61,7 +62,10 @@ def read_plain(word: str) -> Any:
     if typed := re.fullmatch(r"([\w.]+)\s*:(.+)", text):
         dtype, value = as_dtype(typed[1]), read_plain(typed[2])
         if isinstance(value, int | float | complex):
-            return Scalar(dtype.convert(value), dtype)
+            held = dtype.convert(value)
+            if (value.imag and not dtype.is_complex) or (held != value and not dtype.precision):
+                raise OpgraphError(f"{typed[2].strip()} does not fit {dtype}")
+            return Scalar(held, dtype)
     elif "," in text or text.startswith(("[", "(")):
         members = word.strip().strip("[]()").split(",")
         return [as_dim(member) for member in members if member.strip()]

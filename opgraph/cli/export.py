@@ -15,7 +15,7 @@ from opgraph.backends.onnx import DEFAULT_OPSET, OPSETS
 from opgraph.backends.onnx.runtime import Session
 from opgraph.backends.onnx.weights import data_path
 from opgraph.cli import targets
-from opgraph.cli.run import random_tensor
+from opgraph.cli.tensors import random_tensor
 from opgraph.cli.terminal import working
 from opgraph.driver.export import to_onnx
 from opgraph.ir import Graph, GraphError, OpgraphError

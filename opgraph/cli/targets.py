@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import runpy
 import sys
 import traceback
@@ -109,5 +110,5 @@ def protect_inputs(
     for output in outputs:
         if output and output.is_file() and not force:
             for path in inputs:
-                if path.is_file() and output.samefile(path):
+                if os.path.isfile(path) and output.samefile(path):
                     raise OpgraphError(f"{output} is also an input; add --force to replace it")

@@ -6,17 +6,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from opgraph import backends
 from opgraph.backends.npu.device import open_device
 from opgraph.backends.npu.errors import DeviceError
-from opgraph.cli.run import load_with_tensors, random_tensor
 from opgraph.cli.targets import Arguments
+from opgraph.cli.tensors import load_with_tensors, with_values
 from opgraph.cli.terminal import working
 from opgraph.driver.departures import TOLERANCES, Departure, first_departure
-from opgraph.ir import OpgraphError, TensorSpec
+from opgraph.ir import OpgraphError
 from opgraph.lowering.registry import all_apis
 
 
@@ -53,9 +52,7 @@ def _verify(
 ) -> Departure | None:
     with working(f"Verifying {target}"):
         graph, tensors, _ = load_with_tensors(target, arguments)
-        random = np.random.default_rng(seed)
-        arrays = [random_tensor(x, random) if isinstance(x, TensorSpec) else x for x in tensors]
-        return first_departure(graph, arrays, backend, slack)
+        return first_departure(graph, with_values(tensors, seed), backend, slack)
 
 
 def _verify_every_api(backend: str, slack: float, seed: int) -> bool:

@@ -18,7 +18,7 @@ from opgraph.ir.structure import leaves, map_leaves
 from opgraph.l0.views import overlaps_itself
 from opgraph.lowering import arrays
 from opgraph.lowering.api import WrongArguments
-from opgraph.lowering.errors import AclnnError, Meaningless, TraceError
+from opgraph.lowering.errors import READ_ONLY, AclnnError, Meaningless, TraceError, refusing_as
 from opgraph.lowering.overlap import overlap, place_arguments
 from opgraph.lowering.tracing import ACTIVE
 from opgraph.passes import pipeline
@@ -37,8 +37,7 @@ class Compiled:
         self.executable = backends.load(backend).prepare(running)
         self._shortcuts = Shortcuts()
         self._plans: Cache[backends.Plan] = Cache(256)
-        targets = {write.target for write in graph.writes}
-        self._written_inputs = {i for i, value in enumerate(graph.inputs) if value in targets}
+        self._written_inputs = frozenset(graph.written_inputs)
         self.written = [i for i, x in enumerate(graph.arguments) if x.input in self._written_inputs]
         self._names = [argument.name for argument in graph.arguments]
 
@@ -58,11 +57,8 @@ class Compiled:
 
     def apply(self, given: Sequence[Any]) -> tuple[Any, Route]:
         """Run on the caller's tensors, one for each argument."""
-        try:
+        with refusing_as(COMPILED):
             tensors = list(map(arrays.as_array, given, self._names))
-        except AclnnError as error:
-            error.api = COMPILED
-            raise
         inputs = self.inputs(tensors)
         return self.package(self.run(inputs), given), Route(self, given, inputs)
 
@@ -118,8 +114,7 @@ class Compiled:
     def run(self, inputs: Sequence[Array], workspace: Array | None = None) -> list[Array]:
         for position in self._written_inputs:
             if not inputs[position].flags.writeable:
-                reason = "is read-only; expected a writeable tensor"
-                raise Meaningless(self._input_name(position), reason, api=COMPILED)
+                raise Meaningless(self._input_name(position), READ_ONLY, api=COMPILED)
         plain = list(map(self._usable, range(len(inputs)), inputs))
         results = self.plan(plain).run(plain, workspace)
         for position in self._written_inputs:

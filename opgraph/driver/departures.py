@@ -9,7 +9,7 @@ import numpy as np
 
 from opgraph.ascend.storage import alone, described
 from opgraph.driver.compiled import Compiled
-from opgraph.driver.verify import mismatch
+from opgraph.driver.verify import mismatch, spare_inputs
 from opgraph.ir import Graph
 from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Array
@@ -67,10 +67,8 @@ def first_departure(
 
 
 def _outputs(compiled: Compiled, given: Sequence[Array]) -> list[Array]:
-    graph = compiled.graph
-    written = [graph.inputs.index(write.target) for write in graph.writes]
-    inputs = [array.copy() if i in written else array for i, array in enumerate(given)]
-    return [*compiled.run(inputs), *(inputs[i] for i in written)]
+    inputs = spare_inputs(compiled.graph, given)
+    return [*compiled.run(inputs), *(inputs[i] for i in compiled.graph.written_inputs)]
 
 
 def _compare(

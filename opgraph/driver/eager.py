@@ -19,7 +19,7 @@ from opgraph.ir.graph import Array
 from opgraph.ir.structure import leaves
 from opgraph.lowering import arrays
 from opgraph.lowering.api import Api
-from opgraph.lowering.errors import AclnnError, Meaningless
+from opgraph.lowering.errors import READ_ONLY, Meaningless, refusing_as
 from opgraph.lowering.overlap import overlap, same_tensor
 from opgraph.lowering.parameters import Role
 from opgraph.lowering.registry import find_api
@@ -55,8 +55,7 @@ class Invocation:
         for index in written:
             output, name = self.tensors[index], self.names[index]
             if not output.flags.writeable:
-                reason = "is read-only; expected a writeable tensor"
-                raise Meaningless(name, reason, api=self.api.name)
+                raise Meaningless(name, READ_ONLY, api=self.api.name)
             for other, tensor in enumerate(self.tensors):
                 if other == index or not overlap(output, tensor):
                     continue
@@ -95,11 +94,8 @@ class Invocation:
         return list(by_input.values())
 
     def run(self, inputs: Sequence[Array], workspace: Array | None = None) -> Any:
-        try:
+        with refusing_as(self.api.name):
             return self.compiled.package(self.compiled.run(inputs, workspace), self.given)
-        except AclnnError as error:
-            error.api = self.api.name
-            raise
 
     def route(self, inputs: Sequence[Array]) -> Route | None:
         return None if self.endangered else Route(self.compiled, self.given, inputs)

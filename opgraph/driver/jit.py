@@ -19,7 +19,7 @@ from opgraph.ir.structure import leaves
 from opgraph.lowering import arrays
 from opgraph.lowering.errors import TraceError
 from opgraph.lowering.overlap import overlaps_among
-from opgraph.lowering.tracing import ACTIVE, trace
+from opgraph.lowering.tracing import ACTIVE, trace_where
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -55,7 +55,7 @@ class Jitted(Generic[Parameters, Result]):
         return self._compiled.get(key, lambda: self._compile(args, keywords)).apply(given)
 
     def _compile(self, args: Any, keywords: dict[str, Any]) -> Compiled:
-        graph = trace(self._function, *args, **keywords)
+        graph = trace_where(arrays.is_tensor, self._function, args, keywords)
         self._watch.add(self._function, leaves((args, keywords)))
         return Compiled(graph, self._backend)
 
@@ -100,7 +100,7 @@ def jit(
 def jit(function: Any = None, backend: str = "cpu") -> Any:
     """`function`, traced and compiled on first use. Also a decorator, with or without arguments.
 
-    It is traced again when a global, closure variable or attribute that it names is assigned.
+    It is traced again when a global, closure variable, attribute or item that it names is assigned.
     Arrays that it captures are shared, so later changes to their elements show.
     """
     if function is None:

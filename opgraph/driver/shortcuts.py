@@ -29,7 +29,7 @@ class Route(NamedTuple):
 
 
 class Shortcuts:
-    """`enter(*arguments)` gives the call's result, or else bytes to pass on to `learn`."""
+    """`enter(*arguments)` gives the call's result, or else a key to pass on to `call`."""
 
     def __init__(self) -> None:
         self._known: Cache[Shortcut] = Cache(_CAPACITY)
@@ -59,7 +59,7 @@ class Shortcuts:
         self, key: bytes, arguments: tuple[Any, ...], make: Callable[[], Shortcut | None]
     ) -> None:
         self._calls += 1
-        if self._calls == 2:  # a single call does not repay compiling the entry
+        if self._calls > 1 and self.enter is _no_key:  # one call does not repay compiling the entry
             from opgraph.backends.cpu.entry import entry_for
 
             self.enter = entry_for(self._known.items)
@@ -93,6 +93,15 @@ def _keyed_by_address(tree: Any) -> list[Any]:
     return [] if isinstance(tree, np.ndarray) else [tree]
 
 
+def _arrays_in(arguments: tuple[Any, ...]) -> list[Array]:
+    return [leaf for leaf in leaves(arguments) if type(leaf) is np.ndarray]
+
+
+def are_all_the_arrays(tensors: Sequence[Any], arguments: tuple[Any, ...]) -> bool:
+    """A key holds no elements, so it cannot stand for an array that was read as numbers."""
+    return sorted(map(id, tensors)) == sorted(map(id, _arrays_in(arguments)))
+
+
 def shortcut_for(
     route: Route, arguments: tuple[Any, ...], workspace: Array | None = None
 ) -> Shortcut | None:
@@ -101,10 +110,10 @@ def shortcut_for(
 
     compiled, given, inputs = route
     graph = compiled.graph
-    passed = [leaf for leaf in leaves(arguments) if type(leaf) is np.ndarray]
+    passed = _arrays_in(arguments)
     numbers = {id(array): number for number, array in enumerate(passed)}
     tensors = [*given, *([] if workspace is None else [workspace])]
-    if sorted(map(id, tensors)) != sorted(map(id, passed)) or not all(map(arrays.is_plain, inputs)):
+    if not (are_all_the_arrays(tensors, arguments) and all(map(arrays.is_plain, inputs))):
         return None
     if graph.weights and graph.writes:  # their overlap is not in the key
         return None
@@ -121,13 +130,14 @@ def shortcut_for(
 
     if not _only_tuples(compiled.returns):
         return None
-    return entry.shortcut(
+    made = entry.shortcut(
         compiled.plan(inputs),
         len(passed),
         [places[position] for position in range(len(inputs))],
         map_leaves(number, compiled.returns),
         None if workspace is None else numbers[id(workspace)],
     )
+    return made and made._replace(keeps=(made.keeps, graph.weights))
 
 
 def _only_tuples(tree: Any) -> bool:

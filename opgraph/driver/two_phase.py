@@ -9,12 +9,19 @@ from typing import Any
 import numpy as np
 
 from opgraph.driver.eager import Invocation
-from opgraph.driver.shortcuts import Shortcuts, shortcut_for
+from opgraph.driver.shortcuts import Shortcuts, are_all_the_arrays, shortcut_for
 from opgraph.ir.calls import ALLOCATE
 from opgraph.ir.graph import Array
 from opgraph.lowering import arrays
 from opgraph.lowering.api import Api, WrongArguments
-from opgraph.lowering.errors import INVALID_PARAMETER, NULL_POINTER, SUCCESS, AclnnError, TraceError
+from opgraph.lowering.errors import (
+    INVALID_PARAMETER,
+    NULL_POINTER,
+    SUCCESS,
+    AclnnError,
+    TraceError,
+    refusing_as,
+)
 from opgraph.lowering.overlap import overlap
 from opgraph.lowering.tracing import ACTIVE
 
@@ -47,11 +54,8 @@ class _Layout:
         }
         self.copied = sum(invocation.tensors[i].nbytes + _ALIGNMENT for i in self.stand_ins)
         inputs = invocation.inputs({i: np.empty(*form) for i, form in self.stand_ins.items()})
-        try:
+        with refusing_as(api.name):
             plan = invocation.compiled.plan(list(map(arrays.as_plain, inputs)))
-        except AclnnError as error:
-            error.api = api.name
-            raise
         self.size = self.copied + plan.workspace_size
 
     def copies(self, workspace: Array) -> dict[int, Array]:
@@ -93,8 +97,10 @@ def first_phase(api: Api) -> Callable[..., tuple[int, Executor]]:
         if type(size) is bytes:
             from opgraph.backends.cpu.entry import Shortcut
 
-            key, size = size, _Layout(api, args).size
-            shortcuts.learn(key, args, lambda: Shortcut(size))
+            layout = _Layout(api, args)
+            key, size = size, layout.size
+            if are_all_the_arrays(layout.invocation.given, args):
+                shortcuts.learn(key, args, lambda: Shortcut(size))
         return size, Executor(api, args)
 
     return get_workspace_size

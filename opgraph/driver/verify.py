@@ -82,17 +82,21 @@ def _interface(graph: Graph) -> str:
         ", ".join(str(value.spec.dense()) for value in values)
         for values in (graph.inputs, graph.outputs)
     )
-    written = [graph.inputs.index(write.target) for write in graph.writes]
+    written = list(graph.written_inputs)
     return f"({inputs}) -> ({outputs})" + f", writing inputs {written}" * bool(written)
+
+
+def spare_inputs(graph: Graph, given: Sequence[Array]) -> list[Array]:
+    """`given`, with copies of those that the graph writes."""
+    return [array.copy() if i in graph.written_inputs else array for i, array in enumerate(given)]
 
 
 def _run(executable: backends.Executable, graph: Graph, given: Sequence[Array]) -> dict[str, Array]:
     """The results, and each input that is written."""
-    written = [graph.inputs.index(write.target) for write in graph.writes]
-    inputs = [array.copy() if i in written else array for i, array in enumerate(given)]
+    inputs = spare_inputs(graph, given)
     results = executable.plan(inputs, {}).run(inputs)
     outputs = {f"result {index}": result for index, result in enumerate(results)}
-    return outputs | {graph.inputs[i].node.attrs["name"]: inputs[i] for i in written}
+    return outputs | {graph.inputs[i].node.attrs["name"]: inputs[i] for i in graph.written_inputs}
 
 
 def mismatch(expected: Array, found: Array, rtol: float, atol: float) -> Array:

@@ -2,83 +2,144 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
+import itertools
+import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from opgraph.lowering.arrays import is_tensor
 
-_MAX_DEPTH = 4
+_MAX_DEPTH = 6
+_MAX_ITEMS = 1024  # of one container; every call reads them all
+_LIBRARIES = sys.stdlib_module_names | {"opgraph", "numpy", "torch"}
 _GONE = object()
 
 Reader = Callable[[], Any]
+Names = frozenset[str]
 
 
 class Watch:
-    """The data that a function can reach by the names in its code.
+    """What a function can reach by the names in its code.
 
     That is its globals and closure, the attributes and items of these and of its arguments, and
-    the same for the functions that it names.
+    the same for the functions that it names, short of libraries.
     """
 
     def __init__(self) -> None:
-        self.seen: dict[tuple[int, str], tuple[Reader, Any]] = {}
+        self.seen: dict[Hashable, tuple[Reader, Any]] = {}
 
     def changed(self) -> bool:
         for read, old in list(self.seen.values()):
             new = read()
-            if new is not old and not (type(new) is type(old) is float and new == old != 0):
+            if new is not old and not _same_number(new, old):
                 return True
         return False
 
     def add(self, function: Any, arguments: Iterable[Any]) -> None:
         """Call after tracing, so that what the function itself changes does not count."""
-        self.seen = {place: (read, read()) for place, (read, _) in self.seen.items()}
-        self._visit(function, frozenset(), 0, set(), list(arguments))
+        search = _Search({place: read for place, (read, _) in self.seen.items()})
+        search.run(function, list(arguments))
+        self.seen = {place: (read, read()) for place, read in search.readers.items()}
 
-    def _visit(
-        self, item: Any, names: frozenset[str], depth: int, met: set[Any], owners: list[Any]
+
+def _same_number(new: Any, old: Any) -> bool:
+    """0.0 and -0.0 are equal, but not the same."""
+    return type(new) is type(old) and type(new) in (int, float) and new == old != 0
+
+
+class _Search:
+    """Finds the places to watch, nearest first."""
+
+    def __init__(self, readers: dict[Hashable, Reader]) -> None:
+        self.readers = readers
+
+    def run(self, function: Any, arguments: list[Any]) -> None:
+        met: dict[tuple[int, Names], Any] = {}  # holds each item, so that its id stays its own
+        level: list[tuple[Any, Names]] = []
+        self._follow(function, frozenset(), arguments, level)
+        for _ in range(_MAX_DEPTH):
+            current, level = level, []
+            for item, names in current:
+                if (id(item), names) not in met:
+                    met[id(item), names] = item
+                    self._follow(item, names, [], level)
+
+    def _follow(
+        self, item: Any, names: Names, owners: list[Any], found: list[tuple[Any, Names]]
     ) -> None:
-        if depth > _MAX_DEPTH or (id(item), names) in met or isinstance(item, types.ModuleType):
-            return
-        met.add((id(item), names))
+        """Add what code with these `names` reaches from `item`. `owners` are its arguments."""
         members: list[Any] = []
         if isinstance(item, types.MethodType):
-            self._visit(item.__func__, names, depth, met, [item.__self__, *owners])
-        elif isinstance(item, functools.partial):
-            self._visit(item.func, names, depth, met, [*item.args, *owners])
+            self._follow(item.__func__, names, [item.__self__, *owners], found)
+        elif isinstance(item, partial):
+            self._follow(item.func, names, [*item.args, *item.keywords.values(), *owners], found)
+        elif isinstance(item, types.ModuleType):
+            members = [] if _is_library(vars(item)) else self._named(vars(item), names)
         elif isinstance(function := getattr(item, "__wrapped__", item), types.FunctionType):
-            if function.__globals__.get("__name__", "").startswith("opgraph."):
-                return
-            names = frozenset(_names(function.__code__))
-            members = [*owners, *self._note(function.__globals__, names)]
-            for cell in function.__closure__ or ():
-                members.append(self._note_one(cell, "", functools.partial(_contents, cell)))
+            if not _is_library(function.__globals__):
+                names = frozenset(_names(function.__code__))
+                members = [*owners, *self._named(function.__globals__, names)]
+                for cell in function.__closure__ or ():
+                    members.append(self._note(cell, "", partial(_contents, cell)))
         elif isinstance(item, dict):
-            members = self._note(item, names)
-        elif isinstance(item, list | tuple):
-            members = list(item[:64])
-        elif hasattr(item, "__dict__") and not is_tensor(item):
-            methods = [inspect.getattr_static(type(item), name, None) for name in names]
-            bound = [types.MethodType(x, item) for x in methods if inspect.isfunction(x)]
-            members = [*self._note(vars(item), names), *bound]
-        for member in members:
-            self._visit(member, names, depth + 1, met, [])
+            members = self._named(item, names) or self._items(item, item, item.get)
+        elif isinstance(item, list):
+            members = self._items(item, range(len(item)), partial(_element, item))
+        elif isinstance(item, tuple):
+            members = list(item[:_MAX_ITEMS])
+        elif not is_tensor(item):
+            members, methods = self._attributes(item, names)
+            for method in methods:
+                self._follow(method, names, [item, *owners], found)
+        found += [(member, names) for member in members]
 
-    def _note(self, mapping: Any, names: frozenset[str]) -> list[Any]:
+    def _attributes(self, item: Any, names: Names) -> tuple[list[Any], list[Any]]:
+        """Its data and its methods. Properties are left alone, since reading one runs code."""
+        own = getattr(item, "__dict__", {})
+        data = self._named(own, names)
+        methods: list[Any] = []
+        kind = item if isinstance(item, type) else type(item)
+        if kind.__module__.partition(".")[0] in _LIBRARIES:
+            return data, methods
+        for name in (names | {"__call__"}) - own.keys():
+            inherited = inspect.getattr_static(kind, name, _GONE)
+            if inspect.isfunction(inherited):
+                methods.append(inherited)
+            elif inherited is not _GONE and (
+                inspect.ismemberdescriptor(inherited) or not hasattr(inherited, "__get__")
+            ):
+                data.append(self._note(item, name, partial(getattr, item, name, _GONE)))
+        return data, methods
+
+    def _named(self, mapping: Any, names: Names) -> list[Any]:
         return [
-            self._note_one(mapping, name, functools.partial(mapping.get, name, _GONE))
+            self._note(mapping, name, partial(mapping.get, name, _GONE))
             for name in names
             if name in mapping
         ]
 
-    def _note_one(self, holder: Any, name: str, read: Reader) -> Any:
+    def _items(self, container: Any, keys: Iterable[Any], get: Callable[..., Any]) -> list[Any]:
+        """All of a container that the code loops over, or indexes by a computed key."""
+        self._note(container, len, container.__len__)
+        chosen = list(itertools.islice(keys, _MAX_ITEMS))
+        return [self._note(container, key, partial(get, key, _GONE)) for key in chosen]
+
+    def _note(self, holder: Any, key: Hashable, read: Reader) -> Any:
         value = read()
-        if not (callable(value) or isinstance(value, types.ModuleType)):
-            self.seen[id(holder), name] = read, value
+        if not isinstance(value, types.ModuleType):
+            self.readers[id(holder), key] = read
         return value
+
+
+def _is_library(namespace: dict[str, Any]) -> bool:
+    return str(namespace.get("__name__")).partition(".")[0] in _LIBRARIES
+
+
+def _element(items: list[Any], index: int, missing: Any) -> Any:
+    return items[index] if index < len(items) else missing
 
 
 def _contents(cell: types.CellType) -> Any:

@@ -54,7 +54,7 @@ def _value(tree: ast.expr, sizes: Mapping[str, int]) -> Any:
         case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):
             return _OPERATORS[type(sign)](_value(left, sizes), _value(right, sizes))
         case ast.BoolOp(sign, members):
-            return _OPERATORS[type(sign)]([_value(member, sizes) for member in members])
+            return _OPERATORS[type(sign)](_value(member, sizes) for member in members)
         case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("math"), name), members):
             return _FUNCTIONS[name](*[_value(member, sizes) for member in members])
     raise ValueError

@@ -84,6 +84,12 @@ class Graph:
         return (*self.results, *(write.value for write in self.writes))
 
     @cached_property
+    def written_inputs(self) -> tuple[int, ...]:
+        """The position of each write's target."""
+        positions = {value: position for position, value in enumerate(self.inputs)}
+        return tuple(positions[write.target] for write in self.writes)
+
+    @cached_property
     def names(self) -> frozenset[str]:
         """The named dimensions."""
         return frozenset(name for value in self.inputs for name in value.spec.names)

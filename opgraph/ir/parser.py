@@ -145,7 +145,9 @@ class Parser:
             case "Output", results, options:
                 self.graph = self._finish(self._close(results, **options))
             case other, _, _:
-                raise GraphError(f"{other}(...) is not a valid Argument, Kernel, Calls or Output")
+                raise GraphError(
+                    f"{other}(...) is not a valid Argument, Require, Kernel, Calls or Output"
+                )
 
     def _close(self, results: tuple[Any, ...], writes: Any = None, returns: Any = ...) -> Graph:
         pairs = [Write(*_all_values(pair)) for pair in dict(writes or {}).items()]

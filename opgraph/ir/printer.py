@@ -14,7 +14,6 @@ from opgraph.ir.calls import Scalar, fill_slots
 from opgraph.ir.dims import Expr
 from opgraph.ir.graph import Argument, Graph
 from opgraph.ir.node import Node, Origin, Value
-from opgraph.ir.spec import TensorSpec
 
 FORMAT_VERSION = 1
 
@@ -113,7 +112,7 @@ def _node_line(node: Node, names: dict[Value, str], origin: str) -> str:
         parts = [names[operand] for operand in node.operands]
         parts += [f"{name}={format_attribute(attr)}" for name, attr in node.attrs.items()]
     targets = ", ".join(names[value] for value in node.results)
-    types = ", ".join(str(TensorSpec.dense(value.spec)) for value in node.results)
+    types = ", ".join(str(value.spec.dense()) for value in node.results)
     return f"{targets} = {op}({', '.join(parts)}){origin and ' @ ' + origin}  # {types}"
 
 

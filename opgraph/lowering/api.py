@@ -11,7 +11,7 @@ from opgraph.ir import GraphError, OpgraphError, Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.calls import ALLOCATE
 from opgraph.ir.errors import NeedsFixedSize
-from opgraph.lowering.errors import AclnnError, Meaningless
+from opgraph.lowering.errors import AclnnError, Meaningless, refusing_as
 from opgraph.lowering.operands import InOut, Out, Outs, Scalar, Tensor
 from opgraph.lowering.parameters import REQUIRED, Parameter, Role, snake_case
 
@@ -116,13 +116,10 @@ class Api:
                 )
             return tuple([tensor(f"{item.name}_{i}", member) for i, member in enumerate(arg)])
 
-        try:
+        with refusing_as(self.name):
             for item, arg in zip(self.parameters, args, strict=True):
                 item.check_not_null(tuple(arg) if isinstance(arg, list) else arg)
             return tuple(map(convert_one, self.parameters, args))
-        except AclnnError as error:
-            error.api = self.name
-            raise
 
     def lower(self, args: Sequence[Any]) -> Lowered:
         """Check converted arguments, whose tensors are values, and build the call's l0 nodes."""

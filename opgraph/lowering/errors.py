@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from opgraph.ir import OpgraphError
@@ -11,6 +13,8 @@ SUCCESS = 0
 NULL_POINTER = 161001
 INVALID_PARAMETER = 161002
 LOWERING_FAILED = 561103  # what phase 1 returns when any l0 step fails
+
+READ_ONLY = "is read-only; expected a writeable tensor"
 
 
 class AclnnError(OpgraphError):
@@ -34,6 +38,16 @@ class AclnnError(OpgraphError):
     @property
     def cause(self) -> str:
         return f"{self.argument} {self.reason}".strip()
+
+
+@contextmanager
+def refusing_as(api: str) -> Iterator[None]:
+    """Refusals raised inside name this API."""
+    try:
+        yield
+    except AclnnError as error:
+        error.api = api
+        raise
 
 
 class Meaningless(AclnnError):

@@ -33,9 +33,8 @@ def overlap(a: Array, b: Array) -> bool:
 def same_tensor(a: Array, b: Array) -> bool:
     if a is b:
         return True
-    return (a.dtype, a.shape, a.strides) == (b.dtype, b.shape, b.strides) and address(a) == address(
-        b
-    )
+    same_layout = (a.dtype, a.shape, a.strides) == (b.dtype, b.shape, b.strides)
+    return same_layout and address(a) == address(b)
 
 
 def overlaps_among(arrays: Sequence[Array]) -> tuple[tuple[int, int, int], ...]:

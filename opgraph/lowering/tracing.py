@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from opgraph.ir.structure import leaves, map_leaves, named_leaves
 from opgraph.l0.views import View, Window, overlaps_itself
 from opgraph.lowering import arrays
 from opgraph.lowering.api import Api
-from opgraph.lowering.errors import Meaningless, TraceError
+from opgraph.lowering.errors import READ_ONLY, Meaningless, TraceError
 from opgraph.lowering.overlap import place_arguments
 from opgraph.lowering.parameters import as_scalar
 from opgraph.lowering.program import effects, lower_program
@@ -34,7 +35,8 @@ from opgraph.lowering.traced import Traced
 # Calls without a traced argument, such as aclnn.eye(3, 3), must be recorded too.
 ACTIVE: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 
-_OWN_CODE = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__))
+_OWN_CODE = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(np.__file__).parent}{os.sep}")
+_SNAPSHOT_BYTES = 2**20  # larger captured arrays are too costly to compare
 
 
 class Tracer:
@@ -42,6 +44,7 @@ class Tracer:
         self.steps: list[Step] = []
         self.arguments: list[tuple[str, Handle, Array | None]] = []
         self.weights: dict[int, tuple[str, Traced, Array, Any]] = {}
+        self.snapshots: list[tuple[Array, bytes, Origin]] = []  # captured arrays at first use
         self.location: Origin | None = None  # a front end's own account of where it is
 
     def origin(self, api: str | None = None) -> Origin:
@@ -101,7 +104,9 @@ class Tracer:
 
     def _tensor(self, name: str, given: Any) -> Traced:
         if not isinstance(given, Traced):
-            arrays.as_array(given, name)
+            array = arrays.as_array(given, name)
+            if id(given) not in self.weights and array.nbytes <= _SNAPSHOT_BYTES:
+                self.snapshots.append((array, array.tobytes(), self.origin()))
             return self.weight(given)
         if given.tracer is not self:
             raise TraceError(f"{name} is a traced tensor that was kept from another trace")
@@ -114,7 +119,7 @@ class Tracer:
                 " argument, so the graph cannot write it; pass it in, or allocate it with"
                 " np.empty_like or np.zeros_like of a traced tensor"
             )
-        raise Meaningless(name, "is read-only; expected a writeable tensor", api=api.name)
+        raise Meaningless(name, READ_ONLY, api=api.name)
 
     def run(self, function: Callable[[], Any]) -> Graph:
         """Call `function`, which uses this tracer's tensors, and build its graph."""
@@ -123,6 +128,12 @@ class Tracer:
             returned = function()
         finally:
             ACTIVE.reset(token)
+        for array, elements, origin in self.snapshots:
+            if array.tobytes() != elements:
+                raise TraceError(
+                    f"{origin.source}: the function changed a captured array after this call used"
+                    " it, but the graph reads it only when it runs; pass a copy to the call"
+                )
         with collector_paused():
             return lower_program(self._program(map_leaves(self._result, returned)))
 
@@ -201,16 +212,26 @@ def trace(function: Callable[..., Any], *examples: Any, **keywords: Any) -> Grap
     Arrays and specs among the examples, also inside tuples, lists and dicts, become the graph's
     arguments. Everything else is passed as it is, and is fixed in the graph.
     """
+    return trace_where(is_example, function, examples, keywords)
+
+
+def trace_where(
+    is_argument: Callable[[Any], bool],
+    function: Callable[..., Any],
+    examples: Sequence[Any],
+    keywords: Mapping[str, Any],
+) -> Graph:
+    """As `trace`, with `is_argument` to choose the examples that become arguments."""
     tracer = Tracer()
 
     def stand_in(name: str, example: Any) -> Any:
-        if not any(map(is_example, leaves(example))):
+        if not any(map(is_argument, leaves(example))):
             return example
         paths = (path for path, _ in named_leaves(name, example))
 
         def replace(leaf: Any) -> Any:
             path = next(paths)
-            return tracer.argument(path, leaf) if is_example(leaf) else leaf
+            return tracer.argument(path, leaf) if is_argument(leaf) else leaf
 
         return map_leaves(replace, example)
 

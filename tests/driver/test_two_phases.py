@@ -75,3 +75,11 @@ def test_an_executor_belongs_to_its_api():
     with pytest.raises(og.AclnnError) as caught:
         aclnn.aclnnCumprod(None, 0, None, None)
     assert caught.value.status == 161001
+
+
+def test_phase_1_checks_the_values_of_an_array_of_integers_every_time():
+    x, out = make(3, 4), np.zeros((4, 3), np.float32)
+    for _ in range(4):
+        aclnn.aclnnPermuteGetWorkspaceSize(x, np.array([1, 0]), out)
+    with pytest.raises(og.AclnnError):
+        aclnn.aclnnPermuteGetWorkspaceSize(x, np.array([1, 7]), out)
