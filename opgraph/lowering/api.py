@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opgraph.ir import GraphError, OpgraphError, Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.calls import ALLOCATE
@@ -43,6 +45,8 @@ class Api:
     on_910b: bool = True  # False where CANN's docs list the API for other chips only
     twin_of: Api | None = None
     example: str = ""  # command-line arguments, where none can be guessed from the signature
+    # Arrays for which a bare integer stands for one on each spatial axis of the first tensor.
+    per_axis: tuple[str, ...] = ()
 
     @cached_property
     def python_name(self) -> str:
@@ -119,7 +123,13 @@ class Api:
         with refusing_as(self.name):
             for item, arg in zip(self.parameters, args, strict=True):
                 item.check_not_null(tuple(arg) if isinstance(arg, list) else arg)
-            return tuple(map(convert_one, self.parameters, args))
+            converted = tuple(map(convert_one, self.parameters, args))
+        return tuple(self._spread(args, converted)) if self.per_axis else converted
+
+    def _spread(self, args: Sequence[Any], converted: Sequence[Any]) -> Iterator[Any]:
+        axes = max(1, converted[0].ndim - 2)
+        for item, given, arg in zip(self.parameters, args, converted, strict=True):
+            yield arg * axes if item.name in self.per_axis and not np.iterable(given) else arg
 
     def lower(self, args: Sequence[Any]) -> Lowered:
         """Check converted arguments, whose tensors are values, and build the call's l0 nodes."""

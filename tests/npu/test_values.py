@@ -233,6 +233,29 @@ def test_a_convolution_gets_image_formats(cann):
 
 
 @recording
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_convolution_sends_its_defaults_and_bare_integers_for_each_axis(cann, rank):
+    x, weight = make(1, 1, *[4] * rank), make(1, 1, *[2] * rank)
+    received = []
+    with cann.handling(lambda call: received.append(tuple(call.args[3:8]))):
+        aclnn.convolution(x, weight, backend="npu")
+        aclnn.convolution(x, weight, stride=2, transposed=True, output_padding=1, backend="npu")
+    zeros, ones, twos = ((number,) * rank for number in range(3))
+    assert received == [(ones, zeros, ones, False, zeros), (twos, zeros, ones, True, ones)]
+
+
+@recording
+def test_only_a_list_of_one_stride_is_the_librarys_to_refuse(cann):
+    x, weight = make(1, 1, 3, 3), make(1, 1, 2, 2)
+    received = []
+    with cann.handling(lambda call: received.append(call.args[2])):
+        aclnn.conv_depthwise2d(x, weight, 2, backend="npu")
+    assert received == [(2, 2)]
+    with pytest.raises(og.AclnnError, match="stride has one value"):
+        aclnn.convolution(x, weight, stride=[1], backend="npu")
+
+
+@recording
 def test_a_new_axis_has_no_stride_of_0_for_cann_to_broadcast(cann):
     strides = []
     with cann.handling(lambda call: strides.append(call.args[0].strides)):

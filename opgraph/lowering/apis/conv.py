@@ -15,15 +15,17 @@ from opgraph.lowering.operands import Int8, Ints, Named, Out, Tensor
 from opgraph.lowering.registry import api
 from opgraph.lowering.spatial import per_axis, require_windows
 
-_DEFAULTS = CUBE_DEFAULTS | {"stride": (1,), "padding": (0,), "dilation": (1,)}
+_DEFAULTS = CUBE_DEFAULTS | {"stride": 1, "padding": 0, "dilation": 1}
+_PER_AXIS = ("kernelSize", "stride", "padding", "dilation", "outputPadding")
 
 
 @api(
     "aclnnConvolution",
     "convolution",
     dt.CORE_FLOATS,
-    defaults=_DEFAULTS | {"transposed": False, "outputPadding": (0,), "groups": 1},
+    defaults=_DEFAULTS | {"transposed": False, "outputPadding": 0, "groups": 1},
     choices=CUBE_CHOICES,
+    per_axis=_PER_AXIS,
     example="float16[1,3,8,8] float16[4,3,3,3] float16[4] [1,1] [1,1] [1,1]",
 )
 def convolution(
@@ -75,6 +77,7 @@ def convolution(
     dt.CORE_FLOATS,
     defaults=_DEFAULTS,
     choices=CUBE_CHOICES,
+    per_axis=_PER_AXIS,
     example="float16[1,3,8,8] float16[3,1,3,3] [3,3] float16[3] [1,1] [1,1] [1,1]",
 )
 def conv_depthwise2d(
