@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opgraph.ascend import copies, cores
+from opgraph.ascend.causes import UNDOES, Argument, Cause, layout_cause, named
 from opgraph.ascend.kernels import Core, Kernel, Reason
-from opgraph.ascend.storage import descriptor_spec, parent
 from opgraph.ascend.workspace import Buffer, allocate
 from opgraph.ir import Input, Node, Origin, TensorSpec, Value
 from opgraph.ir import dtypes as dt
@@ -22,29 +22,6 @@ from opgraph.lowering.errors import LOWERING_FAILED, AclnnError
 _VIEWS = (View, Reshape, UnsqueezeNd, SqueezeNd)
 _NEGATIVE_STRIDES = "CANN's documentation rules out negative strides; npu calls aclnnFlip instead"
 _COPYING_APIS = ("aclnnCast", "aclnnInplaceCopy")
-# The layout that each kernel of a Contiguous undoes. The Casts around a bool BroadcastTo count.
-_UNDOES = {
-    "Slice": ("a slice", "a stepped slice"),
-    "StridedSlice": ("a slice", "a stepped slice"),
-    "Transpose": ("transposed",),
-    "BroadcastTo": ("broadcast",),
-    "Cast": ("broadcast",),
-}
-
-
-class Argument(NamedTuple):
-    """A tensor of the caller's."""
-
-    name: str
-    value: Value | None = None  # in the program; None for an output that is allocated
-    root: Value | None = None  # the owner of its memory
-
-
-class Cause(NamedTuple):
-    reason: Reason
-    text: str
-    argument: Argument | None = None
-    view: Node | None = None
 
 
 @dataclass(eq=False)
@@ -133,8 +110,8 @@ class Executor:
         """Contiguous."""
         viewed = x
         for op, source, output in copies.contiguous_links(x.spec):
-            cause = _layout_cause(Reason.INPUT_LAYOUT, viewed.spec, x.argument, _UNDOES.get(op))
-            read = output.nbytes if op not in _UNDOES or "Slice" in op else source.nbytes
+            cause = layout_cause(Reason.INPUT_LAYOUT, viewed.spec, x.argument, UNDOES.get(op))
+            read = output.nbytes if op not in UNDOES or "Slice" in op else source.nbytes
             note = _NEGATIVE_STRIDES if copies.is_reversed(viewed.spec) else ""
             (made,) = self._launch(op, [x._replace(spec=source)], [output], cause, int(read), note)
             x = made._replace(spec=viewed.spec.dense(), argument=x.argument)
@@ -147,9 +124,9 @@ class Executor:
         if spec.is_contiguous and (self.write_directly(x) or _same_place(x, stored)):
             return stored
         op = copies.store_op(spec)
-        cause = _layout_cause(Reason.OUTPUT_LAYOUT, spec, out)
+        cause = layout_cause(Reason.OUTPUT_LAYOUT, spec, out)
         if spec.is_contiguous:
-            cause = Cause(Reason.WORK, f"{_subject(x.argument)} is copied as it is", x.argument)
+            cause = Cause(Reason.WORK, f"{named(x.argument)} is copied as it is", x.argument)
         (made,) = self._launch(op, [x], [spec], cause, int(x.spec.nbytes))
         self.write_directly(made)
         if self.kernels[-1].core is Core.AI_CPU and spec.dtype in dt.WIDE_UNSIGNED:
@@ -162,7 +139,7 @@ class Executor:
         if node.op not in (Cast, BroadcastTo):
             return work
         (x,), made = operands, node.result.spec
-        subject = _subject(x.argument)
+        subject = named(x.argument)
         if node.op is BroadcastTo:
             text = f"{subject} is broadcast in memory"
             text += ", though it has the shape already" if x.spec.shape == made.shape else ""
@@ -170,7 +147,7 @@ class Executor:
         if self.api in _COPYING_APIS or not self.api:
             return Cause(Reason.WORK, f"{subject} is converted to {made.dtype}", x.argument)
         if x.argument is None and (out := self.stored_in.get(node.result)):
-            text = f"{_subject(out)} is {made.dtype}, and the result is {x.spec.dtype}"
+            text = f"{named(out)} is {made.dtype}, and the result is {x.spec.dtype}"
             return Cause(Reason.OUTPUT_DTYPE, text, out)
         if x.argument is None:
             return work
@@ -229,33 +206,3 @@ def _same_place(x: Held, out: Held) -> bool:
     if x.buffer or not (x.argument and out.argument) or out.argument.root is None:
         return False
     return x.argument.root is out.argument.root and x.spec.offset == out.spec.offset
-
-
-def _subject(argument: Argument | None) -> str:
-    return f"`{argument.name}`" if argument else "an intermediate"
-
-
-def _layout_cause(
-    reason: Reason, spec: TensorSpec, argument: Argument | None, undone: Sequence[str] | None = None
-) -> Cause:
-    traits = copies.layout_traits(spec)
-    traits = [trait for trait in traits if trait in (undone or traits)] or traits
-    view = _maker(argument.value, traits) if argument else None
-    return Cause(reason, f"{_subject(argument)} is {' and '.join(traits)}", argument, view)
-
-
-def _maker(value: Value | None, traits: Sequence[str]) -> Node | None:
-    """The latest view on the way to `value` that brought in one of these traits."""
-    wanted = set(traits)
-    while value is not None and wanted & _traits(value):
-        earlier = parent(value)
-        if earlier is None:
-            break
-        if value.op in (View, Reshape) and wanted - _traits(earlier):
-            return value.node
-        value = earlier
-    return None
-
-
-def _traits(value: Value) -> set[str]:
-    return set(copies.layout_traits(descriptor_spec(value)))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from opgraph.ascend.executor import Argument, Executor
+from opgraph.ascend.causes import Argument
+from opgraph.ascend.executor import Executor
 from opgraph.ascend.kernels import CallLaunch
 from opgraph.ascend.storage import Roots, descriptor_spec, named_slots
 from opgraph.ir import Graph, GraphError, Input, Node, OpgraphError

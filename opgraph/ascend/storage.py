@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opgraph.ir import Dim, Graph, Input, Node, TensorSpec, Value
+from opgraph.ir import Dim, Graph, Input, Node, TensorSpec, Value, dims
 from opgraph.ir.calls import Slot, fill_slots
 from opgraph.l0.views import Reshape, Update, View
 from opgraph.lowering.parameters import Parameter
@@ -52,14 +52,10 @@ def descriptor_spec(value: Value) -> TensorSpec:
     strides = list(spec.strides)
     following: Dim = 1
     for axis in reversed(range(spec.ndim)):
-        if spec.shape[axis] == 1 and (strides[axis] == 0 or _is_negative(strides[axis])):
+        if spec.shape[axis] == 1 and (strides[axis] == 0 or dims.is_negative(strides[axis])):
             strides[axis] = following
         following = strides[axis] * spec.shape[axis] or following
     return TensorSpec(spec.shape, spec.dtype, strides, spec.offset, spec.storage)
-
-
-def _is_negative(stride: Dim) -> bool:
-    return isinstance(stride, int) and stride < 0
 
 
 def parent(value: Value) -> Value | None:
