@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import cache
-
-import numpy as np
-from numpy.polynomial import chebyshev
 
 from opgraph.ir import dtypes as dt
 from opgraph.l0 import transcendental as l0
 
+from . import fitted
 from .arithmetic import is_negative, where
 from .builder import Tensor
 from .rules import direct, formula
@@ -66,32 +62,12 @@ def atan2(y: Tensor, x: Tensor) -> Tensor:
     return angle * where(is_negative(y), y.like(-1), 1)
 
 
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
-
-
-@cache
-def _scaled_erfc(degree: int) -> list[float]:
-    """erfc(x) * exp(x * x) * (x + 3) as a polynomial in (x - 3) / (x + 3), up to x = 26."""
-    nodes = np.cos(np.linspace(0, np.pi, 400)) * (52 / 58) - 6 / 58
-    points = (3 * (1 + nodes) / (1 - nodes)).astype(np.float32).tolist()  # with exact squares
-    values = [math.erfc(x) * math.exp(x * x) * (x + 3) for x in points]
-    ratios = [(x - 3) / (x + 3) for x in points]
-    fitted = chebyshev.chebfit(ratios, values, degree)
-    fitted += chebyshev.chebfit(ratios, values - chebyshev.chebval(ratios, fitted), degree)
-    return list(map(float, chebyshev.cheb2poly(fitted)))
-
-
 @formula(l0.Erfc)
 def erfc(x: Tensor) -> Tensor:
     """In float64, and not as 1 - erf(x), which has no digits left in the tail."""
     size = abs(x).apply("Min", 28)  # beyond this, the result is 0
     high, size = size.to(dt.float32).to(dt.float64), size.to(dt.float64)
-    coefficients = _scaled_erfc(10 if x.dtype is dt.float32 else 24)
-    tail = _polynomial((size - 3) / (size + 3), coefficients) / (size + 3)
+    tail = l0.horner((size - 3) / (size + 3), fitted.ERFC[x.dtype]) / (size + 3)
     if x.dtype is dt.float64:  # the square of `size` would be rounded, and that of `high` is not
         tail = tail * ((high - size) * (high + size)).apply("Exp")
     tail = tail * (-high * high).apply("Exp")
@@ -104,4 +80,4 @@ def erf(x: Tensor) -> Tensor:
         return x.apply("Erf")
     factor = 2 / math.sqrt(math.pi)
     series = [factor * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(13)]
-    return where(abs(x) > 0.5, 1 - erfc(x), x * _polynomial(x * x, series))
+    return where(abs(x) > 0.5, 1 - erfc(x), x * l0.horner(x * x, series))

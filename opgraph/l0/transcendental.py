@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -56,13 +56,31 @@ Atan2 = _function("Atan2", np.arctan2, arity=2)
 Power = _function("Power", np.power, dt.INEXACT, arity=2)
 
 
+class _Arithmetic(Protocol):
+    """A value, or a back end's own tensor."""
+
+    def like(self, number: float, /) -> Self: ...
+
+
+_X = TypeVar("_X", bound=_Arithmetic)
+
+
+def horner(
+    x: _X,
+    coefficients: Sequence[float],
+    multiply_add: Callable[..., _X] = lambda a, b, c: a * b + c,
+) -> _X:
+    """The constant term comes first."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = multiply_add(total, x, coefficient)
+    return total
+
+
 @pointwise(costly=True)
 def Polynomial(x: Value, *, coefficients: tuple[float, ...]) -> Value:
     """By Horner's rule, with the constant term first. A back end may fuse each step."""
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
+    return horner(x, coefficients)
 
 
 @pointwise(costly=True)

@@ -1,4 +1,4 @@
-"""Derives every fitted constant. `python -m tests.numerics.fit` rewrites the two tables."""
+"""Derives every fitted constant. `python -m tests.numerics.fit` rewrites the tables."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -65,6 +65,11 @@ def _of_square(function):
 
 def _erfc_divisor(a):
     return mp.exp(-a * a) / mp.erfc(a)
+
+
+def _scaled_erfc(t):
+    a = 3 * (1 + t) / (1 - t)
+    return (a + 3) / _erfc_divisor(a)
 
 
 def _normal_tail_factor(a):
@@ -158,6 +163,15 @@ CPU = {
         _of_ratio(3, lambda a: a / (a + 3) / _normal_tail_factor(a) / (1 + a * a)),  # as a² rounds
         (0, 0.815),
         {SINGLE: 7},
+    ),
+}
+ONNX = {
+    "ERFC": Fit(
+        "erfc(a) = exp(-a²) P(t) / (a + 3), t = (a - 3) / (a + 3)",
+        _scaled_erfc,
+        lambda t: 1 / _scaled_erfc(t),
+        (-1, 0.807),
+        {SINGLE: 11, DOUBLE: 24},
     ),
 }
 L0 = {
@@ -255,3 +269,4 @@ if __name__ == "__main__":
     root = Path(__file__).parents[2]
     (root / "backends/cpu/math/fitted.py").write_text(module_text(CPU, split_constants()), "utf-8")
     (root / "opgraph/l0/fitted.py").write_text(module_text(L0, {}), "utf-8")
+    (root / "backends/onnx/fitted.py").write_text(module_text(ONNX, {}), "utf-8")

@@ -6,6 +6,7 @@ float32 is always vector code. So is float64, but for the few functions left to 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from opgraph.backends.cpu.math import circular, exponential, logarithm, remainder
 from opgraph.backends.cpu.math.ops import Libm, MulAdd
@@ -19,13 +20,6 @@ from opgraph.l0.special import NormalCdf
 from opgraph.l0.trigonometric import Tan
 
 
-def _horner(x: Value, *, coefficients: tuple[float, ...]) -> Value:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = MulAdd(total, x, coefficient)
-    return total
-
-
 def _change_sign_bit(node: Node) -> Value:
     """Neg or Abs of a half type, which need not be widened and rounded again."""
     bits = Bitcast(*node.operands, dtype=dt.int16)
@@ -34,7 +28,7 @@ def _change_sign_bit(node: Node) -> Value:
 
 
 _VECTOR_FORMS: dict[Primitive, Callable[..., Value]] = {
-    core.Polynomial: _horner,
+    core.Polynomial: partial(core.horner, multiply_add=MulAdd),
     core.Exp: exponential.exp,
     core.Exp2: exponential.exp2,
     core.Expm1: exponential.expm1,
