@@ -25,7 +25,7 @@ LANES = 8  # running totals along the last axis
 _PAIRWISE = {"sum": "Add", "prod": "Mul", "max": "Max", "min": "Min"}
 
 
-def _at_most(size: Dim, limit: int) -> bool:
+def at_most(size: Dim, limit: int) -> bool:
     return isinstance(size, int) and size <= limit
 
 
@@ -78,7 +78,7 @@ def _extreme(x: Tensor, combine: str, axes: Axes) -> Tensor:
 
 def is_short_sum(x: Tensor, axes: Axes) -> bool:
     """Whether onnxruntime's own sum is accurate."""
-    return x.dtype is dt.float64 or _at_most(_count(x, axes), _longest_sum(x, axes))
+    return x.dtype is dt.float64 or at_most(_count(x, axes), _longest_sum(x, axes))
 
 
 def _longest_sum(x: Tensor, axes: Axes) -> int:
@@ -103,7 +103,7 @@ def _sum_floats(x: Tensor, axes: Axes) -> Tensor:
 def _reduce_integers(x: Tensor, combine: str, axes: Axes) -> Tensor:
     source = x.source("Cast") or x
     bits = min(x.dtype.bits, source.dtype.bits if source.dtype.kind in "bu" else 64)
-    if combine == "sum" and (bits <= 16 or (bits == 32 and _at_most(_count(x, axes), 2**21))):
+    if combine == "sum" and (bits <= 16 or (bits == 32 and at_most(_count(x, axes), 2**21))):
         return native_reduce("ReduceSum", x.to(dt.int64), axes).to(x.dtype)  # stays below 2**53
     for axis in reversed(axes):
         running = scan(_never_empty(x, combine, axis), combine=combine, axes=(axis,))
@@ -127,7 +127,7 @@ def scan(x: Tensor, *, combine: str, axes: Axes) -> Tensor:
     (axis,) = axes
     if x.shape[axis] == 1:
         return x
-    short_sum = combine == "sum" and _at_most(x.shape[axis], LONGEST_RUN)
+    short_sum = combine == "sum" and at_most(x.shape[axis], LONGEST_RUN)
     widen = x.dtype.is_float and combine in ("sum", "prod") and not short_sum
     wide = x.to(dt.float64) if widen else x
     if combine == "sum" or (combine == "prod" and x.builder.opset >= 26):

@@ -10,11 +10,12 @@ from typing import Any
 import onnx
 from onnx import helper
 
+from opgraph.ascend.storage import stores
 from opgraph.ir import Graph, OpgraphError, Value
 from opgraph.ir.errors import NeedsFixedSize, Unsupported
 from opgraph.ir.graph import Array
 from opgraph.ir.structure import named_leaves
-from opgraph.lowering.program import Call, effects
+from opgraph.lowering.program import Call
 
 from .builder import Body, Builder, Label
 from .protos import Names, Writer, needed, value_infos
@@ -23,6 +24,7 @@ from .translate import translate, translate_to_functions
 
 OPSETS = range(13, 29)  # up to the newest that onnxruntime loads
 DEFAULT_OPSET = 18  # the first with bit operations; onnxruntime has loaded it since 1.14
+CONDITIONS_KEY = "opgraph.conditions"  # in the metadata; the model does not check them
 _FUNCTIONS_IR_VERSION = 8
 
 
@@ -59,6 +61,8 @@ def draft(
         functions=list(writer.functions.values()),
         producer_name="opgraph",
     )
+    if graph.conditions:
+        helper.set_model_props(model, {CONDITIONS_KEY: "\n".join(graph.conditions)})
     _, read = needed(body)
     weights = {inputs[i]: array for i, array in graph.weights.items() if body.inputs[i] in read}
     return Draft(model, weights)
@@ -120,8 +124,4 @@ def _result_names(graph: Graph) -> list[str]:
 
 
 def _parameter_name(value: Value) -> str:
-    if value.op is not Call:
-        return "out"
-    specs = tuple([operand.spec for operand in value.node.operands])
-    parameter, _, _ = effects(value.node.attrs["api"], value.node.attrs["args"], specs)[value.index]
-    return parameter.name
+    return stores(value.node)[value.index][0].name if value.op is Call else "out"

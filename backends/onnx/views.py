@@ -112,7 +112,10 @@ def concat(site: Site, *parts: Tensor, axis: int) -> Tensor:
 
 def checked_index(index: Tensor) -> Tensor:
     """ONNX counts a negative index from the end, so make it one that is refused."""
-    return index if index.source("TopK") else where(index < 0, index.dtype.max, index)
+    step = index.step
+    if step and step.operator == "TopK" and index is step.outputs[1]:  # positions, not values
+        return index
+    return where(index < 0, index.dtype.max, index)
 
 
 @rule(Take, broadcasts=True)

@@ -248,3 +248,10 @@ def test_the_command_does_not_replace_its_input(tmp_path):
     path.write_text(text := str(step_graph()))
     assert "is also an input" in opgraph(f"export {path} -o {path}").err
     assert path.read_text() == text
+
+
+def test_conditions_on_sizes_are_in_the_metadata():
+    assert not exported(step_graph()).metadata_props
+    model = exported(step_graph().replace(conditions=("N <= 512", "N % 2 == 0")))
+    recorded = {entry.key: entry.value for entry in model.metadata_props}
+    assert recorded == {"opgraph.conditions": "N <= 512\nN % 2 == 0"}

@@ -158,3 +158,31 @@ def test_large_distances_are_computed_in_blocks(dtype):
     expected = og.compile(graph, "numpy")(*arrays)
     for actual, wanted in zip(runner(graph)(*arrays), expected, strict=True):
         assert_close(actual, wanted, slack=16)
+
+
+def test_sorted_values_are_checked_as_indices():
+    def pick(x, index):
+        return l0.Take(x, l0.Sort(index, axis=0, descending=False), axis=0)
+
+    x, index = np.ones(4, np.float32), np.array([2, -1])
+    with pytest.raises(IndexOutOfRange):
+        og.compile(graph_of(pick, x, index), "onnx")(x, index)
+
+
+@pytest.mark.parametrize("length", [2**13, 2**14, 2**20])
+def test_long_rows_keep_their_digits(length):
+    def rows(x):
+        return aclnn.softmax(x, 0), aclnn.layer_norm(x, [length], eps=0.0)[0]
+
+    x = np.tile(np.float32([0.1, 1.3]), length // 2)
+    softmax, normalized = runner(og.trace(rows, x))(x)
+    weights = np.exp(x.astype(np.float64))
+    np.testing.assert_allclose(softmax, weights / weights.sum(), rtol=1e-5)
+    np.testing.assert_allclose(normalized, np.tile([-1, 1], length // 2), rtol=1e-5)
+
+
+@pytest.mark.parametrize("side", [22, 300])
+def test_a_large_average_pool_keeps_its_digits(side):
+    x = np.full((1, 1, side, side), 0.1, np.float32)
+    (mean,) = runner(og.lower("aclnnAvgPool2d", x, side))(x)
+    np.testing.assert_allclose(mean, 0.1, rtol=1e-5)

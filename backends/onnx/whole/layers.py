@@ -12,7 +12,7 @@ from opgraph.l0.shape import Pads
 from opgraph.l0.sliding import Sliding
 
 from .. import shapes
-from ..accumulate import is_short_sum, magnitudes
+from ..accumulate import LONGEST_RUN, at_most, is_short_sum, magnitudes
 from ..arithmetic import where
 from ..builder import Tensor
 from ..casts import cast
@@ -95,8 +95,10 @@ def max_pool(site: Site, x: Tensor, **geometry: Any) -> list[Tensor]:
 
 
 def _is_plain_average(node: Node, opset: int) -> bool:
-    counts_extra = node.attrs["count_include_pad"] and _sliding(node).ceil_mode
-    return _is_plain_pool(node, opset) and not node.attrs["divisor"] and not counts_extra
+    sliding = _sliding(node)
+    if node.attrs["divisor"] or (node.attrs["count_include_pad"] and sliding.ceil_mode):
+        return False
+    return _is_plain_pool(node, opset) and at_most(dims.product(sliding.kernel), LONGEST_RUN)
 
 
 @rule(l0.AvgPoolV2, when=_is_plain_average)

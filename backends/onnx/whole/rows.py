@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from opgraph import l0
-from opgraph.ir import Dim, Node
+from opgraph.ir import Dim, Node, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.accumulate import Axes
 
@@ -15,9 +15,18 @@ from ..rules import Site, in_float32, rule
 from ..translate import define
 from ..views import top
 
+# onnxruntime totals a row in float32, which beyond this length can err by more than 1e-5.
+LONGEST_ROW = 2**13
+
+
+def _has_short_rows(node: Node, opset: int) -> bool:
+    """A named size passes: it is mostly a sequence's length, and the definitions are slow."""
+    length = dims.product(node.operands[0].shape[axis] for axis in node.attrs["axes"])
+    return in_float32(node, opset) and not dims.is_negative(LONGEST_ROW - length)
+
 
 def _along_one_axis(node: Node, opset: int) -> bool:
-    return in_float32(node, opset) and len(node.attrs["axes"]) == 1
+    return _has_short_rows(node, opset) and len(node.attrs["axes"]) == 1
 
 
 @rule(l0.SoftmaxV2, l0.LogSoftmaxV2, when=_along_one_axis)
@@ -26,7 +35,7 @@ def softmax(site: Site, x: Tensor, *, axes: Axes) -> Tensor:
 
 
 def _has_layer_norm(node: Node, opset: int) -> bool:
-    return in_float32(node, opset) and opset >= 17
+    return _has_short_rows(node, opset) and opset >= 17
 
 
 @rule(l0.LayerNormV4, when=_has_layer_norm, broadcasts=True)
