@@ -14,8 +14,10 @@ from opgraph.l0.arithmetic import MIXED
 from opgraph.l0.views import Reshape, View
 from opgraph.lowering.program import Call
 from opgraph.lowering.registry import find_api
+from opgraph.passes.value_sets import holds
 
 _BROADCASTING_FAMILIES = ("binary", "compare", "logical", "ternary")
+_CONVERSIONS = ("aclnnCast", "aclnnInplaceCopy")
 _PRODUCTS = ("aclnnMatmul", "aclnnMm", "aclnnAddmm", "aclnnBatchMatMul")
 
 
@@ -149,13 +151,31 @@ class Advisor:
         if first is site or not (self._can_be_shared(first) and self._can_be_shared(site)):
             return None
         conversion = f".to(torch.{site.dtype})" if site.is_cast else ".contiguous()"
-        line = first.call.origin.line if first.call.origin else 0
-        return Edit(f"line {line} does the same; call {conversion} once and reuse it", exact=True)
+        text = f"line {_line(first.call)} does the same; call {conversion} once and reuse it"
+        return Edit(text, exact=True)
 
     def _can_be_shared(self, site: Site) -> bool:
-        if _api(site.call) in ("aclnnCast", "aclnnInplaceCopy"):
+        if site.is_cast and self._would_change_a_dtype(site):
+            return False
+        if _api(site.call) in _CONVERSIONS:
             return self._is_final(site.call.result)
         return all(parent(result) is not site.value for result in site.call.results)
+
+    def _would_change_a_dtype(self, site: Site) -> bool:
+        """Whether the cast only serves an operator inside, whose result is converted back."""
+        if not site.is_written_cast:
+            dtypes = {result.dtype for result in site.call.results}
+            is_promoted = site.dtype in {x.dtype for x in site.call.operands}
+            return dtypes != {site.dtype} and not (dtypes == {bool_} and is_promoted)
+        # Where an API takes no half type, the front end puts casts around it.
+        return any(
+            _api(back) in _CONVERSIONS
+            and back.result.dtype is site.value.dtype
+            and _line(back) == _line(site.call)
+            for reader in self._readers(site.call.result)
+            for result in reader.results
+            for back in self._readers(result)
+        )
 
     def _constant(self, site: Site) -> Edit | None:
         if site.value not in self._constants or not (site.is_cast or site.is_gather):
@@ -192,7 +212,7 @@ class Advisor:
             scalars = [arg.value for arg in reader.attrs.get("args", ()) if isinstance(arg, Scalar)]
             if _api(reader) not in ("aclnnAdd", "aclnnMul") or scalars not in ([], [1]):
                 return None
-            if not others or others[0].dtype is not site.dtype or not others[0].ndim:
+            if not others or not _decides_promotion(others[0], site):
                 return None
         return Edit(f"drop the cast: + and * take {source.dtype} beside {site.dtype}", exact=True)
 
@@ -217,8 +237,17 @@ class Advisor:
         text = (
             f"use x.roll({moved}, -1), and negate the first {moved} columns of what multiplies it"
         )
-        readers = [_api(reader) for reader in self._readers(joins[0].result)]
-        return Edit(text, exact=True) if readers == ["aclnnMul"] else None
+        return Edit(text, exact=True) if self._can_move_sign(joins[0].result) else None
+
+    def _can_move_sign(self, value: Value) -> bool:
+        """Whether the value's only use is in a product of floats, with a column each."""
+        if not self._is_sole_use(value):
+            return False
+        (reader,) = self._readers(value)
+        others = [x for x in reader.operands if x is not value]
+        if _api(reader) != "aclnnMul" or not others or others[0].shape[-1:] != value.shape[-1:]:
+            return False
+        return value.dtype.is_float and others[0].dtype.is_float
 
     def _strided_argument(self, site: Site) -> Edit | None:
         if not site.is_gather or site.kernel.view or self._roots[site.value].op is not Input:
@@ -275,6 +304,21 @@ def _api(node: Node) -> str:
     return str(node.attrs["api"]) if node.op is Call else ""
 
 
+def _line(node: Node) -> int:
+    return node.origin.line if node.origin else 0
+
+
+def _decides_promotion(other: Value, site: Site) -> bool:
+    """Whether `other` gives the cast's dtype to a result, also once the other edits are made.
+
+    A 0-d tensor does not, so neither does its expand. Of two widened operands, the later stays.
+    """
+    made = _viewed(other).node
+    is_widened = _api(made) == "aclnnCast" and made.operands[0].dtype.is_half
+    may_go = is_widened and made.serial < site.call.serial
+    return other.dtype is site.dtype and any(other.spec.strides) and not may_go
+
+
 def _viewed(value: Value) -> Value:
     while value.op in (View, Reshape):
         value = value.node.operands[0]
@@ -283,5 +327,4 @@ def _viewed(value: Value) -> Value:
 
 def _widens(source: DType, target: DType) -> bool:
     """Between float types, whether every value survives."""
-    is_wider = source.precision <= target.precision and source.max_exponent <= target.max_exponent
-    return source.is_float and target.is_float and is_wider
+    return source.is_float and target.is_float and holds(target, source)

@@ -19,6 +19,7 @@ from opgraph.ir import Graph, Origin
 from opgraph.lowering.program import lower_program
 from opgraph.passes.memory import plan_memory
 from opgraph.views.advice import Advisor, Edit
+from opgraph.views.labels import printable
 from opgraph.views.report import Report
 from opgraph.views.table import plain_table
 
@@ -88,13 +89,14 @@ def render_lines(lines: list[Line]) -> Iterator[RenderableType]:
     yield Text("Casts and copies by source line" if lines else "No casts or copies", "bold")
     for line in lines:
         place = f"{line.file}:{line.line}" if line.file else "an unknown line"
-        yield Text(f"\n{place}  ({line.bytes_moved:,} bytes moved)", "bold")
+        yield Text(f"\n{printable(place)}  ({line.bytes_moved:,} bytes moved)", "bold")
         if line.code:
-            yield Text(f"    {line.code}", "cyan")
+            yield Text(f"    {printable(line.code)}", "cyan")
         for item, count in line.findings.items():
             notes = f" at {item.launched_at}" if item.launched_at else ""
             notes += f" (decomposed from {item.decomposed})" if item.decomposed else ""
-            yield Text(f"  {count}x {item.op} in {item.api or 'the graph'}{notes}: {item.cause}")
+            kernels = f"  {count}x {item.op} in {item.api or 'the graph'}"
+            yield Text(printable(f"{kernels}{notes}: {item.cause}"))
             if item.edit:
                 style = "green" if item.edit.exact else "yellow"
                 yield Text(f"     {item.edit.mark}: {item.edit.text}", style)
@@ -148,7 +150,6 @@ def render_modules(modules: dict[str, Module]) -> Iterator[RenderableType]:
         column.justify = "right"
     for path, module in modules.items():
         *figures, decomposed = module.to_dict().values()
-        table.add_row(
-            Text(path), *[f"{figure:,}" for figure in figures], Text(" ".join(decomposed))
-        )
+        cells = path, *[f"{figure:,}" for figure in figures], " ".join(decomposed)
+        table.add_row(*[Text(printable(cell)) for cell in cells])
     yield table

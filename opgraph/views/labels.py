@@ -71,7 +71,7 @@ def _effects(window: Window, shape: Shape) -> str:
 
 
 def printable(text: str) -> str:
-    """With spaces for control characters and the like, which XML and DOT cannot hold."""
+    """With spaces for control characters and the like, which XML cannot hold and terminals obey."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 

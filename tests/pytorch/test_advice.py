@@ -1,14 +1,25 @@
 """`opgraph report --by line`: the lines behind casts and copies, and the edits that it suggests."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
+from rich.console import Console
 from torch import nn
 
 import opgraph as og
-from opgraph.views.breakdown import by_line, is_cast, is_copy
+from opgraph.views.breakdown import (
+    Finding,
+    Line,
+    Module,
+    by_line,
+    is_cast,
+    is_copy,
+    render_lines,
+    render_modules,
+)
 from opgraph.views.report import report
 from tests.command_line import opgraph
 from tests.pytorch.eager import outputs, randn
@@ -101,12 +112,41 @@ def test_an_exact_edit_removes_its_kernels_and_keeps_the_values(words):
         lambda x, y: y.sum().expand_as(x) * x,
         lambda x, y: (z := x * 2).clone().add_(1) * z,
         lambda x, y: torch.cat((-x[..., :4], x[..., 4:]), -1) * x,
+        lambda x, y: (rotated := torch.cat((-x[..., 4:], x[..., :4]), -1), rotated * x),
+        lambda x, y: torch.cat((-x[..., 4:], x[..., :4]), -1) * (y > 0),
+        lambda x, y: (x.lgamma(), x.digamma()),
+        lambda x, y: (x.float(), x.lgamma_()),
+        lambda x, y: (x.float(), x.prod(0), x // 0.3),
     ],
 )
 def test_no_exact_edit_where_it_would_change_the_result(function):
     found = findings(og.from_torch(function, (X, WIDE)))
     assert found
     assert not [edit for _, _, edit in found if edit and edit.exact]
+
+
+def test_exact_edits_can_be_made_together():
+    """Without both casts, or without the cast and the expand, the product is bfloat16."""
+    for function in (
+        lambda x, y: x.float() * x.neg().float(),
+        lambda x, y: x.float() * y.sum().expand_as(x),
+    ):
+        found = findings(og.from_torch(function, (X, WIDE)))
+        assert [bool(edit and edit.exact) for _, _, edit in found].count(True) == 1
+
+
+def test_a_constant_that_an_operator_widens_inside_is_not_kept_wide():
+    found = findings(og.from_torch(lambda x: x + WEIGHT[0].lgamma(), X))
+    assert found
+    assert not [edit for _, _, edit in found if edit and "float32 copy" in edit.text]
+
+
+def test_names_cannot_steer_the_terminal():
+    name, console = "[red]a\x1b[2Jb", Console(width=200)
+    line = Line(name, 1, Counter([Finding("Cast", "", "", name, "", None)]))
+    with console.capture() as captured:
+        console.print(*render_lines([line]), *render_modules({name: Module()}))
+    assert captured.get().count("[red]a [2Jb") == 3
 
 
 class Block(nn.Module):
