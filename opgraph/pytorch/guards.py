@@ -14,7 +14,7 @@ from torch.utils._sympy.printers import PythonPrinter
 from opgraph.ir import GraphError
 from opgraph.ir.conditions import holds
 from opgraph.ir.errors import NeedsFixedSize
-from opgraph.pytorch.tensors import number_of, symbol_name
+from opgraph.pytorch.tensors import stride_of, symbol_name
 
 _LEAST_CHECKED = 3  # like PyTorch, run sizes 0 and 1 although export took them to be at least 2
 
@@ -75,7 +75,7 @@ class _Renaming(ast.NodeTransformer):
         return ast.Name(self._symbols.get(tree.id, tree.id))
 
     def visit_Subscript(self, tree: ast.Subscript) -> ast.expr:
-        return ast.parse(str(number_of(self._look_up(tree))), mode="eval").body
+        return ast.parse(str(stride_of(self._look_up(tree))), mode="eval").body
 
     def _look_up(self, tree: ast.expr) -> Any:
         match tree:

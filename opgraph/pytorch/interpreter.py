@@ -21,7 +21,7 @@ from opgraph.pytorch.decompose import Decompositions, NoDecomposition, is_variab
 from opgraph.pytorch.layouts import Layouts, NeedsTorchStrides
 from opgraph.pytorch.operation import NoApi, Operation, cast, filled, reshaped, undone_on_error
 from opgraph.pytorch.origins import origin_of
-from opgraph.pytorch.tensors import SYMBOLIC, number_of, spec_of
+from opgraph.pytorch.tensors import SYMBOLIC, number_of, spec_of, stride_of
 
 _MAX_PLACES_LISTED = 5
 _UNKNOWN = object()  # the result of something that could not be mapped, and has no known shape
@@ -82,15 +82,15 @@ class Interpreter:
 
     def argument(self, node: Any, example: Any = None) -> Any:
         """For a placeholder. An example tells of the storage around it, and of overlaps."""
-        fake = node.meta.get("val")
+        fake = _fake_value(node)
         if isinstance(fake, torch.SymInt):
             raise Unsupported(f"{node.name} is a dynamic integer; a graph takes only tensors")
         if not isinstance(fake, torch.Tensor):
             return fake
         spec = spec_of(fake)
         if spec.names or example is None:
-            strides = map(number_of, fake.stride())
-            example = TensorSpec(spec.shape, spec.dtype, strides, number_of(fake.storage_offset()))
+            strides = map(stride_of, fake.stride())
+            example = TensorSpec(spec.shape, spec.dtype, strides, stride_of(fake.storage_offset()))
         elif example.device.type != "cpu":
             example = arrays.spec(example)
         return self.tracer.argument(node.name, example)
@@ -109,7 +109,7 @@ class Interpreter:
                 if within:
                     raise
                 self._unmapped.setdefault((str(node.target), str(error)), []).append(origin)
-                values[node] = self._stand_in(node.meta.get("val"))
+                values[node] = self._stand_in(_fake_value(node))
         return map_arg(module.graph.output_node().args[0], values.__getitem__)
 
     def _stand_in(self, fake: Any) -> Any:
@@ -127,14 +127,15 @@ class Interpreter:
             return _UNKNOWN
 
     def _node(self, module: Any, node: Any, args: Any, keywords: Any, origin: Origin) -> Any:
-        target, fake = node.target, node.meta.get("val")
+        target, fake = node.target, _fake_value(node)
         if node.op == "get_attr":
             found = operator.attrgetter(target)(module)
             return self.tracer.weight(found) if isinstance(found, torch.Tensor) else found
         if any(leaf is _UNKNOWN for leaf in pytree.tree_leaves((args, keywords))):
             return _UNKNOWN
         if isinstance(fake, SYMBOLIC):
-            return None if _is_only_asserted(node) else number_of(fake)
+            may_be_stride = bool(origin.decomposed)  # decompositions work out strides too
+            return None if _is_only_asserted(node) else number_of(fake, may_be_stride)
         if target is operator.getitem:
             return self._conform(args[0][args[1]], fake)
         if isinstance(target, torch._ops.HigherOrderOperator):
@@ -156,7 +157,7 @@ class Interpreter:
         raise NoApi("a graph has no control flow")
 
     def _operator(self, node: Any, args: Any, keywords: Any, origin: Origin) -> Any:
-        target, fake = node.target, node.meta.get("val")
+        target, fake = node.target, _fake_value(node)
         fakes = map_arg((node.args, node.kwargs), _fake_value)
         named = _by_name(target, args, keywords)
         operation = Operation(self.tracer, named, _by_name(target, *fakes), fake)
@@ -202,7 +203,7 @@ class Interpreter:
 
 def _is_only_asserted(node: Any) -> bool:
     """Such numbers are never needed: the graph's conditions take the assertions' place."""
-    if isinstance(node.meta.get("val"), SYMBOLIC):
+    if isinstance(_fake_value(node), SYMBOLIC):
         return all(map(_is_only_asserted, node.users))
     return isinstance(node.target, torch._ops.OpOverload) and rules.is_assertion(node.target)
 

@@ -30,8 +30,11 @@ def spec_of(fake: Any) -> TensorSpec:
     return TensorSpec(map(number_of, fake.shape), fake.dtype)
 
 
-def number_of(number: Any) -> Any:
-    """A Python number, or a named dimension."""
+def number_of(number: Any, is_stride: bool = False) -> Any:
+    """A Python number, or a named dimension.
+
+    PyTorch's strides have max(1, size) for the sake of empty tensors, where they do not matter.
+    """
     if not isinstance(number, SYMBOLIC):
         return number
     expression = number.node.expr
@@ -41,15 +44,15 @@ def number_of(number: Any) -> Any:
         raise Unsupported("a size or a number depends on the data in a tensor")
     if not isinstance(number, torch.SymInt):
         raise NeedsFixedSize(f"{expression} needs fixed sizes, as it is not a whole number")
-    return _polynomial(expression, number.node.shape_env)
+    return _polynomial(expression, number.node.shape_env, is_stride)
 
 
-def _polynomial(expression: Any, shape_env: Any) -> Dim:
+def _polynomial(expression: Any, shape_env: Any, is_stride: bool) -> Dim:
     if expression.is_Integer:
         return int(expression)
     if expression.is_Symbol:
         return dims.named(symbol_name(expression, shape_env))
-    terms = [_polynomial(term, shape_env) for term in expression.args]
+    terms = [_polynomial(term, shape_env, is_stride) for term in expression.args]
     match type(expression).__name__, terms:
         case "Add", _:
             return sum(terms)
@@ -59,7 +62,7 @@ def _polynomial(expression: Any, shape_env: Any) -> Dim:
             return dims.product([base] * exponent)
         case "FloorDiv" | "CleanDiv", [dividend, divisor]:
             return dividend // divisor
-        case "Max", [1, size]:  # in strides, for the sake of empty tensors
+        case "Max", [1, size] if is_stride:
             return size
     raise NeedsFixedSize(f"{expression} needs fixed sizes, as it is not a sum of products")
 
@@ -75,6 +78,10 @@ def symbol_name(symbol: Any, shape_env: Any) -> str:
     return str(symbol)
 
 
+def stride_of(number: Any) -> Any:
+    return number_of(number, is_stride=True)
+
+
 def has_strides_of(spec: TensorSpec, fake: Any) -> bool:
     walks = zip(spec.shape, spec.strides, fake.stride(), strict=True)
-    return spec.is_empty or all(n == 1 or ours == number_of(theirs) for n, ours, theirs in walks)
+    return spec.is_empty or all(n == 1 or ours == stride_of(theirs) for n, ours, theirs in walks)

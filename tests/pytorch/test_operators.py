@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import opgraph as og
 from opgraph.pytorch.rules import RULES
-from tests.pytorch.eager import assert_like_eager, calls, randn
+from tests.pytorch.eager import assert_like_eager, calls, outputs, randn
 from tests.reference_data import catalog, needs_shared
 
 X, IMAGE = randn(4, 6), randn(2, 4, 7, 7)
@@ -138,6 +138,19 @@ def test_a_written_tensors_dtype_does_not_decide_the_arithmetic():
         return half.add_(single), half.clone().mul_(single[0, 0]), half.clone().atan2_(single)
 
     assert_like_eager(function, X.half(), X / 3, X.double(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_bfloat16_sampling_rounds_once(mode):
+    """Eager rounds the coordinates to bfloat16, so float64 is the reference."""
+
+    def sample(image, grid):
+        return F.grid_sample(image, grid, mode, align_corners=False)
+
+    image, grid = IMAGE.bfloat16(), randn(2, 5, 5, 2).tanh().bfloat16()
+    (got,) = outputs(og.compile(og.from_torch(sample, (image, grid)), "numpy")(image, grid))
+    exact = sample(image.double(), grid.double())
+    torch.testing.assert_close(got.double(), exact, rtol=2**-8, atol=1e-5)
 
 
 @needs_shared

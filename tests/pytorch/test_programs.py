@@ -139,6 +139,14 @@ def test_named_sizes_in_views_and_scalars():
     torch.testing.assert_close(outputs(compiled(randn(9, 6))), outputs(function(randn(9, 6))))
 
 
+def test_a_size_that_is_kept_from_zero_is_not_taken_for_the_size():
+    def function(x):
+        return x.sum() / torch.sym_max(1, x.shape[0] - 2)
+
+    with pytest.raises(og.OpgraphError, match=r"Max\(1, .* needs fixed sizes"):
+        og.from_torch(function, randn(6, 3), [{0: Dim.AUTO}])
+
+
 def test_a_derived_size_keeps_its_name():
     graph = og.from_torch(lambda x: x.view(-1, 2).sum(1), torch.ones(8), [{0: 2 * Dim("n")}])
     assert graph.names == {"n"}
