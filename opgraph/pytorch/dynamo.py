@@ -35,9 +35,8 @@ def backend(module: Any, examples: Sequence[Any], options: dict[str, Any] | None
         fw_compiler=partial(_for_any_sizes, forward),
         bw_compiler=partial(_for_any_sizes, partial(_or_pytorch, forward)),
     )
-    with sdpa_kernel(
-        SDPBackend.MATH
-    ):  # the CPU's fused kernel has no decomposition of its gradient
+    # The CPU's fused attention has no decomposition of its gradient.
+    with sdpa_kernel(SDPBackend.MATH):
         return compiler(module, examples)
 
 

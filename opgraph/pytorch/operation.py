@@ -77,6 +77,20 @@ class Operation:
 Rule = Callable[[Operation], Any]
 
 
+def as_given(api: str, op: Operation) -> Any:
+    """The API has the operator's arguments."""
+    return op.call(api, *op.values)
+
+
+def leading(count: int, api: str, op: Operation) -> Any:
+    """The API has the operator's first `count` arguments; the rest do not affect its values."""
+    return op.call(api, *op.values[:count])
+
+
+def camel_case(name: str) -> str:
+    return name.title().replace("_", "")
+
+
 def cast(x: Traced, dtype: DType) -> Traced:
     return x if x.spec.dtype is dtype else x.astype(dtype)
 

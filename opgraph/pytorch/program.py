@@ -49,19 +49,15 @@ def _run(program: Any, examples: Sequence[Any], interpreter: Interpreter) -> Any
     written = {item.target for item in signature.output_specs}
     pairs = zip_longest(_user_inputs(program), examples)
     values = {node.name: interpreter.argument(node, example) for node, example in pairs}
-    weights = _Weights(interpreter.tracer)
-    for node, item in _inputs(program).items():
+    inputs, weights = _inputs(program), _Weights(interpreter.tracer)
+    for node, item in inputs.items():
         if item.kind in _WEIGHTS:
             is_used = node.users or item.target in written
             values[node.name] = weights.shared(item.target, state[item.target]) if is_used else None
         elif item.kind is not InputKind.USER_INPUT:
             raise Unsupported(f"the program's input {node.name} is a {item.kind.name.lower()}")
-    by_path = {
-        item.target or node.name: values[node.name] for node, item in _inputs(program).items()
-    }
-    outputs = interpreter.run(
-        program.graph_module, [values[node.name] for node in _inputs(program)]
-    )
+    by_path = {item.target or node.name: values[node.name] for node, item in inputs.items()}
+    outputs = interpreter.run(program.graph_module, [values[node.name] for node in inputs])
     returned = []
     for output, item in zip(outputs, signature.output_specs, strict=True):
         if item.kind is OutputKind.USER_OUTPUT:

@@ -2,7 +2,6 @@
 
 import functools
 
-import onnxruntime
 import pytest
 import torch
 import transformers
@@ -73,6 +72,7 @@ def test_bfloat16_is_as_near_to_float64_as_eager_is(name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_through_onnx(name):
+    onnxruntime = pytest.importorskip("onnxruntime")
     model, graph = traced(name)
     session = onnxruntime.InferenceSession(og.to_onnx(graph).SerializeToString())
     feeds = {key: tensor.numpy() for key, tensor in inputs(name).items()}

@@ -17,27 +17,25 @@ from opgraph.lowering.parameters import as_scalar
 from opgraph.lowering.promotion import promote_types
 from opgraph.lowering.registry import all_apis
 from opgraph.lowering.traced import Traced
-from opgraph.pytorch.operation import NoApi, Operation, Rule, cast, undone_on_error
+from opgraph.pytorch.operation import NoApi, Operation, Rule, camel_case, cast, undone_on_error
 
 
 def compute(op: Operation, api: str, inputs: Sequence[Any], dtype: DType) -> Any:
     """Call `api` so that it works in `dtype`. It does the casts itself where it agrees."""
-
-    def all_as(wanted: DType) -> list[Any]:
-        return [cast(x, wanted) if isinstance(x, Traced) else x for x in inputs]
-
     with suppress(AclnnError), undone_on_error(op.tracer):
         agrees = _promoted_by_cann(inputs) is dtype
-        return _in_place_if_possible(op, api, inputs if agrees else all_as(dtype))
+        return _in_place_if_possible(op, api, inputs if agrees else _all_as(inputs, dtype))
     try:
         with undone_on_error(op.tracer):
-            return op.call(api, *all_as(dtype))
+            return op.call(api, *_all_as(inputs, dtype))
     except AclnnError:
         if not dtype.is_half:
             raise
-    return op.call(
-        api, *[cast(x, dt.float32) if isinstance(x, Traced) else x for x in all_as(dtype)]
-    )
+    return op.call(api, *_all_as(_all_as(inputs, dtype), dt.float32))
+
+
+def _all_as(inputs: Sequence[Any], dtype: DType) -> list[Any]:
+    return [cast(x, dtype) if isinstance(x, Traced) else x for x in inputs]
 
 
 def _promoted_by_cann(inputs: Sequence[Any]) -> DType | None:
@@ -58,7 +56,7 @@ def direct(api: str, op: Operation) -> Any:
     return compute(op, api, op.values, op.dtype)
 
 
-def _as_given(api: str, op: Operation) -> Any:
+def _without_casts(api: str, op: Operation) -> Any:
     """The result's dtype says nothing about how the API computes."""
     return _in_place_if_possible(op, api, op.values)
 
@@ -113,7 +111,7 @@ def _logical(api: str, op: Operation) -> Any:
     """Each operand counts as true or false on its own, before any promotion."""
     if len({x.spec.dtype for x in op.values}) > 1:
         return compute(op, api, [cast(x, dt.bool_) for x in op.values], dt.bool_)
-    return _as_given(api, op)
+    return _without_casts(api, op)
 
 
 def _where(op: Operation) -> Any:
@@ -160,10 +158,6 @@ def _abs(op: Operation) -> Any:
     return compute(op, "Abs", op.values, op.x.spec.dtype)
 
 
-def camel_case(name: str) -> str:
-    return name.title().replace("_", "")
-
-
 # The API is the operator's name in camel case.
 _NAMESAKES = """
     acos acosh addcdiv addcmul asin asinh atan atan2 atanh bitwise_not celu cos cosh digamma elu
@@ -185,7 +179,7 @@ _RENAMED = {
     "prelu": "Prelu",
     "gelu_backward": "GeluBackwardV2",
 }
-_AS_GIVEN = {
+_WITHOUT_CASTS = {
     "isfinite": "IsFinite",
     "isinf": "IsInf",
     "isposinf": "IsPosInf",
@@ -221,7 +215,7 @@ _WHERE = ("self", "ScalarSelf", "ScalarOther", "Scalar")
 RULES: dict[str, Rule] = {
     **{name: partial(direct, camel_case(name)) for name in _NAMESAKES.split()},
     **{name: partial(direct, api) for name, api in _RENAMED.items()},
-    **{name: partial(_as_given, api) for name, api in _AS_GIVEN.items()},
+    **{name: partial(_without_casts, api) for name, api in _WITHOUT_CASTS.items()},
     **{name: partial(_binary, *apis) for names, apis in _BINARY.items() for name in names.split()},
     **{name: partial(_either_scalar, *apis) for name, apis in _EITHER_SCALAR.items()},
     **{name: partial(_compare, name.title()) for name in ("eq", "ne", "lt", "le", "gt", "ge")},

@@ -10,9 +10,17 @@ import torch
 from opgraph.ir import dims
 from opgraph.ir import dtypes as dt
 from opgraph.lowering.traced import Traced
-from opgraph.pytorch.operation import NoApi, Operation, Rule, cast, reshaped
-from opgraph.pytorch.rules.elementwise import camel_case, direct
-from opgraph.pytorch.rules.reductions import as_given
+from opgraph.pytorch.operation import (
+    NoApi,
+    Operation,
+    Rule,
+    as_given,
+    camel_case,
+    cast,
+    leading,
+    reshaped,
+)
+from opgraph.pytorch.rules.elementwise import direct
 
 
 def _linear(op: Operation) -> Any:
@@ -30,9 +38,13 @@ def _addmv(op: Operation) -> Any:
     return op.call("Addmv", *op.values[:3], op["alpha"], op["beta"])
 
 
-def _layer_norm(op: Operation) -> Any:
-    results = op.call("LayerNorm", *op.values[:5])
+def _wanted(op: Operation, results: Any) -> Any:
+    """Some operators return only the first of the API's results."""
     return results[0] if isinstance(op.fake_result, torch.Tensor) else results
+
+
+def _layer_norm(op: Operation) -> Any:
+    return _wanted(op, leading(5, "LayerNorm", op))
 
 
 def _rms_norm(op: Operation) -> Any:
@@ -90,8 +102,7 @@ def _window(op: Operation, rank: int) -> list[list[Any]]:
 
 def _max_pool(api: str, rank: int, op: Operation) -> Any:
     dilation = _per_axis(op["dilation"], rank)
-    results = op.call(api, op.x, *_window(op, rank), dilation, op["ceil_mode"])
-    return results[0] if isinstance(op.fake_result, torch.Tensor) else results
+    return _wanted(op, op.call(api, op.x, *_window(op, rank), dilation, op["ceil_mode"]))
 
 
 def _avg_pool(rank: int, op: Operation) -> Any:
@@ -126,11 +137,6 @@ def _repeat_interleave(op: Operation) -> Any:
     if op["dim"] is None:
         return op.call("RepeatInterleaveInt", op.x, op["repeats"])
     return op.call("RepeatInterleaveIntWithDim", op.x, op["repeats"], op["dim"])
-
-
-def _first(count: int, api: str, op: Operation) -> Any:
-    """The operator's later arguments concern only gradients."""
-    return op.call(api, *op.values[:count])
 
 
 def _index(op: Operation) -> Any:
@@ -186,8 +192,8 @@ RULES: dict[str, Rule] = {
     "max_pool3d_with_indices": partial(_max_pool, "MaxPool3dWithArgmax", 3),
     "stack": partial(_join, "Stack"),
     "repeat_interleave.self_int": _repeat_interleave,
-    "embedding": partial(_first, 2, "Embedding"),
-    "gather": partial(_first, 3, "Gather"),
+    "embedding": partial(leading, 2, "Embedding"),
+    "gather": partial(leading, 3, "Gather"),
     "_pdist_forward": partial(as_given, "Pdist"),
     "_cdist_backward": partial(as_given, "CdistBackward"),
 }

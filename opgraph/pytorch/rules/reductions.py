@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from opgraph.ir import dtypes as dt
-from opgraph.pytorch.operation import NoApi, Operation, Rule, cast
-from opgraph.pytorch.rules.elementwise import camel_case, direct
+from opgraph.pytorch.operation import NoApi, Operation, Rule, as_given, camel_case, cast, leading
+from opgraph.pytorch.rules.elementwise import direct
 
 
 def _axes(op: Operation) -> list[int]:
@@ -69,20 +69,12 @@ def _softmax(api: str, op: Operation) -> Any:
     return op.call(api, cast(op.x, op.dtype), op["dim"])
 
 
-def _softmax_backward(api: str, op: Operation) -> Any:
-    return op.call(api, *op.values[:3])
-
-
 def _sort(op: Operation) -> Any:
     return op.call("Sort", op.x, op.get("stable", False), op["dim"], op["descending"])
 
 
 def _argsort(op: Operation) -> Any:
     return _sort(op)[1]
-
-
-def as_given(api: str, op: Operation) -> Any:
-    return op.call(api, *op.values)
 
 
 _LOSSES = """
@@ -107,8 +99,8 @@ RULES: dict[str, Rule] = {
     **{name: partial(as_given, name.title()) for name in ("cummax", "cummin", "topk", "trace")},
     **dict.fromkeys(("softmax", "_softmax"), partial(_softmax, "Softmax")),
     **dict.fromkeys(("log_softmax", "_log_softmax"), partial(_softmax, "LogSoftmax")),
-    "_softmax_backward_data": partial(_softmax_backward, "SoftmaxBackward"),
-    "_log_softmax_backward_data": partial(_softmax_backward, "LogSoftmaxBackward"),
+    "_softmax_backward_data": partial(leading, 3, "SoftmaxBackward"),
+    "_log_softmax_backward_data": partial(leading, 3, "LogSoftmaxBackward"),
     "sum": partial(_accumulate, "ReduceSum"),
     "nansum": partial(_accumulate, "ReduceNansum"),
     "mean": partial(_accumulate, "Mean"),

@@ -14,21 +14,10 @@ from opgraph.passes.pipeline import Choice, default_passes
 from opgraph.views.explorer.data import Progress, gather
 
 _STYLES = ("theme", "panels", "page", "graph")
-_SCRIPTS = (
-    *(
-        "dom",
-        "data",
-        "scene",
-        "faces",
-        "crossings",
-        "solver",
-        "layout",
-        "drawing",
-        "viewport",
-        "inspector",
-    ),
-    *("sidebar", "workspace", "search", "saving", "explorer", "controls"),
-)
+_SCRIPTS = """
+    dom data scene faces crossings solver layout drawing viewport inspector sidebar workspace
+    search saving explorer controls
+"""
 _MODULE_SYNTAX = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
 
 
@@ -45,7 +34,7 @@ def render_page(
     gathered = gather(graph, passes, sizes or {}, quote_source, progress)
     data = json.dumps(gathered, separators=(",", ":"))
     # One file cannot hold several modules, so they are joined, each after those that it imports.
-    scripts = (_MODULE_SYNTAX.sub("", _read(f"page/{name}.js")) for name in _SCRIPTS)
+    scripts = (_MODULE_SYNTAX.sub("", _read(f"page/{name}.js")) for name in _SCRIPTS.split())
     return Template(_read("page/index.html")).substitute(
         title=html.escape(title.encode(errors="replace").decode()),
         styles="\n".join(_read(f"page/{name}.css") for name in _STYLES),

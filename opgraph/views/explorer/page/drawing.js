@@ -1,6 +1,6 @@
 // Turns a layout into SVG.
 import { html, joined, svg } from "./dom.js";
-import { isOnAiCpu } from "./data.js";
+import { isOnAiCpu, isTensor } from "./data.js";
 import { SIGNS, TOGGLE_WIDTH, nameOf, textWidth } from "./faces.js";
 import { ancestors } from "./scene.js";
 
@@ -32,7 +32,7 @@ function outline(role, width, height) {
     });
   }
   if (role === "copy") return [box(1, 3, 3), box(1)];
-  return box(["input", "weight", "output"].includes(role) ? height / 2 : role ? 4 : 8);
+  return box(isTensor({ role }) ? height / 2 : role ? 4 : 8);
 }
 
 function drawBox({ item, face, x, y, width, height }, inside) {

@@ -5,7 +5,7 @@ import { changesAt, data, isTensor, nodesAt, wasOnlyBypassed } from "./data.js";
 const MOST_CHILDREN = 60; // a larger group is cut into parts, which bounds the time of one layout
 const MOST_LOOSE_INPUTS = 12; // beyond this, inputs go inside the groups that read them
 const SMALL_GRAPH = 64;
-const MOST = 0.6;
+const OPEN_SHARE = 0.6;
 
 export const nodeKey = (id) => `node ${id}`;
 
@@ -24,8 +24,8 @@ let modulesOfLastApi = []; // a view is recorded when first used, so it must not
 for (const [index, call] of data.calls.entries()) {
   const running = [...modulesOfLastApi, ...(modulesOfCall.at(-1) ?? [])];
   const modules = [];
+  // "layer.0" is one level.
   for (const name of call.module.split(/\.(?!\d+(?:\.|$))/).filter(Boolean)) {
-    // "layer.0" is one level
     const outer = modules.at(-1);
     const path = outer ? `${outer.path}.${name}` : name;
     const goesOn = running.find((module) => module.name === name && module.outer === outer);
@@ -182,7 +182,7 @@ export class Scene {
   #chooseOpen() {
     const total = leavesOf(this.root).length;
     for (const item of this.items.values()) {
-      item.startsOpen = total <= SMALL_GRAPH || leavesOf(item).length > MOST * total;
+      item.startsOpen = total <= SMALL_GRAPH || leavesOf(item).length > OPEN_SHARE * total;
     }
   }
 }
