@@ -142,3 +142,7 @@ def test_a_typed_scalar_must_fit_its_type(scalar):
 
 def test_an_argument_may_be_longer_than_a_file_name():
     assert "float32[80,3]" in opgraph(f"run aclnnCat tensors={'+'.join(['float32[2,3]'] * 40)}").out
+
+
+def test_a_failed_write_names_the_users_file():
+    assert "cannot write x.npy/y.npy" in opgraph("run aclnnAbs x.npy -o x.npy/y.npy").err

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import sys
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -56,7 +57,8 @@ class Jitted(Generic[Parameters, Result]):
 
     def _compile(self, args: Any, keywords: dict[str, Any]) -> Compiled:
         graph = trace_where(arrays.is_tensor, self._function, args, keywords)
-        self._watch.add(self._function, leaves((args, keywords)))
+        constants = [leaf for leaf in leaves((args, keywords)) if not arrays.is_tensor(leaf)]
+        self._watch.add(self._function, constants, list(graph.weights.values()))
         return Compiled(graph, self._backend)
 
     def __get__(self, owner: object, _: type | None = None) -> Any:
@@ -80,8 +82,14 @@ def _key(given: Any) -> tuple[Any, ...]:
         return array.dtype, array.shape, array.strides, array.flags.writeable
     if isinstance(given, float | complex | np.generic):
         return type(given), np.asarray(given).tobytes()  # tells 0.0 from -0.0, and matches NaN
-    if not isinstance(given, Hashable):
-        raise TraceError(f"a {type(given).__name__} is neither a tensor nor a hashable constant")
+    try:
+        hash(given)
+    except TypeError:
+        kind = type(given).__name__
+        raise TraceError(f"a {kind} is neither a tensor nor a hashable constant") from None
+    if dataclasses.is_dataclass(given) and type(given).__eq__ is not object.__eq__:
+        compared = [getattr(given, item.name) for item in dataclasses.fields(given) if item.compare]
+        return type(given), given, _key(compared)  # its own `==` takes 1 for 1.0
     return type(given), given
 
 

@@ -10,10 +10,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from opgraph.ir.graph import Array
 from opgraph.lowering.arrays import is_tensor
 
 _MAX_DEPTH = 6
 _MAX_ITEMS = 1024  # of one container; every call reads them all
+_MAX_ELEMENTS = 64  # of an array that may have been read as numbers
 _LIBRARIES = sys.stdlib_module_names | {"opgraph", "numpy", "torch"}
 _GONE = object()
 
@@ -34,27 +38,31 @@ class Watch:
     def changed(self) -> bool:
         for read, old in list(self.seen.values()):
             new = read()
-            if new is not old and not _same_number(new, old):
+            if new is not old and not _same_value(new, old):
                 return True
         return False
 
-    def add(self, function: Any, arguments: Iterable[Any]) -> None:
-        """Call after tracing, so that what the function itself changes does not count."""
-        search = _Search({place: read for place, (read, _) in self.seen.items()})
-        search.run(function, list(arguments))
+    def add(self, function: Any, arguments: list[Any], weights: list[Array]) -> None:
+        """Call after tracing, so that what the function itself changes does not count.
+
+        The graph reads its `weights` when it runs, so their elements need no watching.
+        """
+        search = _Search({place: read for place, (read, _) in self.seen.items()}, weights)
+        search.run(function, arguments)
         self.seen = {place: (read, read()) for place, read in search.readers.items()}
 
 
-def _same_number(new: Any, old: Any) -> bool:
+def _same_value(new: Any, old: Any) -> bool:
     """0.0 and -0.0 are equal, but not the same."""
-    return type(new) is type(old) and type(new) in (int, float) and new == old != 0
+    return type(new) is type(old) and type(new) in (int, float, bytes) and new == old != 0
 
 
 class _Search:
     """Finds the places to watch, nearest first."""
 
-    def __init__(self, readers: dict[Hashable, Reader]) -> None:
+    def __init__(self, readers: dict[Hashable, Reader], weights: list[Array]) -> None:
         self.readers = readers
+        self.weights = weights
 
     def run(self, function: Any, arguments: list[Any]) -> None:
         met: dict[tuple[int, Names], Any] = {}  # holds each item, so that its id stays its own
@@ -90,6 +98,9 @@ class _Search:
             members = self._items(item, range(len(item)), partial(_element, item))
         elif isinstance(item, tuple):
             members = list(item[:_MAX_ITEMS])
+        elif isinstance(item, np.ndarray) and item.size <= _MAX_ELEMENTS:
+            if not any(np.may_share_memory(item, weight) for weight in self.weights):
+                self._note(item, "", item.tobytes)
         elif not is_tensor(item):
             members, methods = self._attributes(item, names)
             for method in methods:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from opgraph.ir.dtypes import as_dtype
 from opgraph.lowering.indexing import sequence_argument
@@ -24,11 +24,9 @@ def _flip(m: Traced, axis: Any = None) -> Traced:
     return m[(*[slice(None, None, -1 if index in axes else 1) for index in range(m.ndim)], ...)]
 
 
-def _moveaxis(a: Traced, source: int, destination: int) -> Traced:
-    order = list(range(a.ndim))
-    moved = order.pop(source)
-    order.insert(normalize_axis_index(destination, a.ndim), moved)
-    return a.transpose(order)
+def _moveaxis(a: Traced, source: Any, destination: Any) -> Traced:
+    probe = np.empty(range(a.ndim))  # holds nothing, and each axis has its number for a size
+    return a.transpose(np.moveaxis(probe, source, destination).shape)
 
 
 def _empty_like(prototype: Traced, dtype: Any = None, *, shape: Any = None) -> Traced:

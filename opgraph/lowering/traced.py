@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from opgraph.ir import Dim, OpgraphError, Primitive, Shape, TensorSpec
 from opgraph.ir.calls import Scalar
@@ -167,9 +167,10 @@ class Traced:
             raise TraceError(f"cannot squeeze axis {axis} of {self.spec}: its size is not 1")
         return self._pick([index for index in range(self.ndim) if index not in dropped])
 
-    def unsqueeze(self, axis: int) -> Traced:
+    def unsqueeze(self, axis: Any) -> Traced:
         axes: list[int | None] = list(range(self.ndim))
-        axes.insert(normalize_axis_index(axis, self.ndim + 1), None)
+        for position in sorted(normalize_axis_tuple(axis, self.ndim + np.size(axis))):
+            axes.insert(position, None)
         return self._pick(axes)
 
     def expand(self, *shape: Any) -> Traced:

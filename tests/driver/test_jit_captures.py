@@ -1,5 +1,6 @@
 """What a traced function reads from outside its arguments."""
 
+import dataclasses
 import gc
 import types
 import weakref
@@ -115,3 +116,30 @@ def test_jit_watches_each_instance_of_a_class():
     assert both(ONE) == 13
     second.offset = 20
     assert both(ONE) == 31
+
+
+def test_jit_notices_new_elements_of_an_array_that_was_read_as_numbers():
+    rate, bias, traces = np.array(2.0), np.zeros(1), []
+
+    @og.jit
+    def step(x):
+        traces.append(x)
+        return aclnn.muls(x, rate) + bias
+
+    assert step(ONE) == 2
+    bias[0] = 10
+    assert (step(ONE), len(traces)) == (12, 1)
+    rate[...] = 3
+    assert (step(ONE), step(ONE), len(traces)) == (13, 13, 2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    factor: object
+
+
+def test_jit_tells_equal_settings_of_different_types_apart():
+    scaled, x = og.jit(lambda x, settings: x * settings.factor), np.arange(2)
+    assert [scaled(x, Settings(factor)).dtype.kind for factor in (1, 1.0)] == ["i", "f"]
+    with pytest.raises(og.OpgraphError, match="Settings is neither a tensor nor a hashable"):
+        scaled(x, Settings(x))

@@ -213,3 +213,17 @@ def test_one_function_serves_many_threads_while_another_traces():
     for thread in threads:
         thread.join()
     assert (failures, sorted(finished)) == ([], list(range(6)))
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: np.expand_dims(x, (0, -1, 2)),
+        lambda x: np.expand_dims(x, -2),
+        lambda x: np.moveaxis(x, [0, 1], [-1, 0]),
+        lambda x: np.moveaxis(x, -1, 0),
+    ],
+)
+def test_numpy_functions_take_one_axis_or_several(view):
+    x = make(*SHAPE)
+    assert_same_bits(compiled(view, x)(x), view(x))
