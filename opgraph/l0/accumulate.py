@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -55,18 +57,31 @@ def _accumulator(x: Array) -> Array:
     )
 
 
+def _with_ordered_zeros(
+    found: Array, x: Array, combine: str, any_so_far: Callable[[Array], Array]
+) -> Array:
+    """NumPy's extremes take whichever zero they meet last."""
+    if combine not in ("max", "min") or x.dtype.kind != "f":
+        return found
+    winner = x.dtype.type(0.0 if combine == "max" else -0.0)
+    met = any_so_far((x == 0) & (np.signbit(x) == np.signbit(winner)))
+    return np.where(met & (found == 0), winner, found)
+
+
 def _reduce(x: Array, *, combine: str, axes: Axes) -> Array:
     wide, start = _accumulator(x), identity(combine, dt.as_dtype(x.dtype))
     total = _UFUNCS[combine].reduce(wide, axes, wide.dtype, keepdims=True, initial=start)
-    return np.asarray(total).astype(x.dtype)
+    any_of = partial(np.logical_or.reduce, axis=axes, keepdims=True)
+    return _with_ordered_zeros(np.asarray(total).astype(x.dtype), x, combine, any_of)
 
 
 def _scan(x: Array, *, combine: str, axes: Axes) -> Array:
     wide = _accumulator(x)
-    return _UFUNCS[combine].accumulate(wide, axes[0], wide.dtype).astype(x.dtype)
+    running = _UFUNCS[combine].accumulate(wide, axes[0], wide.dtype).astype(x.dtype)
+    return _with_ordered_zeros(running, x, combine, partial(np.logical_or.accumulate, axis=axes[0]))
 
 
-# Reduced axes stay, with size 1. For "max" and "min", NaN wins.
+# Reduced axes stay, with size 1. For "max" and "min", NaN wins, and -0 is below +0.
 Reduce = Primitive("Reduce", Kind.REDUCE, _reduce_rule, _reduce, widens=True)
 # Inclusive and forward.
 Scan = Primitive("Scan", Kind.SCAN, _scan_rule, _scan, widens=True)

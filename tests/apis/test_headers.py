@@ -264,3 +264,10 @@ def test_reads_see_the_values_from_before_the_write(backend):
         x = array("f32", [5, 3, 2, 4, 1])
         aclnn.inplace_gt_tensor(x[1:], x[:-1], backend=backend)
         assert x.tolist() == [5, 0, 0, 1, 0]
+
+
+@backends
+def test_extremes_put_minus_zero_below_zero(backend):
+    zeros = array("f32", [[0.0, -0.0], [-0.0, 0.0], [-0.0, -0.0], [0.0, 0.0]])
+    assert_same_bits(aclnn.amax(zeros, 1, backend=backend), array("f32", [0, 0, -0.0, 0]))
+    assert_same_bits(aclnn.amin(zeros, 1, backend=backend), array("f32", [-0.0, -0.0, -0.0, 0]))
