@@ -87,6 +87,9 @@ class Case:
     torch: Callable[..., Any]
     jax: Callable[..., Any]
     memory_bound: bool = False
+    # Where its ONNX model comes from: torch.onnx's "dynamo" or "script" exporter, "opgraph" if
+    # neither has one, or the model's own text.
+    onnx: str = "dynamo"
 
 
 def _cdist_gradient_operands(draw: Draw) -> list[Operand]:
@@ -144,6 +147,12 @@ def _squared_error(mean: Callable[[Any], Any]) -> Callable[..., Any]:
     return loss_and_gradient
 
 
+def _cumprod_model(axis: int) -> str:
+    return f"""<ir_version: 10, opset_import: ["": 26]>
+        cumprod (float[R,C] x) => (float[R,C] y)
+        <int64 axis = {{{axis}}}> {{ y = CumProd(x, axis) }}"""
+
+
 def _near_one(draw: Draw) -> list[Operand]:
     return [draw(f32, low=0.99, high=1.01)]
 
@@ -174,6 +183,7 @@ CASES = [
         lambda x: aclnn.cumprod(x, 0),
         lambda x: torch.cumprod(x, 0),
         lambda x: jnp.cumprod(x, 0),
+        onnx=_cumprod_model(0),
     ),
     Case(
         "cumprod float32 along rows",
@@ -182,6 +192,7 @@ CASES = [
         lambda x: aclnn.cumprod(x, 1),
         lambda x: torch.cumprod(x, 1),
         lambda x: jnp.cumprod(x, 1),
+        onnx=_cumprod_model(1),
     ),
     Case(
         "l1_loss float32",
@@ -224,6 +235,7 @@ CASES = [
         aclnn.cdist,
         torch.cdist,
         lambda x1, x2: jnp.sqrt(((x1[:, None] - x2[None]) ** 2).sum(-1)),
+        onnx="script",
     ),
     Case(
         "cdist_backward float32",
@@ -232,6 +244,7 @@ CASES = [
         aclnn.cdist_backward,
         lambda grad, x1, x2, distances: aten._cdist_backward.default(grad, x1, x2, 2.0, distances),
         _jax_cdist_gradient,
+        onnx="opgraph",
     ),
     Case(
         "cast float32 to bfloat16",

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import io
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import onnx.parser
 import onnxruntime
 import torch
 
@@ -22,6 +23,7 @@ Call = Callable[[], Any]
 jax.config.update("jax_cpu_enable_async_dispatch", False)  # quicker for one call at a time
 torch.set_num_threads(THREADS)
 torch.set_grad_enabled(False)
+logging.getLogger("torch.onnx").setLevel(logging.ERROR)
 
 
 def _on_storage(function: Callable[..., Any], operands: Sequence[Operand]) -> Callable[..., Any]:
@@ -50,20 +52,34 @@ def xla(case: Case, operands: Sequence[Operand]) -> Call:
     return lambda: compiled(*stored).block_until_ready()
 
 
-def onnx_runtime(case: Case, operands: Sequence[Operand]) -> Call | None:
-    """On torch.onnx's model, or on opgraph's where torch.onnx has none."""
-    if any(x.storage.dtype.name == "bfloat16" for x in operands) or "bfloat16" in case.name:
-        return None  # it has no bfloat16 kernels
+class _Module(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        return self.function(*tensors)
+
+
+def _onnx_model(case: Case, operands: Sequence[Operand]) -> bytes:
     stored = [x.storage for x in operands]
-    module, file = torch.nn.Module(), io.BytesIO()
-    module.forward = _on_storage(case.torch, operands)
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            torch.onnx.export(module, tuple(map(as_torch, stored)), file, dynamo=False)
-        model = file.getvalue()
-    except torch.onnx.errors.UnsupportedOperatorError:
-        graph = og.trace(_on_storage(case.ours, operands), *stored)
-        model = og.to_onnx(graph, opset=26).SerializeToString()
+    module, tensors = _Module(_on_storage(case.torch, operands)).eval(), (*map(as_torch, stored),)
+    if case.onnx == "script":
+        torch.onnx.export(module, tensors, file := io.BytesIO(), dynamo=False)
+        return file.getvalue()
+    if case.onnx == "dynamo":
+        model = torch.onnx.export(module, tensors, verbose=False).model_proto
+    elif case.onnx == "opgraph":
+        model = og.to_onnx(og.trace(_on_storage(case.ours, operands), *stored))
+    else:
+        model = onnx.parser.parse_model(case.onnx)
+    return model.SerializeToString()
+
+
+def onnx_runtime(case: Case, operands: Sequence[Operand]) -> Call | None:
+    if "bfloat16" in case.name:
+        return None  # it has no bfloat16 kernels
+    stored, model = [x.storage for x in operands], _onnx_model(case, operands)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(model, options)

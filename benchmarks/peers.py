@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import secrets
 import statistics
 import warnings
@@ -16,8 +17,9 @@ import torch
 from benchmarks import contenders
 from benchmarks.cases import CASES, Case, Draw
 from benchmarks.chart import ratio_chart
-from benchmarks.timing import duration, hardware, race, seconds_per_call
+from benchmarks.timing import duration, hardware, race
 from benchmarks.torch_arrays import as_numbers
+from opgraph import aclnn
 from opgraph.ir.structure import leaves
 
 SIZES = {"small": 64, "medium": 250_000, "large": 16_000_000}
@@ -45,8 +47,9 @@ def measure(case: Case, size: str, peers: Sequence[str], seed: int) -> Result:
     calls = {"opgraph": contenders.opgraph(case, operands)}
     calls |= {name: call for name in peers if (call := contenders.PEERS[name](case, operands))}
     expected = as_numbers(contenders.eager(case, operands)())
-    tolerance = 3e-2 if "16" in case.name else 2e-4
     for name, call in calls.items():
+        # A peer need only compute the same thing: onnxruntime's long float32 means lose digits.
+        tolerance = 2e-4 if name == "opgraph" and "16" not in case.name else 3e-2
         for got, wanted in zip(as_numbers(call()), expected, strict=True):
             error, scale = np.abs(got - wanted).max(), np.abs(wanted).max()
             assert error <= tolerance * scale, f"{name} is off by {error} in {case.name}"
@@ -58,11 +61,19 @@ def measure(case: Case, size: str, peers: Sequence[str], seed: int) -> Result:
 
 
 def streaming_bandwidth() -> float:
-    """Bytes a second: the best of reading, copying and adding in PyTorch, with no allocation."""
-    a, b, out = (torch.ones(SIZES["large"]) for _ in range(3))
-    both = torch.ones(2 * SIZES["large"])
-    streams = [(2, both.sum), (2, lambda: out.copy_(a)), (3, lambda: torch.add(a, b, out=out))]
-    return max(count * a.nbytes / seconds_per_call(call) for count, call in streams)
+    """Bytes a second: the best of reading, copying and adding, by either library, into a buffer."""
+    a, b, out = whole = torch.ones(3, SIZES["large"])
+    x, y, z = whole.numpy()
+    streams = [
+        (3, whole.sum),
+        (2, lambda: out.copy_(a)),
+        (3, lambda: torch.add(a, b, out=out)),
+        (3, functools.partial(aclnn.reduce_sum, whole.numpy(), [])),
+        (2, lambda: aclnn.inplace_copy(z, x)),
+        (3, lambda: aclnn.add(x, y, out=z)),
+    ]
+    times = race({str(index): call for index, (_, call) in enumerate(streams)})
+    return max(n * a.nbytes / time for (n, _), time in zip(streams, times.values(), strict=True))
 
 
 def summary(results: Sequence[Result], sizes: Sequence[str]) -> list[str]:
