@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,17 @@ from opgraph.lowering.parameters import Role
 from opgraph.lowering.registry import find_api
 from opgraph.lowering.tracing import ACTIVE
 
+
+@dataclass
+class _Pattern:
+    """What is known of one call on shapes that differ only in their sizes."""
+
+    met: bool = False
+    general: AnySize | None = None
+
+
 _BY_LAYOUT: Cache[Compiled] = Cache(1024)
-_BY_PATTERN: Cache[list[AnySize | None]] = Cache(1024)
+_BY_PATTERN: Cache[_Pattern] = Cache(1024)
 
 
 class Invocation:
@@ -71,12 +81,14 @@ class Invocation:
         if backend == "cpu" and not self.twins:
             shapes, sizes = named_shapes(self.tensors)
             dtypes = [tensor.dtype for tensor in self.tensors]
-            known = _BY_PATTERN.get((*call, shapes, *dtypes), list)
-            if not known:  # fixed sizes compile faster, and most calls meet just one shape
-                known.append(None)
+            known = _BY_PATTERN.get((*call, shapes, *dtypes), _Pattern)
+            if not known.met:  # fixed sizes compile faster, and most calls meet just one shape
+                known.met = True
             else:
                 specs = map(TensorSpec, shapes, dtypes)
-                known[0] = general = known[0] or AnySize(self.api, self.slots, list(specs))
+                known.general = general = known.general or AnySize(
+                    self.api, self.slots, list(specs)
+                )
                 if general.compiled and general.serves(self.tensors, sizes):
                     return general.compiled
         shared = {index for pair in self.twins for index in pair}

@@ -117,6 +117,8 @@ def shortcut_for(
         return None
     if graph.weights and graph.writes:  # their overlap is not in the key
         return None
+    if not _only_tuples(compiled.returns):
+        return None
     places = {i: (entry.FIXED, arrays.address(x)) for i, x in graph.weights.items()}
     owners = {}
     for (name, position, _), tensor in zip(graph.arguments, given, strict=True):
@@ -124,12 +126,10 @@ def shortcut_for(
         places[position] = owners[name], arrays.address(inputs[position]) - arrays.address(tensor)
 
     def number(leaf: Any) -> Any:
-        return (
-            owners[leaf] if isinstance(leaf, str) else None if leaf is None else len(passed) + leaf
-        )
+        if isinstance(leaf, str):
+            return owners[leaf]
+        return None if leaf is None else len(passed) + leaf
 
-    if not _only_tuples(compiled.returns):
-        return None
     made = entry.shortcut(
         compiled.plan(inputs),
         len(passed),
