@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, overload
 from opgraph.ir import Graph, Input, Kind, Node, OpgraphError, Primitive, Value
 from opgraph.ir.cached import cached_property
 from opgraph.ir.node import adopt, watermark
+from opgraph.ir.opaque import Opaque
 from opgraph.passes.account import Declined, Firing, PassRun
 
 # The values that replace the node's results; or a reason for leaving it; or None for no match.
@@ -33,6 +34,8 @@ class Rule:
         self.takes_sweep = len(inspect.signature(function).parameters) > 1
 
     def matches(self, node: Node) -> bool:
+        if node.op is Opaque:  # no rule can know what it does
+            return False
         return not self.targets or node.op in self.targets or node.kind in self.targets
 
     def __repr__(self) -> str:
@@ -125,7 +128,7 @@ class Sweep:
     def _reads(self) -> dict[Value, int]:
         """Read counts. Built before the first change to the graph, and updated with each one."""
         reads: dict[Value, int] = {}
-        for values in (*[node.operands for node in self.graph.nodes], self.graph.outputs):
+        for values in (*[node.operands for node in self.graph.nodes], self.graph.needed):
             for value in values:
                 reads[value] = reads.get(value, 0) + 1
         return reads

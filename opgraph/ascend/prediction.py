@@ -12,6 +12,7 @@ from opgraph.ascend.program.rewrites import simplify
 from opgraph.ascend.storage import Roots
 from opgraph.ascend.support.rules import ALLOW_FP32_DOWN_PRECISION
 from opgraph.ir import Graph, GraphError, Node, Origin, Value
+from opgraph.ir.opaque import Opaque
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.program import Call, NotLaunched
 from opgraph.lowering.registry import find_api
@@ -41,6 +42,10 @@ def _with_lower_precision(node: Node, operands: list[Value]) -> Sequence[Value] 
     return Node(Call, operands, {**node.attrs, "args": tuple(args)}).results
 
 
+def _opaque_launch(call: Node) -> CallLaunch:
+    return CallLaunch(call.attrs["name"], call, (), (), (), None)
+
+
 def launches(
     graph: Graph, sizes: Mapping[str, int] | None = None, chip: Chip | str = "910B"
 ) -> Launches:
@@ -55,7 +60,8 @@ def launches(
     program = graph.program if graph.is_optimized else written_program(graph, chip)
     program, sizes = with_sizes(program or graph, sizes or {})
     if graph.program is None:
-        return Launches((launch_l0_graph(program, graph, chip),), sizes, chip)
+        opaque = map(_opaque_launch, program.opaque_calls)
+        return Launches((launch_l0_graph(program, graph, chip), *opaque), sizes, chip)
     documented: dict[Origin | None, list[Node]] = defaultdict(list)
     if graph.is_optimized:
         program = device_program(program, optimized=True, chip=chip)
@@ -67,6 +73,8 @@ def launches(
     for node in program.nodes:
         if node.op is Call:
             launched.append(launch(node, roots, documented[node.origin], chip))
+        elif node.op is Opaque:
+            launched.append(_opaque_launch(node))
         elif node.op is NotLaunched and node.attrs["refusal"]:
             refusal = AclnnError(*node.attrs["refusal"])
             launched.append(CallLaunch(refusal.api, node, (), (), (), refusal))

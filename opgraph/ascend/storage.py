@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from opgraph.ir import Dim, Graph, Input, Node, TensorSpec, Value, dims
 from opgraph.ir.calls import Slot, fill_slots
+from opgraph.ir.opaque import Opaque, written_operand
 from opgraph.l0.core.views import Reshape, Update, View
 from opgraph.l0.families.reinterpret import Reinterpret
 from opgraph.lowering.program import Call, Effects, effects
@@ -63,8 +64,9 @@ def descriptor_spec(value: Value) -> TensorSpec:
 def parent(value: Value) -> Value | None:
     """The earlier value whose memory this one shares: what it is a view of, or overwrites."""
     node = value.node
-    if node.op is Call:
-        slot = stores(node)[value.index][1]
+    if node.op in (Call, Opaque):
+        is_call = node.op is Call
+        slot = stores(node)[value.index][1] if is_call else written_operand(node, value.index)
         return None if slot is None else node.operands[slot]
     return node.operands[0] if node.op in (View, Reshape, Reinterpret, Update) else None
 

@@ -15,12 +15,14 @@ _MERMAID_BRACKETS = {
     NodeRole.TENSOR: ("[(", ")]"),
     NodeRole.CAST: ("{{", "}}"),
     NodeRole.COPY: ("[[", "]]"),
+    NodeRole.OPAQUE: ("[/", "/]"),
 }
 _DOT_LOOKS = {
     NodeRole.TENSOR: ", shape=cylinder",
     NodeRole.CAST: ', shape=hexagon, style=filled, fillcolor="#fff1d3", margin=0',
     NodeRole.COPY: ', peripheries=2, style=filled, fillcolor="#dcf4f8"',
     NodeRole.IDLE: ", color=gray60, fontcolor=gray40",
+    NodeRole.OPAQUE: ', style="dashed,filled", fillcolor="#f3e6fb"',
 }
 
 

@@ -7,6 +7,7 @@ import linecache
 import re
 
 from opgraph.ir import Kind, Node, Shape, TensorSpec
+from opgraph.ir.opaque import Opaque
 from opgraph.ir.printer import format_attribute
 from opgraph.l0.core.casts import Cast
 from opgraph.l0.core.sources import Constant
@@ -14,6 +15,7 @@ from opgraph.l0.core.views import View, Window
 from opgraph.l0.families.layout import BroadcastTo, Contiguous, ViewCopy
 
 _LONG_FLOAT = re.compile(r"-?\d+\.\d{7,}(e[-+]\d+)?")
+_SHOWN_BY_TYPE = ("dtype", "shape", "out", "results")
 
 
 class NodeRole(enum.StrEnum):
@@ -25,9 +27,12 @@ class NodeRole(enum.StrEnum):
     IDLE = "idle"  # a cast or a copy whose operand is already as wanted
     VIEW = "view"
     WORK = "work"
+    OPAQUE = "opaque"
 
 
 def role_of(node: Node) -> NodeRole:
+    if node.op is Opaque:
+        return NodeRole.OPAQUE
     if node.op in (Cast, Contiguous, ViewCopy, BroadcastTo):
         given, made = node.operands[0].spec, node.result.spec
         if node.op is Cast:
@@ -39,7 +44,7 @@ def role_of(node: Node) -> NodeRole:
 
 def attributes(node: Node) -> str:
     """A node's attributes as text, without those that its result's type already shows."""
-    shown = (item for item in node.attrs.items() if item[0] not in ("dtype", "shape", "out"))
+    shown = (item for item in node.attrs.items() if item[0] not in _SHOWN_BY_TYPE)
     return ", ".join(f"{name}={format_attribute(attr)}" for name, attr in shown)
 
 
@@ -50,6 +55,8 @@ def gist(node: Node) -> str:
         return f"{_short(node.operands[0].dtype.name)} → {_short(node.result.dtype.name)}"
     if role in (NodeRole.IDLE, NodeRole.COPY):
         return "no-op" if role is NodeRole.IDLE else "copy"
+    if role is NodeRole.OPAQUE:
+        return str(node.attrs["name"])
     if node.op is View:
         return _effects(Window(**node.attrs), node.operands[0].shape)
     text = str(node.attrs["value"]) if node.op is Constant else attributes(node)

@@ -25,6 +25,7 @@ _FILL_AND_STROKE = {
     NodeRole.IDLE: ("#f6f7f9", "#c5ccd6"),
     NodeRole.VIEW: ("#f6f7f9", "#c5ccd6"),
     NodeRole.WORK: ("#ffffff", "#7d8898"),
+    NodeRole.OPAQUE: ("#f3e6fb", "#7442c8"),
 }
 
 

@@ -21,6 +21,7 @@ _STYLES = {
     NodeRole.IDLE: "dim",
     NodeRole.VIEW: "",
     NodeRole.WORK: "bold",
+    NodeRole.OPAQUE: "bold magenta",
 }
 
 

@@ -57,6 +57,7 @@ def with_offset_as_argument(graph: Graph) -> Graph:
 
 def _prepared(graph: Graph, optimize: bool) -> Graph:
     """With every condition on its sizes spelled out, also those of views that a pass removes."""
+    graph.refuse_opaque_calls()
     graph = with_offset_as_argument(graph)
     conditions = implied_conditions(graph)
     return (pipeline.ensure_optimized(graph) if optimize else graph).requiring(conditions)

@@ -25,6 +25,7 @@ class SizesDoNotFit(AclnnError):
 
 def prepare(graph: Graph, backend: str, traced: Graph | None = None) -> backends.Executable:
     """A back end's `prepare`, for any graph. `traced` is the graph before passes removed views."""
+    graph.refuse_opaque_calls()
     if not graph.data_sizes:
         return backends.load(backend).prepare(graph)
     conditions = [*graph.conditions, *implied_conditions(traced or graph)]

@@ -60,6 +60,7 @@ def gather(
         "launches": [describe_launch(x, history, origins.get(x.origin)) for x in launches.kernels],
         "chip": chip.series,
         "assumptions": launches.assumptions,
+        "opaque": launches.opaque_note,
         "costs": [cost._asdict() for cost in (unfused.written, unfused.today, costs.fused)],
         "workspaces": {
             "written": cann_workspace(launches, history),
@@ -101,6 +102,7 @@ def _code(graph: Graph) -> Record:
     """Each kernel's LLVM IR. Layers repeat their kernels, so a text is kept once, compressed."""
     texts = Table()
     try:
+        graph.refuse_opaque_calls()
         kernels = [list(map(texts.add, group)) for group in generated_code(graph)]
     except OpgraphError as error:
         return {"texts": [], "kernels": [], "error": str(error)}

@@ -15,6 +15,7 @@ from opgraph.ir.conditions import holds, names_in_condition
 from opgraph.ir.dims import Dim, named, names_in, substitute
 from opgraph.ir.errors import GraphError
 from opgraph.ir.node import Input, Node, Value, adopt, reachable, watermark
+from opgraph.ir.opaque import Opaque, Unmapped, places_of
 from opgraph.ir.spec import TensorSpec
 from opgraph.ir.structure import leaves, map_leaves
 
@@ -104,6 +105,20 @@ class Graph:
         """The results, then the values written, then those that sizes are read from."""
         written = [write.value for write in self.writes]
         return (*self.results, *written, *[size.value for size in self.data_sizes])
+
+    @cached_property
+    def opaque_calls(self) -> tuple[Node, ...]:
+        return tuple([node for node in self.nodes if node.op is Opaque])
+
+    @property
+    def needed(self) -> tuple[Value, ...]:
+        """What must be computed: the outputs, and each opaque call, for its effects."""
+        return (*self.outputs, *[call.result for call in self.opaque_calls])
+
+    def refuse_opaque_calls(self) -> None:
+        """For whatever runs or exports the graph."""
+        if self.opaque_calls:
+            raise Unmapped(places_of(self.opaque_calls))
 
     @property
     def as_written(self) -> Graph | None:
@@ -196,8 +211,8 @@ class Graph:
         return graph.replace(kernels=tuple(filter(None, groups))) if self.kernels else graph
 
     def pruned(self) -> Graph:
-        """Without the nodes that no output depends on."""
-        live = set(reachable(self.outputs))
+        """Without the nodes that no output or opaque call depends on."""
+        live = set(reachable(self.needed))
         groups = (tuple(node for node in group if node in live) for group in self.kernels)
         nodes = tuple(node for node in self.nodes if node in live)
         return self.replace(nodes=nodes, kernels=tuple(filter(None, groups)))

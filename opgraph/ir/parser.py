@@ -14,6 +14,7 @@ from opgraph.ir.dims import as_dim
 from opgraph.ir.errors import GraphError, OpgraphError
 from opgraph.ir.graph import Argument, DataSize, FixedLayout, Graph, Write
 from opgraph.ir.node import PRIMITIVES, Input, Node, Origin, Value
+from opgraph.ir.opaque import Opaque
 from opgraph.ir.printer import FORMAT_VERSION
 from opgraph.ir.spec import TensorSpec, parse_spec
 from opgraph.ir.structure import leaves
@@ -129,7 +130,8 @@ class Parser:
             node.origin = _all_values([self._read(origin)])[0].node.origin
         elif origin or node.op.name == "Call":
             marker, args, attrs = self._call(origin) if origin else ("Source", (), {})
-            node.origin = made = Origin(node.attrs.get("api"), *args, **attrs)
+            api = node.attrs.get("name" if node.op is Opaque else "api")
+            node.origin = made = Origin(api, *args, **attrs)
             notes = (made.file, made.line, made.module, made.decomposed, made.difference)
             if marker != "Source" or tuple(map(type, notes)) != (str, int, str, str, str):
                 raise GraphError("expected `@ c0` or `@ Source('file.py', 12)`")

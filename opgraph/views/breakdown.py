@@ -172,6 +172,7 @@ class Module:
     fused_us: float = 0.0
     fused_kernels: int = 0
     fused_bytes: int = 0
+    opaque_calls: int = 0  # which none of these figures counts
     decomposed: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
@@ -201,6 +202,8 @@ def by_module(report: Report) -> dict[str, Module]:
         module.bytes_moved += kernel.bytes_moved
         if kernel.origin and kernel.origin.decomposed not in ("", *module.decomposed):
             module.decomposed.append(kernel.origin.decomposed)
+    for call in report.launches.opaque_calls:
+        module_of(call.origin).opaque_calls += 1
     for launch in report.plan.launches:
         module = module_of(launch.nodes[-1].origin if launch.nodes else None)
         module.fused_us += fused_us(launch, report.launches.chip)
@@ -227,4 +230,5 @@ def render_modules(modules: dict[str, Module]) -> Iterator[RenderableType]:
 def _module_cells(x: Module) -> list[str]:
     counts = [f"{count:,}" for count in (x.kernels, x.casts, x.copies)]
     fused = format_us(x.fused_us), f"{x.fused_kernels:,}", decimal(x.fused_bytes)
-    return [format_us(x.duration_us), *counts, decimal(x.bytes_moved), *fused]
+    time = format_us(x.duration_us) + " + ?" * bool(x.opaque_calls)
+    return [time, *counts, decimal(x.bytes_moved), *fused]

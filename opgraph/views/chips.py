@@ -26,6 +26,7 @@ class Problem(enum.StrEnum):
     AI_CPU = "AI CPU"
     NOT_PROMISED = "not promised"
     UNKNOWN_CORE = "unknown core"
+    OPAQUE = "opaque"
 
 
 _STYLES = {Problem.REFUSED: "red", Problem.AI_CPU: "yellow"}
@@ -81,6 +82,8 @@ def compare_chips(
 
 
 def _problems(call: CallLaunch) -> Iterator[tuple[Problem, str]]:
+    if call.node and call.is_opaque:
+        yield Problem.OPAQUE, call.node.attrs["why"]
     if call.refusal:  # it launches nothing, so nothing else about it matters
         yield Problem.REFUSED, call.refusal.cause
         return
@@ -107,7 +110,7 @@ def render(comparison: ChipComparison) -> Iterator[RenderableType]:
         column.justify = "right"
     for problem in Problem:
         counts = [totals[problem] for totals in comparison.totals.values()]
-        if any(counts) or problem is not Problem.UNKNOWN_CORE:
+        if any(counts) or problem not in (Problem.UNKNOWN_CORE, Problem.OPAQUE):
             table.add_row(problem, *map(str, counts))
     yield table
     source = None

@@ -22,6 +22,7 @@ from opgraph.display.labels import printable
 from opgraph.display.table import plain_table
 from opgraph.ir import Graph, Input
 from opgraph.ir import dtypes as dt
+from opgraph.ir.opaque import Opaque
 from opgraph.l0.core.casts import Cast
 from opgraph.lowering.program import Call, lower_program
 from opgraph.passes.account import Declined
@@ -29,6 +30,7 @@ from opgraph.passes.analysis.patterns import beneath_views
 from opgraph.passes.fusion.launches import Launch
 from opgraph.passes.fusion.memory import MemoryPlan, place_by_lifetime, plan_memory
 from opgraph.passes.pipeline import Choice, ensure_optimized
+from opgraph.views import opaque
 
 _COLUMNS = {"written": "as written", "today": "{chip} today", "fused": "fully fused"}
 _EXAMPLES = 20  # lines for each kind of refusal; the JSON form has them all
@@ -83,6 +85,7 @@ class Report:
             "ranking": [total._asdict() for total in self.launches.ranking],
             "assumptions": self.launches.assumptions,
             "refusals": self.refusals,
+            "opaque": opaque.to_dict(self.launches),
             "warnings": self.warnings,
             "differences": self.differences,
             "account": self.optimized.account.to_dict(),
@@ -124,7 +127,7 @@ def _temporaries(program: Graph) -> int:
     owners = Roots()
     kept = {owners[value] for value in program.outputs}
     kept.update(program.inputs)
-    calls = [node for node in program.nodes if node.op is Call]
+    calls = [node for node in program.nodes if node.op in (Call, Opaque)]
     touched = [[owners[value] for value in (*call.operands, *call.results)] for call in calls]
     passed = [[value for value in values if value not in kept] for values in touched]
     return place_by_lifetime(passed, lambda value: int(value.spec.nbytes))[1]
@@ -168,13 +171,15 @@ def summary(report: Report) -> Iterator[RenderableType]:
     for column in table.columns[1:]:
         column.justify = "right"
     costs = [getattr(report, column) for column in _COLUMNS]
-    table.add_row("time (us)", *(f"{cost.duration_us:,.1f}" for cost in costs))
+    unknown = " + ?" if report.launches.opaque_calls else ""
+    table.add_row("time (us)", *(f"{cost.duration_us:,.1f}{unknown}" for cost in costs))
     for field in Cost._fields[:-1]:
         figures = (getattr(cost, field) for cost in costs)
         table.add_row(field.replace("_", " "), *(f"{figure:,}" for figure in figures))
     yield table
     yield Text(f"\n{_NOTES.format(chip=chip)}", "dim")
     yield Text(f"A model, not a measurement: {report.launches.assumptions}.", "dim")
+    yield from opaque.render(report.launches)
     yield from (Text(printable(f"The {chip} refuses {x}"), "red") for x in report.refusals)
     yield from (Text(f"Not promised: {warning}", "yellow") for warning in report.warnings)
     yield from (Text(printable(f"Under torch_npu, {x}"), "yellow") for x in report.differences)

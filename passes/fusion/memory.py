@@ -7,7 +7,9 @@ import heapq
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from opgraph.ir import Graph
+from opgraph.ir import Graph, Input, Node, Value
+from opgraph.ir.opaque import Opaque
+from opgraph.passes.analysis.patterns import beneath_views
 from opgraph.passes.fusion.launches import Launch, Storage
 from opgraph.passes.fusion.schedule import schedule
 
@@ -36,12 +38,34 @@ class MemoryPlan(NamedTuple):
 
 def plan_memory(graph: Graph) -> MemoryPlan:
     """Place what one launch writes and a later one reads. Every size must be a number."""
-    launches = schedule(graph.without_written_results()).launches
+    launches = schedule(_around_opaque_calls(graph.without_written_results())).launches
     touched = [
         [x.storage for x in launch.accesses if x.storage and x.storage.argument is None]
         for launch in launches
     ]
     return MemoryPlan(launches, *place_by_lifetime(touched, lambda storage: storage.nbytes))
+
+
+def _around_opaque_calls(graph: Graph) -> Graph:
+    """The rest of the graph: what opaque calls read are results, and what they give are inputs."""
+    if not graph.opaque_calls:
+        return graph
+    read: list[Value] = []
+
+    def cut(node: Node, operands: list[Value]) -> Sequence[Value] | None:
+        if node.op is not Opaque:
+            return None
+        read.extend([beneath_views(operand, limit=None)[0] for operand in operands])
+        return [Input(spec=value.spec, name="") for value in node.results]
+
+    rest = graph.map(cut)
+    returned = set(rest.results)
+    stored = [x for x in dict.fromkeys(read) if x.node.operands and x not in returned]
+    return rest.replace(
+        inputs=(*rest.inputs, *[node.result for node in rest.nodes if node.op is Input]),
+        nodes=tuple([node for node in rest.nodes if node.op is not Input]),
+        results=(*rest.results, *stored),
+    )
 
 
 def place_by_lifetime(

@@ -73,7 +73,7 @@ def _with_readers_hoisted(graph: Graph) -> Graph:
     for position, node in enumerate(graph.nodes):
         last = max(node.operands, key=lambda operand: ranks[operand.node], default=None)
         if last is None:
-            ranks[node] = -1
+            ranks[node] = -1 if node.kind is Kind.SOURCE else position
         elif node.kind is Kind.VIEW or _could_share_loops(last, node):
             ranks[node] = ranks[last.node]
         else:

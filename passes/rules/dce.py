@@ -12,7 +12,7 @@ class DeadCode:
     name = "dce"
 
     def __call__(self, graph: Graph) -> PassRun:
-        live = {value.node for value in graph.outputs}
+        live = {value.node for value in graph.needed}
         dead = []
         for node in reversed(graph.nodes):
             if node in live:

@@ -213,3 +213,13 @@ def test_a_graph_without_nodes(explore, function):
     page = explore(function, og.spec("float32[0]"))
     press(page, "End", "ArrowDown", "Enter", "0")
     assert titles(page, ".selected") == ["x"]
+
+
+def test_an_opaque_call_is_drawn_and_its_time_is_unknown(explore):
+    def reduced(x):
+        return x.tracer.opaque("all_reduce", "it is collective", [x * x], [x.spec])[0]
+
+    page = explore(og.trace(reduced, "float32[4]"))
+    expect(page.locator("#assumptions")).to_contain_text("Opaque: 1 of 2 calls")
+    item(page, ".opaque", "Opaque").click()
+    expect(page.locator("#inspector")).to_contain_text("time of an opaque call are unknown")

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from opgraph.ascend.chips import DEFAULT_CHIP, Chip, Core
 from opgraph.ascend.model.results import CallLaunch, Kernel, KernelTotal, total_us
 from opgraph.ascend.model.text import call_lines, counted, format_us, ranking_lines
+from opgraph.ir import Node
 from opgraph.ir.cached import cached_property
 
 _FLAGGED = {Core.AI_CPU: "AI CPU", Core.UNKNOWN: "an unknown core"}
@@ -29,6 +30,21 @@ class Launches:
     def kernels(self) -> list[Kernel]:
         return [kernel for call in self.calls for kernel in call.kernels]
 
+    @cached_property
+    def opaque_calls(self) -> list[Node]:
+        """No figure counts these, since what they launch is unknown."""
+        return [call.node for call in self.calls if call.node and call.is_opaque]
+
+    @property
+    def opaque_note(self) -> str:
+        """A sentence to stand beside the figures; empty if no call is opaque."""
+        if not self.opaque_calls:
+            return ""
+        return (
+            f"Opaque: {len(self.opaque_calls):,} of {counted(len(self.calls), 'call')}."
+            " Their kernels, time and workspace are unknown, and come on top of these figures."
+        )
+
     @property
     def workspace(self) -> int:
         """The largest call's, since calls on one stream can share a workspace."""
@@ -36,7 +52,7 @@ class Launches:
 
     @property
     def duration_us(self) -> float:
-        """The kernels' estimated time on the device, without the gaps between them."""
+        """The kernels' estimated time on the device, without gaps and without opaque calls."""
         return total_us(self.kernels)
 
     @property
@@ -74,6 +90,7 @@ class Launches:
             f"{''.join(flagged)}; {self.bytes_moved:,} bytes moved.",
             f"Time: {format_us(self.duration_us)}, an estimate without the gaps between kernels.",
             f"Workspace: {self.workspace:,} bytes, an estimate without kernel scratch.",
+            *filter(None, [self.opaque_note]),
             f"A model, not a measurement: {self.assumptions}.",
         ]
         return "\n".join(lines)

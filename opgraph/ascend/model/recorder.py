@@ -19,6 +19,7 @@ from opgraph.ascend.reasons import Reason
 from opgraph.ascend.recipes.steps import Details, Launch
 from opgraph.ir import Input, Node, Origin, TensorSpec, Value
 from opgraph.ir import dtypes as dt
+from opgraph.ir.opaque import Opaque
 from opgraph.l0.core.casts import Cast
 from opgraph.l0.core.sources import Constant, DimSize
 from opgraph.l0.core.views import Update, View
@@ -92,6 +93,8 @@ class KernelRecorder:
             return [Location(value.spec) for value in node.results]
         if op is Empty:
             return [Location(spec, None, CallerTensor("an allocated tensor"))]
+        if op is Opaque:
+            return [Location(x.spec, None, CallerTensor("an opaque result")) for x in node.results]
         if op is Contiguous:
             return [self._gather(operands[0])]
         if op is View:

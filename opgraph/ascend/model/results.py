@@ -12,6 +12,7 @@ from opgraph.ascend.model.duration import ai_core_us, ai_cpu_us, dsa_us
 from opgraph.ascend.model.workspace import WorkspaceBuffer, workspace_size
 from opgraph.ascend.reasons import Reason
 from opgraph.ir import Node, Origin, TensorSpec, Value
+from opgraph.ir.opaque import Opaque
 from opgraph.lowering.errors import AclnnError
 
 
@@ -62,10 +63,10 @@ class Kernel:
 
 @dataclass(frozen=True, eq=False)
 class CallLaunch:
-    """One aclnn call, or all the nodes of a graph that has no calls."""
+    """One aclnn call or opaque call, or all the nodes of a graph that has no calls."""
 
     api: str
-    node: Node | None  # the Call
+    node: Node | None  # the Call or Opaque
     kernels: tuple[Kernel, ...]
     free: tuple[Node, ...]  # the l0 nodes that launch nothing
     buffers: tuple[WorkspaceBuffer, ...]
@@ -81,8 +82,14 @@ class CallLaunch:
         return self.origin.source if self.origin else ""
 
     @property
-    def duration_us(self) -> float:
-        return total_us(self.kernels)
+    def is_opaque(self) -> bool:
+        """Whether its kernels are unknown, where an empty `kernels` would otherwise mean none."""
+        return self.node is not None and self.node.op is Opaque
+
+    @property
+    def duration_us(self) -> float | None:
+        """None for an opaque call."""
+        return None if self.is_opaque else total_us(self.kernels)
 
     @property
     def workspace(self) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from opgraph.ascend.chips import Core
 from opgraph.ascend.model.results import CallLaunch, Kernel, KernelTotal
+from opgraph.ir import Value
 
 _RANKED = 10  # kernels that a ranking names
 _ODD_CORES = {Core.AI_CPU: "AI CPU (!)", Core.DSA: "DSA", Core.UNKNOWN: "core unknown"}
@@ -48,7 +49,10 @@ def _core_mark(core: Core) -> str:
 
 def call_lines(call: CallLaunch) -> Iterator[str]:
     yield f"{call.api or 'l0 nodes, as if they were one call'}  {call.source}".rstrip()
-    if call.refusal:
+    if call.node and call.is_opaque:
+        yield f"  opaque, so its kernels and time are unknown: {call.node.attrs['why']}"
+        yield f"     {_specs(call.node.operands)} -> {_specs(call.node.results)}"
+    elif call.refusal:
         yield f"  refused by the library, status {call.refusal.status}: {call.refusal.cause}"
     elif call.warning:
         yield f"  not promised: {call.warning}"
@@ -64,6 +68,10 @@ def call_lines(call: CallLaunch) -> Iterator[str]:
         )
     if call.buffers:
         yield f"  workspace: {call.workspace:,} bytes"
+
+
+def _specs(values: Sequence[Value]) -> str:
+    return ", ".join(str(value.spec) for value in values)
 
 
 def _kernel_lines(step: int, kernel: Kernel) -> Iterator[str]:

@@ -23,6 +23,7 @@ from opgraph.ir import Graph, Input, Kind, Node, OpgraphError, Value
 from opgraph.ir.cached import cached_property
 from opgraph.ir.errors import NeedsFixedSize
 from opgraph.ir.node import reachable
+from opgraph.ir.opaque import Opaque
 from opgraph.l0.core.views import Reshape, reshaped_strides
 from opgraph.l0.families.reinterpret import Reinterpret
 from opgraph.lowering.errors import AclnnError
@@ -64,7 +65,7 @@ class Survey:
         self._launches: dict[Node, CallLaunch] = {}
         self._writes: dict[Value, list[int]] = defaultdict(list)
         for node, step in self.step.items():
-            for value in node.results if node.op is Call else ():
+            for value in node.results if node.op in (Call, Opaque) else ():
                 self._writes[self.roots[value]].append(step)
 
     def has(self, node: Node) -> bool:
@@ -188,7 +189,7 @@ class Trial:
         pending = list(removed)
 
         def is_unread(value: Value) -> bool:
-            is_kept = value in needed or value in survey.outputs
+            is_kept = value in needed or value in survey.outputs or value.op is Opaque
             return not is_kept and all(user in removed for user in users[value])
 
         for node in pending:

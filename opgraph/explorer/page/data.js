@@ -10,6 +10,7 @@ import { byId, ensure } from "./dom.js";
  * calls       the program's steps: {api, file, line, quote, module, arguments, refusal}
  * chip        the series that the launch model describes
  * launches    the launch model's kernels: {name, core, cause, bytes, duration, node, call}
+ * opaque      a sentence on the opaque calls, if there are any
  * costs       as written, on the chip today, and fully fused
  * workspaces  written and fused: {size, kernels, buffers: [{offset, size, first, last, node}]}
  * code        {texts, kernels: [[text]], error}

@@ -26,7 +26,9 @@ const ROLES = {
   idle: "Does nothing here",
   view: "Computes nothing",
   work: "l0 primitive",
+  opaque: "Not mapped to aclnn calls",
 };
+const OPAQUE = "The kernels and time of an opaque call are unknown.";
 const KINDS = {
   module: "Module",
   call: "aclnn call",
@@ -133,12 +135,18 @@ export class Inspector {
           firstFew([...refusals], MOST_CARDS, (refusal) => card("alarm", refusal)),
         ),
         section(`Runs on the ${data.chip}'s AI CPU`, this.#links(onAiCpu.map(({ node }) => node))),
+        this.#opaqueSection(nodes),
       ],
       this.step === lastStep && this.#declinedSections(data.declined, true),
       note(
         `Select a node or a group for details${kernels.length ? ", or a kernel for its code" : ""}.`,
       ),
     ];
+  }
+
+  #opaqueSection(nodes) {
+    const ids = nodes.filter(isOpaque).map(({ id }) => id);
+    return section("Opaque calls, which no figure counts", this.#links(ids));
   }
 
   #firedRules() {
@@ -238,7 +246,8 @@ export class Inspector {
       group.kind === "call"
         ? callSection(data.calls[group.call], false)
         : section("Calls", firstFew(calls, MOST_CARDS, callLine)),
-      !isKernel && launchSection(launches, "No kernel."),
+      !isKernel && launchSection(launches, nodes.some(isOpaque) ? OPAQUE : "No kernel."),
+      !isKernel && this.#opaqueSection(nodes),
     ];
   }
 }
@@ -253,7 +262,10 @@ function ruleCard(rule, aside, ...rest) {
   );
 }
 
+const isOpaque = ({ role }) => role === "opaque";
+
 function launchlessReason(node) {
+  if (isOpaque(node)) return OPAQUE;
   return nodesAt(0).has(node.id)
     ? "No kernel of its own."
     : "A pass made this node; its call shows what runs as written.";

@@ -63,5 +63,5 @@ export function showCosts() {
     row("temporaries", "temporaries", formatBytes),
   );
   byId("assumptions").textContent =
-    `The ${data.chip} figures come from a model, not from hardware: ${data.assumptions}.`;
+    `The ${data.chip} figures come from a model, not from hardware: ${data.assumptions}. ${data.opaque}`.trim();
 }

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opgraph.ir import Node, Origin, Primitive, TensorSpec, Value
+from opgraph.ir.opaque import Opaque
 from opgraph.l0.core.views import Reshape, Update, View, Window, overlaps_itself
 from opgraph.l0.families.layout import Empty
 from opgraph.l0.families.reinterpret import Reinterpret
@@ -46,6 +47,7 @@ class RecordedCall:
     operands: Sequence[Handle]
     stored: Sequence[Handle]
     not_launched: Mapping[str, Any] | None = None  # the attributes of a NotLaunched in its place
+    opaque: Mapping[str, Any] | None = None  # those of an Opaque in its place
 
 
 class Functionalizer:
@@ -59,8 +61,8 @@ class Functionalizer:
 
     def run(self, step: RecordedCall) -> None:
         operands = [self.read(handle) for handle in step.operands]
-        op = NotLaunched if step.not_launched else Call
-        attrs = step.not_launched or {"api": step.origin.api, "args": step.args}
+        op = Opaque if step.opaque else NotLaunched if step.not_launched else Call
+        attrs = step.opaque or step.not_launched or {"api": step.origin.api, "args": step.args}
         call = self._add(op, operands, attrs, step.origin)
         for handle, value in zip(step.stored, call.results, strict=True):
             self.write(handle, value)

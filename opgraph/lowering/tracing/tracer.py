@@ -121,8 +121,7 @@ class Tracer:
 
     def call(self, api: Api, args: Sequence[Any]) -> Any:
         """Record a call whose arguments are in C order, and return its outputs."""
-        if len(self.steps) >= MAX_NODES:
-            raise TraceError(f"the function makes more calls than the limit of {MAX_NODES}")
+        self._require_room()
         args = self.convert(api, args)
         slots, operands = make_slots(
             tuple(api.measures(self, *args)) if api.measures else args, Traced
@@ -133,7 +132,7 @@ class Tracer:
         for parameter, slot, spec in stores:
             stored.append(Traced(self, Handle(spec)) if slot is None else operands[slot])
             if not stored[-1].writeable:
-                self._refuse_write(api, parameter.name, stored[-1])
+                self._refuse_write(api.name, parameter.name, stored[-1])
         read, written = ([tensor.handle for tensor in group] for group in (operands, stored))
         if stored:  # a call whose outputs are all absent does nothing
             self.steps.append(RecordedCall(self.origin(api.name), slots, read, written))
@@ -142,6 +141,38 @@ class Tracer:
             size = self.read_size(stored[-1], limit=stored[min(axes)].shape[axes[min(axes)]])
             stored = [x.leading(axes[i], size) if i in axes else x for i, x in enumerate(stored)]
         return api.package([parameter for parameter, _, _ in stores], stored)
+
+    def opaque(
+        self,
+        name: str,
+        why: str,
+        operands: Sequence[Any],
+        results: Sequence[TensorSpec],
+        writes: Sequence[int] = (),
+    ) -> list[Traced]:
+        """Record an operator that cannot be mapped, and return a new dense tensor for each result.
+
+        `writes` are the positions of the operands that it may overwrite.
+        """
+        self._require_room()
+        name, why = (_one_line(text) for text in (name, why))
+        tensors = [self._tensor(f"operand {i} of {name}", x) for i, x in enumerate(operands)]
+        for position in writes:
+            if not tensors[position].writeable:
+                self._refuse_write(name, f"operand {position}", tensors[position])
+        made = [Handle(spec.dense()) for spec in results]
+        # Every node has a result, so a barrier gets an empty one.
+        new = made if made or writes else [Handle(TensorSpec([0], "uint8"))]
+        specs = tuple([handle.spec for handle in new])
+        attrs = {"name": name, "why": why, "results": specs, "writes": tuple(writes)}
+        read = [tensor.handle for tensor in tensors]
+        stored = [*new, *[read[position] for position in writes]]
+        self.steps.append(RecordedCall(self.origin(name), (), read, stored, opaque=attrs))
+        return [Traced(self, handle) for handle in made]
+
+    def _require_room(self) -> None:
+        if len(self.steps) >= MAX_NODES:
+            raise TraceError(f"the function makes more calls than the limit of {MAX_NODES}")
 
     def read_size(self, count: Traced, limit: Dim | None = None) -> Dim:
         """A new named dimension, whose size is in a 0-d int64 that nothing writes afterwards."""
@@ -186,10 +217,10 @@ class Tracer:
                 " it, but the graph reads it only when it runs; pass a copy to the call"
             )
 
-    def _refuse_write(self, api: Api, name: str, target: Traced) -> None:
+    def _refuse_write(self, api: str, name: str, target: Traced) -> None:
         if target.handle.root in self.captured:
-            raise TraceError(f"{api.name}: {name} is {_WRITES_OUTSIDE}")
-        raise Meaningless(name, READ_ONLY, api=api.name)
+            raise TraceError(f"{api}: {name} is {_WRITES_OUTSIDE}")
+        raise Meaningless(name, READ_ONLY, api=api)
 
     def run(self, function: Callable[[], Any]) -> Graph:
         """Call `function`, which uses this tracer's tensors, and build its graph."""
@@ -359,6 +390,10 @@ def trace(function: Callable[..., Any], *examples: Any, **keywords: Any) -> Grap
             " as it was; return the tensor, write in place with `x[...] = y`, or use og.jit"
         )
     return tracer.graph(returned)
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _digest(array: Array) -> bytes:
