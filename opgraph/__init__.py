@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from opgraph.passes.pipeline import optimize as optimize
     from opgraph.passes.rewrite import rule as rule
     from opgraph.pytorch import from_torch as from_torch
+    from opgraph.pytorch import map_operator as map_operator
     from opgraph.views.chips import compare_chips as compare_chips
 
 # Each public name and its module, which is imported on first use.
@@ -61,6 +62,7 @@ _HOMES = {
     "l0": "l0",
     "launches": "ascend",
     "lower": "driver.inspection",
+    "map_operator": "pytorch",
     "optimize": "passes.pipeline",
     "parse": "lowering.program",
     "rule": "passes.rewrite",

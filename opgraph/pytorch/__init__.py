@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import importlib.util
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from opgraph.ir import Graph, OpgraphError
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class TorchMissing(OpgraphError, ImportError):
@@ -24,6 +27,24 @@ def from_torch(module: Any, examples: Any = None, dynamic_shapes: Any = None) ->
     from opgraph.pytorch import capture, program
 
     return program.to_graph(capture.export(module, examples, dynamic_shapes))
+
+
+def map_operator(operator: Any) -> Callable[[_Function], _Function]:
+    """A decorator for a function of aclnn calls that stands for a PyTorch operator in graphs.
+
+    The function takes the operator's arguments, with traced tensors, and returns its results or
+    `NotImplemented`. `operator` is a `torch.ops` member, a `custom_op`, or "mylib::scale".
+    """
+    _require_torch("og.map_operator")
+    from opgraph.pytorch import mapping, rules
+
+    found = mapping.find_operator(operator)
+
+    def register(function: _Function) -> _Function:
+        rules.add(mapping.UserRule(found, function))
+        return function
+
+    return register
 
 
 def load_pt2(path: Path) -> tuple[Graph, list[Any]]:

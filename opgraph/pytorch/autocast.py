@@ -8,7 +8,7 @@ import torch
 from torch._guards import detect_fake_mode
 from torch.utils import _pytree as pytree
 
-from opgraph.pytorch.operation import NoApi
+from opgraph.lowering.errors import TraceError
 
 _KEY = torch._C.DispatchKey.AutocastCPU
 
@@ -48,7 +48,7 @@ def casts_inside(operator: Any, fakes: Any, result: Any, dtype: Any) -> bool:
             return _dtypes(operator(*fakes[0], **fakes[1]))
 
     if dtypes_under(dtype) != _dtypes(result):
-        raise NoApi(
+        raise TraceError(
             "it was exported under another autocast than the CPU's present one; import the"
             " program inside the same torch.autocast, or pass the module itself"
         )

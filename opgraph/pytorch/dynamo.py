@@ -23,8 +23,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from opgraph.driver.cache import Cache
 from opgraph.driver.compiled import Compiled
 from opgraph.ir import OpgraphError
+from opgraph.ir.opaque import Unmapped
 from opgraph.pytorch import aliases, generator
-from opgraph.pytorch.interpreter import Interpreter, Unmapped, interpret
+from opgraph.pytorch.interpreter import Interpreter, interpret
 from opgraph.pytorch.results import Results
 from opgraph.pytorch.tensors import SYMBOLIC
 

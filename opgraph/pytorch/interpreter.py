@@ -15,38 +15,21 @@ from torch.utils import _pytree as pytree
 
 from opgraph.ir import Graph, OpgraphError, Origin, TensorSpec
 from opgraph.ir.errors import Unsupported
+from opgraph.ir.opaque import Places, Unmapped
+from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.tracing import arrays
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.lowering.tracing.tracer import Tracer
-from opgraph.pytorch import autocast, data_sizes, rules
+from opgraph.pytorch import autocast, data_sizes, opaque, rules
 from opgraph.pytorch.decompose import Decompositions, NoDecomposition, is_variable
 from opgraph.pytorch.layouts import Layouts, NeedsStrides, Strides
+from opgraph.pytorch.mapping import MappingError
 from opgraph.pytorch.operation import NoApi, Operation, cast, filled, reshaped, undone_on_error
 from opgraph.pytorch.origins import origin_of
 from opgraph.pytorch.tensors import SYMBOLIC, number_of, spec_of, stride_of
 
 CANNOT_CHECK = "a graph cannot check the values in a tensor; check them outside it"
-_MAX_PLACES_LISTED = 5
 _UNKNOWN = object()  # the result of something that could not be mapped, and has no known shape
-
-
-class Unmapped(Unsupported):
-    """`places` has, for each operator and reason, every place that uses it."""
-
-    def __init__(self, places: dict[tuple[str, str], list[Origin]]) -> None:
-        super().__init__(places)
-        self.places = places
-
-    def __str__(self) -> str:
-        lines = ["these PyTorch operators cannot be mapped to aclnn calls:"]
-        for (name, reason), origins in self.places.items():
-            lines.append(f"  {name}: {reason}")
-            listed = [f"in {x.module or 'the top module'} {x.source}".strip() for x in origins]
-            listed = list(dict.fromkeys(listed))
-            lines += [f"    {place}" for place in listed[:_MAX_PLACES_LISTED]]
-            if len(listed) > _MAX_PLACES_LISTED:
-                lines.append(f"    and in {len(listed) - _MAX_PLACES_LISTED} more places")
-        return "\n".join(lines)
 
 
 def interpret(
@@ -74,7 +57,8 @@ class Interpreter:
         self._layouts = layouts
         self._autocast_dtype = autocast_dtype
         self._conditions: list[str] = []
-        self._unmapped: dict[tuple[str, str], list[Origin]] = {}
+        self._unmapped: Places = {}
+        self._is_refused = False  # opaque calls cannot stand for all that is unmapped
         self._decomposing: list[Any] = []
 
     def graph(self, run: Callable[[Interpreter], Any]) -> Graph:
@@ -86,7 +70,7 @@ class Interpreter:
     def _results(self, run: Callable[[Interpreter], Any]) -> Any:
         with data_sizes.scope():
             returned = run(self)
-        if self._unmapped:
+        if self._is_refused:
             raise Unmapped(self._unmapped)
         return pytree.tree_map(self._as_result, returned)
 
@@ -132,24 +116,21 @@ class Interpreter:
                 if not within:
                     self._layouts.note_result(node.target, values[node], (args, keywords))
             except OpgraphError as error:
-                if within:
+                if within or isinstance(error, MappingError):
                     raise
-                self._unmapped.setdefault((str(node.target), str(error)), []).append(origin)
-                values[node] = self._stand_in(_fake_value(node))
+                self.tracer.location = origin
+                values[node] = self._opaque(node, args, keywords, error)
         return values
 
-    def _stand_in(self, fake: Any) -> Any:
-        """A result to go on with, so that one error can list every operator."""
-
-        def empty(tensor: Any) -> Traced:
-            if not isinstance(tensor, torch.Tensor):
-                raise NoApi
-            spec = spec_of(tensor)
-            return self.tracer.empty(spec.shape, spec.dtype)
-
+    def _opaque(self, node: Any, args: Any, keywords: Any, error: OpgraphError) -> Any:
+        """A result to go on with. If the model is refused, one error then lists every operator."""
+        why = opaque.why(node.target, error)
+        self._unmapped.setdefault((str(node.target), why), []).append(self.tracer.origin())
+        self._is_refused |= not isinstance(error, Unsupported | AclnnError)
         try:
-            return pytree.tree_map(empty, fake)
+            return opaque.call(self.tracer, node.target, args, keywords, _fake_value(node), why)
         except OpgraphError:
+            self._is_refused = True
             return _UNKNOWN
 
     def _node(self, module: Any, node: Any, args: Any, keywords: Any, origin: Origin) -> Any:
@@ -223,6 +204,8 @@ class Interpreter:
                 if has_casts_inside:
                     raise NoApi("autocast converts the operands of its parts")
                 return finish(self._apply(target, operation))
+        except MappingError:
+            raise
         except OpgraphError as refusal:
             refused = refusal
         try:

@@ -131,4 +131,4 @@ def test_an_assertion_on_values_is_checked(function):
 @pytest.mark.parametrize("function", [by_operator, by_number])
 def test_a_graph_refuses_an_assertion_on_values(function, dtype):
     with pytest.raises(og.OpgraphError, match="cannot check the values"):
-        og.from_torch(function, torch.arange(3, dtype=dtype))
+        og.compile(og.from_torch(function, torch.arange(3, dtype=dtype)))

@@ -175,7 +175,7 @@ def test_every_rule_names_an_operator():
 
 def test_an_api_that_refuses_the_dtype_is_named():
     with pytest.raises(og.OpgraphError, match=r"aten.matmul.*aclnnMatmul: self is int64"):
-        og.from_torch(lambda x: x @ x, PICKS)
+        og.compile(og.from_torch(lambda x: x @ x, PICKS))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.pytorch.layouts import Layouts
+from opgraph.pytorch.mapping import MappingError, UserRule
 from opgraph.pytorch.operation import NoApi, Operation, Rule
 from opgraph.pytorch.rules import (
     attention,
@@ -51,7 +52,16 @@ def is_assertion(operator: Any) -> bool:
     return name.startswith(("_assert_", "sym_constrain_range"))
 
 
+def add(rule: UserRule) -> None:
+    """A user's rule goes under its operator's full name, and replaces an earlier one of theirs."""
+    if key_of(rule.operator) not in (None, rule.operator.name()):
+        raise MappingError(f"opgraph maps {rule.operator} itself")
+    RULES[rule.operator.name()] = rule
+
+
 def key_of(operator: Any) -> str | None:
+    if operator.name() in RULES:
+        return str(operator.name())
     if operator.namespace not in ("aten", "npu"):  # the names of torch_npu's own start with npu_
         return None
     name = operator._opname
@@ -92,7 +102,7 @@ def apply(operator: Any, op: Operation, layouts: Layouts) -> Any:
         if key in views.RESHAPES or key in copies.MAY_ALIAS:
             layouts.note_reshape(op.x, op.fakes[schema[0].name], result)
         return result
-    if not operator._schema.is_mutable:
+    if not operator._schema.is_mutable or isinstance(rule, UserRule):
         return rule(op)
     if key in foreach.RULES:
         op.target = op.x
