@@ -20,6 +20,7 @@ from opgraph.driver.sizes import (
     solve_sizes,
 )
 from opgraph.ir import Graph, GraphError, TensorSpec
+from opgraph.ir.collector import collector_paused
 from opgraph.ir.graph import Array
 from opgraph.ir.structure import map_leaves
 from opgraph.l0.core.views import overlaps_itself
@@ -41,7 +42,8 @@ class Compiled:
         self.guard = graph.replace(torch_npu=None) if graph.input_names else None
         running = self.graph.replace(torch_npu=None).without_written_results()
         self.returns = running.returns
-        self.executable = stages.prepare(running, self.backend, traced=graph)
+        with collector_paused():
+            self.executable = stages.prepare(running, self.backend, traced=graph)
         self._shortcuts = Shortcuts()
         self._plans: Cache[backends.Plan] = Cache(256)
         self._written_inputs = frozenset(graph.written_inputs)

@@ -14,6 +14,7 @@ from opgraph.ir.spec import row_major
 from opgraph.passes.analysis.patterns import squeezed
 from opgraph.passes.fusion import indexing
 from opgraph.passes.fusion.launches import Access, Launch, Storage, copy_terms
+from opgraph.passes.fusion.union_find import leader
 
 
 def remove_copies(launches: Sequence[Launch], writes: Mapping[Storage, Storage]) -> list[Launch]:
@@ -21,7 +22,7 @@ def remove_copies(launches: Sequence[Launch], writes: Mapping[Storage, Storage])
     editor = _Editor(launches)
     needed_at_the_end = set(writes.values())
     for launch in launches:
-        if (pair := _whole_copy(launch)) and pair[0] not in needed_at_the_end:
+        if (pair := _whole_copy(editor.updated(launch))) and pair[0] not in needed_at_the_end:
             editor.reuse_intermediate(launch, *pair)
     last_copies = []
     for target, new in writes.items():
@@ -29,7 +30,7 @@ def remove_copies(launches: Sequence[Launch], writes: Mapping[Storage, Storage])
             index = indexing.packed(target.shape)
             sizes = squeezed(target.shape)
             last_copies.append(_copy(Access(new, index), Access(target, index), sizes))
-    return sorted(editor.times, key=editor.times.__getitem__) + last_copies
+    return sorted(map(editor.updated, editor.times), key=editor.times.__getitem__) + last_copies
 
 
 def _copy(source: Access, target: Access, sizes: Shape) -> Launch:
@@ -60,11 +61,16 @@ def _moved(access: Access, storage: Storage) -> Access:
 
 
 class _Editor:
-    """Launches in running order, and those that touch each storage."""
+    """Launches in running order, and those that touch each storage.
+
+    A chain of updates renames one storage again and again, so accesses follow only when read.
+    """
 
     def __init__(self, launches: Sequence[Launch]) -> None:
         self.times: dict[Launch, float] = {}
         self.users: dict[Storage | None, set[Launch]] = defaultdict(set)
+        self.last_use: dict[Storage | None, float] = defaultdict(lambda: -1)
+        self.renamed: dict[Storage, Storage] = {}
         for time, launch in enumerate(launches):
             self._insert(launch, time)
         self.last_failure = max(
@@ -75,13 +81,22 @@ class _Editor:
         self.times[launch] = time
         for access in launch.accesses:
             self.users[access.storage].add(launch)
+            self.last_use[access.storage] = max(time, self.last_use[access.storage])
+
+    def updated(self, launch: Launch) -> Launch:
+        """The launch, with each access in the storage that has taken the place of its own."""
+        for slot, access in enumerate(launch.accesses):
+            if access.storage in self.renamed:
+                launch.accesses[slot] = _moved(access, leader(self.renamed, access.storage))
+        return launch
 
     def reuse_intermediate(self, copy: Launch, old: Storage, new: Storage) -> None:
         if old.argument is None and self._make_way(old, new, copy, last_failure=-1):
             self._rename(old, new, copy)
 
     def write_in_place(self, target: Storage, new: Storage) -> bool:
-        copies = [launch for launch in self.users[new] if _whole_copy(launch) == (target, new)]
+        users = map(self.updated, self.users[new])
+        copies = [launch for launch in users if _whole_copy(launch) == (target, new)]
         copy = min(copies, key=self.times.__getitem__, default=None)
         if not self._make_way(target, new, copy, self.last_failure):
             return False
@@ -95,12 +110,13 @@ class _Editor:
 
         If only the launch that first writes `new` stands in the way, its store is delayed.
         """
-        writers = [x for x in self.users[new] if x is not copy and x.slot_writing(new) is not None]
+        users = map(self.updated, self.users[new])
+        writers = [x for x in users if x is not copy and x.slot_writing(new) is not None]
         if not writers:
             return True
         first = min(writers, key=self.times.__getitem__)
         time = self.times[first]
-        if last_failure > time or any(self.times[x] > time for x in self.users[old]):
+        if last_failure > time or self.last_use[old] > time:
             return False
         if first.scatters:  # its store cannot be delayed
             return not first.reads(old)
@@ -125,9 +141,11 @@ class _Editor:
             self.users[place.storage].remove(nest)
 
     def _rename(self, old: Storage, new: Storage, copy: Launch | None) -> None:
-        for launch in self.users[old]:
-            launch.accesses = [_moved(x, new) if x.storage is old else x for x in launch.accesses]
-        self.users[new] |= self.users.pop(old)
+        self.renamed[old] = new
+        self.last_use[new] = max(self.last_use[new], self.last_use[old])
+        fewer, more = sorted([self.users.pop(old, set()), self.users[new]], key=len)
+        more |= fewer
+        self.users[new] = more
         if copy:
             self.users[new].remove(copy)
             del self.times[copy]

@@ -23,6 +23,7 @@ from opgraph.passes.fusion.grouping import Group, Grouping, OpenNest, Use
 from opgraph.passes.fusion.indexing import Index
 from opgraph.passes.fusion.roots import CHEAP, Accumulation, GraphRoots, Root, Source
 from opgraph.passes.fusion.schedule import toward_core
+from opgraph.passes.fusion.union_find import leader
 from opgraph.passes.rewrite import PassError
 
 _FREE = (Kind.VIEW, Kind.SOURCE)
@@ -190,7 +191,7 @@ class _Fusion(Grouping):
         return reads
 
     def _family(self, node: Hashable) -> Hashable:
-        return _leader(self._relatives, node)
+        return leader(self._relatives, node)
 
     @cached_property
     def _relatives(self) -> dict[Hashable, Hashable]:
@@ -200,8 +201,8 @@ class _Fusion(Grouping):
             is_fusible = root.is_computed and not root.is_free and root.owner.kind not in _ALONE
             for reader, operand in reads if is_fusible or self.policy.siblings else ():
                 if root.reduction or _spans(reader, operand):
-                    shared = _leader(links, root.owner if is_fusible else root)
-                    links[_leader(links, reader.owner)] = shared
+                    shared = leader(links, root.owner if is_fusible else root)
+                    links[leader(links, reader.owner)] = shared
         return links
 
     def _homes(self) -> dict[Node, Group | None]:
@@ -253,14 +254,6 @@ class _Fusion(Grouping):
             return "another kernel needs it sooner, and fusing around that could make a cycle"
         otherwise = "it must be stored, and is read in another shape or order"
         return self.objections.get((node, group)) or self.repeated.get(node, otherwise)
-
-
-def _leader(links: dict[Hashable, Hashable], item: Hashable) -> Hashable:
-    """The representative of an item in a union-find, whose paths it halves on the way."""
-    while (parent := links.get(item, item)) is not item:
-        links[item] = links.get(parent, parent)
-        item = links[item]
-    return item
 
 
 def _spans(reader: Root, operand: Source) -> bool:
