@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from opgraph.passes.rewrite import rule as rule
     from opgraph.pytorch import from_torch as from_torch
     from opgraph.pytorch import map_operator as map_operator
+    from opgraph.pytorch import record as record
     from opgraph.views.chips import compare_chips as compare_chips
 
 # Each public name and its module, which is imported on first use.
@@ -65,6 +66,7 @@ _HOMES = {
     "map_operator": "pytorch",
     "optimize": "passes.pipeline",
     "parse": "lowering.program",
+    "record": "pytorch",
     "rule": "passes.rewrite",
     "set_num_threads": "backends.cpu",
     "spec": "lowering.tracing.arrays",

@@ -13,7 +13,7 @@ from opgraph.driver.cache import Cache
 from opgraph.driver.sizes import COMPILED, implied_conditions, require_memory
 from opgraph.ir import Graph, Value
 from opgraph.ir.conditions import holds, names_in_condition
-from opgraph.ir.graph import Array
+from opgraph.ir.graph import CHANGED, Array
 from opgraph.ir.stages import Stage, split
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.program import lower_program
@@ -111,8 +111,15 @@ def _require(conditions: Sequence[str], sizes: Mapping[str, int]) -> None:
     for condition in conditions:
         if not holds(condition, sizes):
             found = {name: sizes[name] for name in sorted(names_in_condition(condition))}
+            if condition.startswith(CHANGED):
+                raise SizesDoNotFit("the data", _changed(condition), api=COMPILED)
             reason = f"do not fit: the graph was made for {condition}"
             raise SizesDoNotFit(f"sizes {found}", reason, api=COMPILED)
+
+
+def _changed(condition: str) -> str:
+    place = condition.removeprefix(CHANGED).partition(" ")[0]
+    return f"differs from the recorded run's in {place}, where the program read it; record again"
 
 
 def _distinct(arrays: Sequence[Array]) -> list[Array]:

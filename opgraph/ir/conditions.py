@@ -52,6 +52,12 @@ def holds(condition: str, sizes: Mapping[str, int]) -> bool:
         raise GraphError(f"{condition!r} is not a condition on the graph's dimensions") from None
 
 
+def pinned_sizes(conditions: Iterable[str]) -> dict[str, int]:
+    """The dimensions for which a condition such as `count0 == 5` leaves one size."""
+    sides = [condition.partition(" == ") for condition in conditions]
+    return {name: int(size) for name, _, size in sides if name.isidentifier() and size.isdigit()}
+
+
 def names_in_condition(condition: str) -> set[str]:
     words = re.findall(r"(?<![\w.])[^\W\d]\w*\b(?![(.])", condition)
     return set(filterfalse(keyword.iskeyword, words))

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
+# Begins the name of a size from data that counts the values which a recorded program read at one
+# line, and which are now different. The graph requires it to be 0.
+CHANGED = "changed_in_"
+
 
 class Write(NamedTuple):
     """After the graph has run, `value` is stored into the caller's tensor, the input `target`."""

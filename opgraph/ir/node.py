@@ -41,11 +41,20 @@ class Origin:
     module: str = ""  # the path of the torch module
     decomposed: str = ""  # the ATen operator, where it has no API of its own
     difference: str = ""  # how torch_npu's result differs from PyTorch's, beyond rounding
+    backward: str = ""  # in a backward pass, autograd's node; the line is then its forward one
+    wait: str = ""  # why the host waits for the device here
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """In the order of `NOTES`."""
+        return self.module, self.decomposed, self.difference, self.backward, self.wait
 
     @property
     def source(self) -> str:
         return f"{self.file}:{self.line}" if self.file else ""
 
+
+NOTES = ("module", "decomposed", "difference", "backward", "wait")
 
 PRIMITIVES: dict[str, Primitive] = {}
 

@@ -132,8 +132,8 @@ class Parser:
             marker, args, attrs = self._call(origin) if origin else ("Source", (), {})
             api = node.attrs.get("name" if node.op is Opaque else "api")
             node.origin = made = Origin(api, *args, **attrs)
-            notes = (made.file, made.line, made.module, made.decomposed, made.difference)
-            if marker != "Source" or tuple(map(type, notes)) != (str, int, str, str, str):
+            texts = {type(text) for text in (made.file, *made.notes)}
+            if marker != "Source" or type(made.line) is not int or texts != {str}:
                 raise GraphError("expected `@ c0` or `@ Source('file.py', 12)`")
         return node
 

@@ -13,7 +13,7 @@ from opgraph.ir import dtypes
 from opgraph.ir.calls import Scalar, fill_slots
 from opgraph.ir.dims import Expr
 from opgraph.ir.graph import Argument, Graph
-from opgraph.ir.node import Node, Origin, Value
+from opgraph.ir.node import NOTES, Node, Origin, Value
 
 FORMAT_VERSION = 2
 
@@ -128,8 +128,8 @@ def _node_line(node: Node, names: dict[Value, str], origin: str) -> str:
 def _source(origin: Origin | None) -> str:
     if origin is None:
         return ""
-    notes = {name: getattr(origin, name) for name in ("module", "decomposed", "difference")}
-    extra = "".join(f", {name}={note!r}" for name, note in notes.items() if note)
+    notes = zip(NOTES, origin.notes, strict=True)
+    extra = "".join(f", {name}={note!r}" for name, note in notes if note)
     return f"Source({origin.file!r}, {origin.line}{extra})"
 
 

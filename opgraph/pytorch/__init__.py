@@ -29,6 +29,18 @@ def from_torch(module: Any, examples: Any = None, dynamic_shapes: Any = None) ->
     return program.to_graph(capture.export(module, examples, dynamic_shapes))
 
 
+def record(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
+    """Run any PyTorch code once, and return the aclnn calls that torch_npu would make for it.
+
+    The code runs as it would unrecorded, so a training step does change its weights. The compiled
+    graph takes the tensors among the arguments, and shares every other tensor that the code found.
+    """
+    _require_torch("og.record")
+    from opgraph.pytorch.recording import session
+
+    return session.record(function, args, kwargs)
+
+
 def map_operator(operator: Any) -> Callable[[_Function], _Function]:
     """A decorator for a function of aclnn calls that stands for a PyTorch operator in graphs.
 

@@ -1,12 +1,12 @@
-"""Runs an FX graph of ATen operators on traced tensors."""
+"""Runs ATen operators on traced tensors: those of an FX graph, or a recording's one by one."""
 
 from __future__ import annotations
 
 import dataclasses
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
@@ -24,7 +24,15 @@ from opgraph.pytorch import autocast, data_sizes, opaque, rules
 from opgraph.pytorch.decompose import Decompositions, NoDecomposition, is_variable
 from opgraph.pytorch.layouts import Layouts, NeedsStrides, Strides
 from opgraph.pytorch.mapping import MappingError
-from opgraph.pytorch.operation import NoApi, Operation, cast, filled, reshaped, undone_on_error
+from opgraph.pytorch.operation import (
+    NoApi,
+    Operation,
+    by_name,
+    cast,
+    filled,
+    reshaped,
+    undone_on_error,
+)
 from opgraph.pytorch.origins import origin_of
 from opgraph.pytorch.tensors import SYMBOLIC, number_of, spec_of, stride_of
 
@@ -32,17 +40,35 @@ CANNOT_CHECK = "a graph cannot check the values in a tensor; check them outside 
 _UNKNOWN = object()  # the result of something that could not be mapped, and has no known shape
 
 
+class Use(NamedTuple):
+    """One use of an operator, as PyTorch saw it."""
+
+    operator: Any
+    fakes: Any  # its positional and keyword arguments, with fake tensors
+    fake_result: Any
+    read_results: Collection[int]  # which of its several results the program reads
+    saved: dict[str, Any]  # as in `Operation`
+    node: Any = None  # in an FX graph
+
+    @classmethod
+    def of(cls, node: Any) -> Use:
+        fakes = map_arg((node.args, node.kwargs), _fake_value)
+        read = [x.args[1] for x in node.users if x.target is operator.getitem and x.users]
+        return cls(node.target, fakes, _fake_value(node), read, {}, node)
+
+
 def interpret(
     run: Callable[[Interpreter], Any],
     autocast_dtype: Any = None,
     decompositions: Decompositions | None = None,
+    layouts: type[Layouts] = Layouts,
 ) -> Graph:
     """The graph of what `run` does with an interpreter. It may be called up to three times."""
     decompositions, strides = decompositions or Decompositions(), Strides.CONTIGUOUS
     with autocast.region(None):
         while True:
             try:
-                return Interpreter(decompositions, Layouts(strides), autocast_dtype).graph(run)
+                return Interpreter(decompositions, layouts(strides), autocast_dtype).graph(run)
             except NeedsStrides as needed:
                 strides = needed.strides
 
@@ -116,19 +142,33 @@ class Interpreter:
                 if not within:
                     self._layouts.note_result(node.target, values[node], (args, keywords))
             except OpgraphError as error:
-                if within or isinstance(error, MappingError):
+                if within:
                     raise
-                self.tracer.location = origin
-                values[node] = self._opaque(node, args, keywords, error)
+                values[node] = self._opaque(Use.of(node), (args, keywords), origin, error)
         return values
 
-    def _opaque(self, node: Any, args: Any, keywords: Any, error: OpgraphError) -> Any:
+    def step(self, use: Use, given: Any, origin: Origin) -> Any:
+        """An operator's result for the arguments `given`. Each of several must be `picked`."""
+        self.tracer.location = origin
+        try:
+            result = self._operator(use, given, origin)
+        except OpgraphError as error:
+            result = self._opaque(use, given, origin, error)
+        if self._is_refused:
+            raise Unmapped(self._unmapped)
+        self._layouts.note_result(use.operator, result, given)
+        return result
+
+    def _opaque(self, use: Use, given: Any, origin: Origin, error: OpgraphError) -> Any:
         """A result to go on with. If the model is refused, one error then lists every operator."""
-        why = opaque.why(node.target, error)
-        self._unmapped.setdefault((str(node.target), why), []).append(self.tracer.origin())
+        if isinstance(error, MappingError):
+            raise error
+        self.tracer.location = origin
+        why = opaque.why(use.operator, error)
+        self._unmapped.setdefault((str(use.operator), why), []).append(self.tracer.origin())
         self._is_refused |= not isinstance(error, Unsupported | AclnnError)
         try:
-            return opaque.call(self.tracer, node.target, args, keywords, _fake_value(node), why)
+            return opaque.call(self.tracer, use.operator, given[0], given[1], use.fake_result, why)
         except OpgraphError:
             self._is_refused = True
             return _UNKNOWN
@@ -144,7 +184,7 @@ class Interpreter:
             may_be_stride = bool(origin.decomposed)  # decompositions work out strides too
             return number_of(fake, may_be_stride) if any(map(_reads_numbers, node.users)) else None
         if target is operator.getitem:
-            return self._picked(args[0][args[1]], fake)
+            return self.picked(args[0][args[1]], fake)
         if isinstance(target, torch._ops.HigherOrderOperator):
             return self._wrapped(target.name(), args)
         if not isinstance(target, torch._ops.OpOverload):
@@ -156,7 +196,7 @@ class Interpreter:
                     raise NoApi(CANNOT_CHECK)
                 self.tracer.conditions.append(claim)
             return None
-        return self._operator(node, args, keywords, origin)
+        return self._operator(Use.of(node), (args, keywords), origin)
 
     def _wrapped(self, name: str, args: Any) -> Any:
         match name, args:
@@ -177,18 +217,19 @@ class Interpreter:
         finally:
             self._autocast_dtype = outer
 
-    def _operator(self, node: Any, args: Any, keywords: Any, origin: Origin) -> Any:
-        target, fake, given = node.target, _fake_value(node), (args, keywords)
-        fakes = map_arg((node.args, node.kwargs), _fake_value)
+    def _operator(self, use: Use, given: Any, origin: Origin) -> Any:
+        target, fakes, fake, node = use.operator, use.fakes, use.fake_result, use.node
         dtype = self._autocast_dtype
         has_casts_inside = autocast.casts_inside(target, fakes, fake, dtype)
         if dtype and autocast.has_policy(target):
             module = self._decompositions.graph(target, fakes, dtype)
             with self._autocast(None):
                 return self.run(module, _variables(given, fakes), origin)
-        operation = self._operation(node, _by_name(target, *given), _by_name(target, *fakes))
+        operation = self._operation(use, by_name(target, *given), by_name(target, *fakes))
         self._note_operands(target, operation)
-        shows_strides = not self._decomposing and rules.strides_decide_aliasing(node, operation)
+        shows_strides = (
+            node and not self._decomposing and rules.strides_decide_aliasing(node, operation)
+        )
 
         def finish(result: Any) -> Any:
             result = data_sizes.tie(result, fake)
@@ -219,8 +260,11 @@ class Interpreter:
                 raise NoApi(f"it decomposes into {inner}: {error}") from None
             raise
 
-    def _operation(self, node: Any, arguments: dict[str, Any], fakes: dict[str, Any]) -> Operation:
-        return Operation(self.tracer, arguments, fakes, _fake_value(node), self._conditions)
+    def _operation(self, use: Use, arguments: dict[str, Any], fakes: dict[str, Any]) -> Operation:
+        conditions = self._conditions
+        return Operation(
+            self.tracer, arguments, fakes, use.fake_result, conditions, saved=use.saved
+        )
 
     def _apply(self, target: Any, op: Operation) -> Any:
         return rules.apply(target, op, self._layouts)
@@ -250,7 +294,7 @@ class Interpreter:
         finally:
             self._decomposing.pop()
 
-    def _picked(self, result: Any, fake: Any) -> Any:
+    def picked(self, result: Any, fake: Any) -> Any:
         """One of an operator's several results."""
         return self._conform(result, fake)
 
@@ -286,12 +330,3 @@ def _asserts_on_data(node: Any) -> bool:
 
 def _fake_value(node: Any) -> Any:
     return node.meta.get("val")
-
-
-def _by_name(target: Any, args: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
-    named = {}
-    for index, item in enumerate(target._schema.arguments):
-        named[item.name] = (
-            args[index] if index < len(args) else keywords.get(item.name, item.default_value)
-        )
-    return named

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch.utils import _pytree as pytree
@@ -32,6 +32,8 @@ class Operation:
     destination: Traced | None = None  # that, or the one `out=` tensor
     # Whether rules add the casts that PyTorch's values need, or make only torch_npu's calls.
     keeps_values: bool = True
+    # In a recording: what a forward rule leaves for the rule of its derivative.
+    saved: dict[str, Any] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]
@@ -92,6 +94,14 @@ def as_given(api: str, op: Operation) -> Any:
 def leading(count: int, api: str, op: Operation) -> Any:
     """The API has the operator's first `count` arguments; the rest do not affect its values."""
     return op.call(api, *op.values[:count])
+
+
+def by_name(operator: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """All of an operator's arguments, defaults included, in its schema's order."""
+    return {
+        item.name: args[index] if index < len(args) else keywords.get(item.name, item.default_value)
+        for index, item in enumerate(operator._schema.arguments)
+    }
 
 
 def camel_case(name: str) -> str:

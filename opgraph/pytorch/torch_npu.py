@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -11,25 +12,28 @@ from torch.utils import _pytree as pytree
 
 from opgraph.ir import Graph, Node, Origin, TensorSpec, Value
 from opgraph.ir import dtypes as dt
+from opgraph.ir.conditions import pinned_sizes
 from opgraph.l0.families.layout import Empty
 from opgraph.lowering.errors import AclnnError, Meaningless
-from opgraph.lowering.tracing.tape import Handle
+from opgraph.lowering.tracing.tape import Handle, RecordedCall
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.pytorch import autocast, foreach, rules
 from opgraph.pytorch.decompose import Decompositions
-from opgraph.pytorch.interpreter import Interpreter, interpret
+from opgraph.pytorch.interpreter import Interpreter, Use, interpret
 from opgraph.pytorch.layouts import Layouts, Strides
 from opgraph.pytorch.operation import Operation, reshaped
 from opgraph.pytorch.rules.torch_npu import TAKE_HOST_SCALARS, TorchNpuOperation
 from opgraph.pytorch.tensors import spec_of
 
 
-def interpret_with_torch_npu(run: Callable[[Interpreter], Any], autocast_dtype: Any) -> Graph:
+def interpret_with_torch_npu(
+    run: Callable[[Interpreter], Any], autocast_dtype: Any, layouts: type[Layouts] = Layouts
+) -> Graph:
     """As `interpret`, and the graph has `torch_npu` too."""
     decompositions = Decompositions()
-    graph = interpret(run, autocast_dtype, decompositions)
+    graph = interpret(run, autocast_dtype, decompositions, layouts)
     with autocast.region(None):
-        calls = _TorchNpu(decompositions, autocast_dtype).calls(run)
+        calls = TorchNpu(decompositions, autocast_dtype).calls(run)
     calls = _on_inputs_of(graph, calls)
     _share_origins(graph, calls)
     return graph.replace(torch_npu=calls)
@@ -45,43 +49,54 @@ class _OwnLayouts(Layouts):
         pass
 
 
-class _TorchNpu(Interpreter):
+class TorchNpu(Interpreter):
     def __init__(self, decompositions: Decompositions, autocast_dtype: Any) -> None:
         super().__init__(decompositions, _OwnLayouts(Strides.CONTIGUOUS), autocast_dtype)
-        self._host_scalars: dict[Handle, Any] = {}
+        self.host_scalars: dict[Handle, Any] = {}
 
     def calls(self, run: Callable[[Interpreter], Any]) -> Graph:
-        return self.tracer.program(self.tracer.record(lambda: self._results(run)))
+        calls = self.tracer.program(self.tracer.record(lambda: self._results(run)))
+        sizes = pinned_sizes(self.tracer.conditions)  # a recording knows the sizes from its data
+        return calls.at(sizes) if calls.names and calls.names <= sizes.keys() else calls
 
-    def _operation(self, node: Any, arguments: dict[str, Any], fakes: dict[str, Any]) -> Operation:
+    def wait(self, why: str, x: Traced) -> None:
+        """The host waits until the device has computed `x`."""
+        origin = dataclasses.replace(self.tracer.origin(), wait=why)
+        nothing = Handle(TensorSpec([0], dt.uint8))  # every node has a result
+        attrs = {"results": (nothing.spec,), "refusal": None}
+        self.tracer.steps.append(RecordedCall(origin, (), [x.handle], [nothing], attrs))
+
+    def _operation(self, use: Use, arguments: dict[str, Any], fakes: dict[str, Any]) -> Operation:
         pairs = zip(pytree.tree_leaves(arguments), pytree.tree_leaves(fakes), strict=True)
         doubles = {x.spec.dtype for x, fake in pairs if isinstance(x, Traced) and _is_double(fake)}
         op = TorchNpuOperation(
             self.tracer,
             arguments,
             fakes,
-            node.meta.get("val"),
+            use.fake_result,
             conditions=[],
             # Only composites run as their parts. Other decompositions stand in for an API.
             keeps_values=not all(map(_is_composite, self._decomposing)),
-            node=node,
+            saved=use.saved,
+            operator=use.operator,
+            read_results=use.read_results,
             example_sizes=self._layouts.example_sizes,
-            host_scalars=self._host_scalars,
+            host_scalars=self.host_scalars,
             is_narrowed=doubles == {dt.float32},
         )
-        if self._host_scalars:
-            self._read_host_scalars(node.target, op)
+        if self.host_scalars:
+            self._read_host_scalars(use.operator, op)
         return op
 
     def _read_host_scalars(self, target: Any, op: Operation) -> None:
         key = rules.key_of(target)
         for item in target._schema.arguments:
             if item.is_write and key not in rules.ALIASING and isinstance(op[item.name], Traced):
-                self._host_scalars.pop(op[item.name].handle.root, None)
+                self.host_scalars.pop(op[item.name].handle.root, None)
         if key in TAKE_HOST_SCALARS:
             name, second = list(op.arguments.items())[1]
             if isinstance(second, Traced):
-                op.arguments[name] = self._host_scalars.get(second.handle, second)
+                op.arguments[name] = self.host_scalars.get(second.handle, second)
 
     def _apply(self, target: Any, op: Operation) -> Any:
         assert isinstance(op, TorchNpuOperation)
@@ -92,7 +107,7 @@ class _TorchNpu(Interpreter):
                 raise
             return op.not_launched(error)
 
-    def _picked(self, result: Any, fake: Any) -> Any:
+    def picked(self, result: Any, fake: Any) -> Any:
         """Statistics and indices keep the dtype that the API gives them."""
         return reshaped(result, spec_of(fake).shape) if isinstance(result, Traced) else result
 
@@ -146,4 +161,4 @@ def _share_origins(graph: Graph, calls: Graph) -> None:
 
 def _step(node: Node) -> Hashable:
     at = node.origin or Origin()
-    return node.op, node.result.shape, at.api, at.source, at.module, at.decomposed, at.difference
+    return node.op, node.result.shape, at.api, at.source, at.notes

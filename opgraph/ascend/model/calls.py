@@ -11,6 +11,7 @@ from opgraph.ascend.model.recorder import KernelRecorder
 from opgraph.ascend.model.results import CallLaunch
 from opgraph.ascend.storage import Roots, descriptor_spec, named_slots
 from opgraph.ir import Graph, GraphError, Node, OpgraphError, dims
+from opgraph.ir.conditions import pinned_sizes
 from opgraph.l0.core.sources import Constant, DimSize
 from opgraph.lowering.registry import find_api
 
@@ -21,7 +22,7 @@ _SAMPLE_SIZES = (64, 8, 2, 1024, 1)
 def with_sizes(graph: Graph, given: Mapping[str, int]) -> tuple[Graph, dict[str, int]]:
     """The graph with numbers for its named dimensions, and those numbers.
 
-    A size that comes from data is taken to be as large as it can be.
+    A size that comes from data is taken to be as large as it can be, unless the graph pins it.
     """
     for name, size in given.items():
         if name not in graph.names:
@@ -31,7 +32,7 @@ def with_sizes(graph: Graph, given: Mapping[str, int]) -> tuple[Graph, dict[str,
             raise GraphError(f"dimension {name} is given {size!r}; expected a size of 0 or more")
     if not graph.names:
         return graph, {}
-    failures = []
+    failures, given = [], {**pinned_sizes(graph.conditions), **given}
     for sample in _SAMPLE_SIZES:
         sizes = {name: given.get(name, sample) for name in sorted(graph.input_names)}
         for counted, _, limit in graph.data_sizes:

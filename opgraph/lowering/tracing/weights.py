@@ -45,6 +45,7 @@ class Weight:
         self.tensor = given
         self.attributes: Sequence[Attribute] = ()  # that hold it: several, if it is tied
         self.owners: Sequence[tuple[Attribute, Any]] = ()  # the submodules on the way to those
+        self.is_trained = False  # the graph writes it as an optimizer does, unseen by autograd
         self._array = arrays.as_array(given, name)
         self._form = self._array.shape, self._array.dtype
         self._placement: Any = None
@@ -55,7 +56,9 @@ class Weight:
             return self._array
         self.tensor = tensor = self._assigned()
         if (placement := _placement(tensor)) != self._placement or _is_lazy(tensor):
-            array = arrays.as_array(tensor, f"the weight {self.name}")
+            array = arrays.as_array(
+                tensor.detach() if self.is_trained else tensor, f"the weight {self.name}"
+            )
             if (array.shape, array.dtype) != self._form:
                 shape, dtype = self._form
                 change = f"is now {array.dtype}{list(array.shape)}, not {dtype}{list(shape)}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from opgraph.ir import dims
+from opgraph.ir import TensorSpec, dims
 from opgraph.ir import dtypes as dt
 from opgraph.lowering.frames.attention.masks import TRIANGLE
 from opgraph.lowering.registry import find_api
@@ -19,14 +19,18 @@ _FROM_TOP_LEFT = 2  # a sparseMode
 _MENDS_HIDDEN_ROWS = 2  # an innerPrecise
 
 
-def _is_fused(query: Traced, key: Traced, value: Traced, mask: Traced | None) -> bool:
-    if query.spec.dtype not in dt.CORE_FLOATS or {query.ndim, key.ndim, value.ndim} != {4}:
+def is_fused(
+    query: TensorSpec, key: TensorSpec, value: TensorSpec, mask: TensorSpec | None
+) -> bool:
+    if query.dtype not in dt.CORE_FLOATS or {query.ndim, key.ndim, value.ndim} != {4}:
         return False
     sizes = [x.shape[3] for x in (query, key, value)]
     heads, key_heads = query.shape[1], key.shape[1]
-    if dims.names_in([*sizes, heads, key_heads]) or (mask is not None and mask.dtype != bool):
+    if dims.names_in([*sizes, heads, key_heads]) or (
+        mask is not None and mask.dtype is not dt.bool_
+    ):
         return False
-    if query.spec.dtype is dt.float32 and any(int(size) % 4 for size in sizes):
+    if query.dtype is dt.float32 and any(int(size) % 4 for size in sizes):
         return False
     divides = key_heads != 0 and int(heads) % int(key_heads) == 0
     return divides and int(heads) <= _MOST_HEADS and int(sizes[0]) <= _LARGEST_HEAD
@@ -49,7 +53,7 @@ def _triangle(op: Operation) -> Traced:
 
 def _attention(op: Operation) -> Any:
     query, key, value, mask = op.values[:4]
-    if not _is_fused(query, key, value, mask):
+    if not is_fused(query.spec, key.spec, value.spec, None if mask is None else mask.spec):
         raise NoApi("torch_npu computes it by products and a softmax")
     if op["dropout_p"] and op.keeps_values:
         raise NoApi("a mask from a fixed seed would drop the same weights in every run")
@@ -67,10 +71,22 @@ def _attention(op: Operation) -> Any:
         bits = op.call("DropoutGenMaskV2", scores, prob, *shown_stream(op), op.dtype)
         settings |= {"dropMask": bits, "keepProb": 1 - prob}
     api = find_api("aclnnFlashAttentionScore")
-    return op.tracer.call(api, api.arrange((query, key, value), settings))[-1]
+    peak, total, *_, output = op.tracer.call(api, api.arrange((query, key, value), settings))
+    op.saved.update(settings, softmaxMax=peak, softmaxSum=total, attentionIn=output)
+    return output
+
+
+def _attention_backward(op: Operation) -> Any:
+    """A recording gives this operator as the derivative of a fused call."""
+    if not op.saved:
+        raise NoApi("its forward pass was not one call")
+    gradient, *operands = op.values[:4]
+    api = find_api("aclnnFlashAttentionScoreGrad")
+    return op.tracer.call(api, api.arrange((*operands, gradient), op.saved))[:3]
 
 
 RULES: dict[str, Rule] = {
     "scaled_dot_product_attention": _attention,
+    "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
     "_transform_bias_rescale_qkv": partial(as_given, "TransformBiasRescaleQkv"),
 }

@@ -8,7 +8,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from opgraph.ir import DType, Shape
+from opgraph.ir import DType, Shape, dims
 from opgraph.ir import dtypes as dt
 from opgraph.lowering.apis.pool import pool_window
 from opgraph.lowering.apis.pool_grad import mask_shape
@@ -39,6 +39,48 @@ def _nll_loss_backward(api: str, op: Operation) -> Any:
     grad, x, target, _, *others = op.values
     target = target.reshape(()) if x.ndim == 1 and target.ndim else target
     return op.call(api, grad, x, target, _class_weights(op), *others)
+
+
+def _matmul_backward(op: Operation) -> Any:
+    """torch_npu's derivative of `matmul`. The engine sums a gradient over the axes broadcast."""
+    grad, x, y, needed = op.values
+    left, right = x, y
+    if y.ndim == 1:
+        right, grad = y.unsqueeze(-1), grad.unsqueeze(-1)
+    if x.ndim == 1:
+        left, grad = x.unsqueeze(0), grad.unsqueeze(-2)
+    of_y = _summed_to(op, _right_gradient(op, grad, left, right), right) if needed[1] else None
+    of_x = _summed_to(op, _left_gradient(op, grad, left, right), left) if needed[0] else None
+    return of_x, of_y
+
+
+def _is_one_matrix(x: Traced) -> bool:
+    return all(size == 1 for size in x.shape[:-2])
+
+
+def _rows(x: Traced) -> Traced:
+    return x.reshape(dims.product(x.shape[:-1]), x.shape[-1])
+
+
+def _left_gradient(op: Operation, grad: Traced, left: Traced, right: Traced) -> Any:
+    if not _is_one_matrix(left) or right.ndim == 2:
+        return op.call("Matmul", grad, right.mT)
+    factor = _rows(right.mT)
+    by_row = grad.permute(grad.ndim - 2, *range(grad.ndim - 2), grad.ndim - 1).contiguous()
+    return op.call("Matmul", by_row.reshape(grad.shape[-2], factor.shape[0]), factor)
+
+
+def _right_gradient(op: Operation, grad: Traced, left: Traced, right: Traced) -> Any:
+    if not _is_one_matrix(right) or left.ndim == 2:
+        return op.call("Matmul", left.mT, grad)
+    return op.call("Matmul", _rows(left).T, _rows(grad))
+
+
+def _summed_to(op: Operation, gradient: Traced, like: Traced) -> Any:
+    shape = (1,) * (gradient.ndim - like.ndim) + like.shape
+    pairs = enumerate(zip(gradient.shape, shape[-gradient.ndim :], strict=True))
+    axes = [axis for axis, (size, wanted) in pairs if size != wanted]
+    return op.call("ReduceSum", gradient, axes, True, gradient.spec.dtype) if axes else gradient
 
 
 def _float32_vectors(op: Operation, api: str, inputs: list[Any], shape: Shape) -> Any:
@@ -138,6 +180,7 @@ RULES: dict[str, Rule] = {
     "nll_loss2d_backward": partial(_nll_loss_backward, "NLLLoss2dBackward"),
     "multilabel_margin_loss_forward": partial(as_given, "MultilabelMarginLoss"),
     "_ctc_loss_backward.default": partial(as_given, "CtcLossBackward"),
+    "matmul_backward": _matmul_backward,
     "native_layer_norm_backward": _layer_norm_backward,
     "native_group_norm_backward": _group_norm_backward,
     "native_batch_norm_backward": _batch_norm_backward,

@@ -12,7 +12,6 @@ from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import Window
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.pytorch.operation import (
-    NoApi,
     Operation,
     Rule,
     as_given,
@@ -67,9 +66,13 @@ def _batch_norm(op: Operation) -> Any:
 
 
 def _native_batch_norm(op: Operation) -> Any:
-    if op.get("training"):
-        raise NoApi("aclnnBatchNorm saves other statistics than PyTorch's")
-    return op.call("BatchNorm", *op.values[:5], False, op["momentum"], op["eps"])
+    is_training = op.get("training", False)
+    result, mean, spread = op.call(
+        "BatchNorm", *op.values[:5], is_training, op["momentum"], op["eps"]
+    )
+    if is_training and op.keeps_values:  # CANN saves the variance where PyTorch has 1 / deviation
+        spread = op.call("Rsqrt", op.call("Adds", spread, op["eps"]))
+    return result, mean, spread
 
 
 def per_axis(given: Any, rank: int) -> list[Any]:

@@ -168,13 +168,14 @@ def _shown_rrelu(op: Operation) -> Any:
 
 def _masked(op: Operation) -> Any:
     mask = op.call("DropoutGenMaskV2", op.shape, op["p"], *shown_stream(op), op.dtype)
+    op.saved["mask"] = mask
     return op.call("DropoutDoMask", op.x, mask, op["p"])
 
 
 def _shown_dropout(op: Any) -> Any:
     if not (op["train"] and op["p"]):
         return op.x
-    if op.node.target._schema.is_mutable or op["p"] == 1:
+    if op.operator._schema.is_mutable or op["p"] == 1:
         raise NoApi("torch_npu runs it as PyTorch's parts")
     return _masked(op)
 
@@ -190,7 +191,7 @@ def _shown_native_dropout(op: Operation) -> Any:
 
 
 def _shown_dropout_backward(op: Operation) -> Any:
-    mask = op.tracer.empty((mask_bytes(op.shape),), dt.uint8)
+    mask = op.saved.get("mask", op.tracer.empty((mask_bytes(op.shape),), dt.uint8))
     return op.call("DropoutDoMask", op.x, mask, 1 - 1 / op["scale"] if op["scale"] else 1)
 
 

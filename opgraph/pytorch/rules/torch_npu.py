@@ -6,7 +6,7 @@ These rules follow op-plugin's kernels and torch_npu's own. The keys are among t
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -36,7 +36,8 @@ _MASKED_FILL_DTYPES = dt.CORE_FLOATS | {dt.bool_, dt.int8, dt.int32, dt.int64}
 
 @dataclass
 class TorchNpuOperation(Operation):
-    node: Any = None  # in the FX graph
+    operator: Any = None
+    read_results: Collection[int] = ()
     example_sizes: Mapping[str, int] = field(default_factory=dict)
     host_scalars: dict[Handle, Any] = field(default_factory=dict)  # the 0-d literals so far
     is_narrowed: bool = False  # float32 stands where PyTorch has float64
@@ -196,7 +197,7 @@ def _log_sigmoid(op: TorchNpuOperation) -> Any:
 
 
 def _max_pool2d_with_indices(op: TorchNpuOperation) -> Any:
-    if any(user.args[1:] == (1,) and user.users for user in op.node.users):
+    if 1 in op.read_results:
         op.differs("max pooling gives an int8 mask of another shape in place of the indices")
     pooled = layers.RULES["max_pool2d"](dataclasses.replace(op, fake_result=op.fake_result[0]))
     return pooled, op.tracer.empty(op.shape, dt.int64)
@@ -228,6 +229,8 @@ def _composite(op: TorchNpuOperation) -> Any:
 
 def _on_host(op: TorchNpuOperation) -> Any:
     op.differs("the operator has no kernel, so its tensors are copied to the host and back")
+    wait = f"{op.operator._schema.name} runs on the host"
+    op.tracer.location = dataclasses.replace(op.tracer.origin(), wait=wait)
     return op.not_launched()
 
 

@@ -148,7 +148,10 @@ def _as_strided(op: Operation) -> Traced:
 
 
 # Whether these copy depends on their operand's strides.
-RESHAPES = ("view", "_unsafe_view", "view_as", "reshape", "reshape_as", "flatten", "unflatten")
+RESHAPES = (
+    *("view", "_unsafe_view", "view_as", "flatten", "unflatten"),
+    *("reshape", "reshape_as", "_reshape_alias"),
+)
 _SAME = ("alias", "detach", "lift_fresh", "resolve_conj", "resolve_neg", "positive")
 _SPLITS = ("split", "split_with_sizes", "chunk", "unsafe_split", "unsafe_chunk")
 

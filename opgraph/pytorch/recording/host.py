@@ -1,0 +1,62 @@
+"""Tensor methods that launch a copy on an NPU, and that on a CPU reach no dispatch mode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from opgraph.pytorch.recording.recorder import PLAIN, Recorder, copy_of
+from opgraph.pytorch.recording.tape import Read
+
+TO_HOST = "a tensor is copied to the host"
+
+Note = Callable[[Recorder, Any, Any], None]  # takes the tensor and the method's result
+
+
+def _values_read(recorder: Recorder, tensor: Any, _result: Any) -> None:
+    variable = recorder.variable(tensor)
+    if variable and variable.storage.has_data:
+        recorder.add(Read(variable, copy_of(tensor), TO_HOST, recorder.places.here()))
+
+
+def _copied_to_host(recorder: Recorder, tensor: Any, _result: Any) -> None:
+    if variable := recorder.variable(tensor):
+        recorder.add(Read(variable, None, TO_HOST, recorder.places.here()))
+
+
+def _contiguous(recorder: Recorder, tensor: Any, result: Any) -> None:
+    if result is tensor:
+        recorder.note_contiguous(tensor)
+
+
+_NOTES: dict[str, Note] = {
+    **dict.fromkeys(("tolist", "numpy", "__dlpack__"), _values_read),
+    **dict.fromkeys(("cpu", "__repr__"), _copied_to_host),
+    "contiguous": _contiguous,
+}
+
+
+@contextmanager
+def following_methods(recorder: Recorder) -> Iterator[None]:
+    def followed(method: Callable[..., Any], note: Note) -> Callable[..., Any]:
+        @wraps(method)
+        def call(tensor: Any, *args: Any, **keywords: Any) -> Any:
+            result = method(tensor, *args, **keywords)
+            if torch.compiler.is_compiling():
+                return result
+            if recorder.is_listening and type(tensor) in PLAIN and torch._C._has_storage(tensor):
+                note(recorder, tensor, result)
+            return result
+
+        return call
+
+    with ExitStack() as patches:
+        for name, note in _NOTES.items():
+            method = followed(getattr(torch.Tensor, name), note)
+            patches.enter_context(patch.object(torch.Tensor, name, method))
+        yield

@@ -1,0 +1,254 @@
+"""Gives a tape to the interpreter that also reads exported programs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from opgraph.ir import Origin, TensorSpec
+from opgraph.ir.cached import cached_property
+from opgraph.ir.structure import leaves, map_leaves
+from opgraph.lowering.tracing.tape import Handle
+from opgraph.lowering.tracing.traced import Traced
+from opgraph.pytorch.interpreter import Interpreter, Use
+from opgraph.pytorch.layouts import Layouts, Strides
+from opgraph.pytorch.operation import filled
+from opgraph.pytorch.recording.checks import ROUNDING, Checks
+from opgraph.pytorch.recording.inputs import Inputs
+from opgraph.pytorch.recording.spans import Step, resolved
+from opgraph.pytorch.recording.tape import (
+    Entry,
+    Event,
+    Form,
+    Freed,
+    Place,
+    Read,
+    Span,
+    Storage,
+    Variable,
+    mapped,
+)
+from opgraph.pytorch.torch_npu import TorchNpu
+
+aten = torch.ops.aten
+
+
+@dataclass
+class Recording:
+    events: Sequence[Event]
+    arguments: Sequence[tuple[str, Variable]]
+    returned: Any  # tuples, lists and dicts of variables, numbers and None
+    kept: Sequence[Variable]  # what the program made and still holds, such as gradients
+    paths: Mapping[int, str]  # of the modules, by `id`
+
+    def __post_init__(self) -> None:
+        self._mode = FakeTensorMode(shape_env=ShapeEnv())
+        self._fakes: dict[Form, Any] = {}
+
+    @cached_property
+    def results(self) -> list[Variable]:
+        return [x for x in leaves((self.returned, list(self.kept))) if isinstance(x, Variable)]
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        uses = [event for event in self.events if isinstance(event, Entry | Read)]
+        return Inputs(self.arguments, [*[x for use in uses for x in use.operands], *self.results])
+
+    def fake(self, variable: Variable) -> Any:
+        """The rules take PyTorch's account of a tensor from a fake one. Layers share them."""
+        if (form := variable.form) not in self._fakes:
+            walks = zip(form.shape, form.strides, strict=True)
+            size = form.offset + 1 + sum(max(n - 1, 0) * step for n, step in walks)
+            meta = torch.empty(size, dtype=form.dtype, device="meta").as_strided(*form[:3])
+            converter = self._mode.fake_tensor_converter
+            self._fakes[form] = converter.from_meta_and_device(
+                self._mode, meta, torch.device("cpu")
+            )
+        return self._fakes[form]
+
+    def read(self, interpreter: Interpreter) -> Any:
+        is_shown = isinstance(interpreter, TorchNpu)
+        steps = resolved(self.events, self.results, is_shown)
+        return (_ShownReading if is_shown else _RunningReading)(self, interpreter, steps).results()
+
+
+class RecordedLayouts(Layouts):
+    """A tape has eager mode's strides, so only a view that the graph copies can mislead."""
+
+    def require(self, strides: Strides) -> None:
+        super().require(min(strides, Strides.FAKE))
+
+    def note_reshape(self, operand: Traced, fake_operand: Any, result: Traced) -> None:
+        if result.handle.root is not operand.handle.root:
+            super().note_reshape(operand, fake_operand, result)
+
+
+class _Reading:
+    def __init__(self, recording: Recording, interpreter: Any, steps: Sequence[Step]) -> None:
+        self.recording = recording
+        self.interpreter = interpreter
+        self.tracer = interpreter.tracer
+        self.steps = steps
+        self.values: dict[Variable, Traced] = {}
+        self._saved: dict[Span | None, dict[str, Any]] = defaultdict(dict)
+        uses = [step for step in steps if not isinstance(step, Freed)]
+        self._read = {x for use in uses for x in use.operands} | {*recording.results}
+        self._read_forward = {x for use in uses if not use.place.backward for x in use.operands}
+        self._read_forward.update(leaves(recording.returned))
+
+    def results(self) -> Any:
+        self.tracer.location = Origin()
+        for variable, traced in self.recording.inputs.traced(self.tracer):
+            self.add_input(variable, traced)
+        for step in self.steps:
+            if isinstance(step, Freed):
+                continue
+            self.tracer.location = self._origin(step.place)
+            if isinstance(step, Read):
+                self.read(step)
+            else:
+                self.run(step)
+        self.tracer.location = Origin()
+        self.finish()
+        kept = [self.values[x] for x in self.recording.kept if x in self.values]
+        return map_leaves(self._result, self.recording.returned), kept
+
+    def _origin(self, place: Place) -> Origin:
+        module = self.recording.paths.get(id(place.module), "")
+        return Origin(None, place.file, place.line, module, backward=place.backward)
+
+    def _result(self, leaf: Any) -> Any:
+        return self.values[leaf] if isinstance(leaf, Variable) else leaf
+
+    def add_input(self, variable: Variable, traced: Traced) -> None:
+        self.values.setdefault(variable, traced)
+
+    def read(self, read: Read) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        pass
+
+    def run(self, entry: Entry) -> None:
+        given = entry.args, entry.keywords
+        fakes, fake = mapped(Variable, self.recording.fake, (given, entry.result))
+        read = [i for i, x in enumerate(entry.results) if x in self._read_forward]
+        saved = self._saved[entry.saved_in] if entry.saved_in else {}
+        use = Use(entry.operator, fakes, fake, read, saved)
+        operands = mapped(Variable, self.values.__getitem__, given)
+        result = self.interpreter.step(use, operands, self.tracer.location)
+        self._assign(entry.result, result, is_whole=True)
+
+    def _assign(self, variables: Any, result: Any, is_whole: bool) -> None:
+        if isinstance(variables, tuple | list):
+            for variable, member in zip(variables, result, strict=False):
+                self._assign(variable, member, is_whole=False)
+        elif isinstance(variables, Variable) and variables in self._read:
+            fake = self.recording.fake(variables)
+            self.values[variables] = result if is_whole else self.interpreter.picked(result, fake)
+
+
+class _RunningReading(_Reading):
+    """The calls that give PyTorch's values, and the checks of what the program read."""
+
+    def __init__(self, recording: Recording, interpreter: Any, steps: Sequence[Step]) -> None:
+        super().__init__(recording, interpreter, steps)
+        self._checks = Checks(self.tracer)
+        self._rounding: dict[Storage, float] = defaultdict(float)
+
+    def add_input(self, variable: Variable, traced: Traced) -> None:
+        if variable in self.values:  # the tape cannot tell which of the two an operator took
+            self._checks.require(traced, self.values[variable], name="arguments_that_were_one")
+        super().add_input(variable, traced)
+
+    def run(self, entry: Entry) -> None:
+        if entry.operator is aten.lift_fresh_copy.default and not entry.result.form.shape:
+            number = entry.args[0].tensor.item()
+            self.values[entry.result] = filled(self.tracer, number, entry.result.form.dtype)
+            return
+        super().run(entry)
+        if entry.operator in (aten.reshape.default, aten.contiguous.default):
+            self._separate(entry)
+        if not entry.is_view:
+            inherited = max([self._rounding[x.storage] for x in entry.operands], default=0)
+            for x in *entry.results, *entry.written:
+                self._rounding[x.storage] = max(inherited, ROUNDING.get(x.form.dtype, 0))
+
+    def _separate(self, entry: Entry) -> None:
+        """PyTorch made a copy, so a write to either tensor must not reach the other."""
+        operand, result = entry.args[0], entry.result
+        self._rounding[result.storage] = self._rounding[operand.storage]
+        is_written = max(operand.storage.last_write, result.storage.last_write) >= 0
+        if is_written and self.values[result].handle.root is self.values[operand].handle.root:
+            self.values[result] = self.interpreter.picked(
+                self.values[result].copy(), self.recording.fake(result)
+            )
+
+    def read(self, read: Read) -> None:
+        x, expected = self.values[read.variable], read.value
+        rounding = self._rounding[read.variable.storage]
+        if torch.is_tensor(expected):
+            name = f"values_read_{len(self.tracer.weights)}"
+            self._checks.require(x, self.tracer.weight(expected, name), rounding)
+        elif isinstance(expected, bool):
+            self._checks.require(x != 0, expected)
+        elif expected is not None:
+            is_count = (
+                rounding == ROUNDING[torch.float32] and expected.imag == expected.real % 1 == 0
+            )
+            self._checks.require(x, expected, 0 if is_count else rounding)
+
+    def finish(self) -> None:
+        self._checks.finish()
+
+
+class _ShownReading(_Reading):
+    """The calls that torch_npu makes, and the places where the host waits for them."""
+
+    def __init__(self, recording: Recording, interpreter: Any, steps: Sequence[Step]) -> None:
+        super().__init__(recording, interpreter, steps)
+        self._is_on_host: dict[Storage, bool] = {}
+        self._copied: Storage | None = None  # to the host, by the step before
+
+    def _on_host(self, variable: Variable) -> bool:
+        return self._is_on_host.get(variable.storage, variable.storage.is_on_host)
+
+    def add_input(self, variable: Variable, traced: Traced) -> None:
+        super().add_input(variable, traced)
+        if self._on_host(variable) and not variable.form.shape:
+            self.interpreter.host_scalars[traced.handle] = 1
+
+    def run(self, entry: Entry) -> None:
+        self._copied = self._copied if entry.is_view else None
+        operands = entry.operands
+        is_on_host = bool(operands) and all(map(self._on_host, operands))
+        if is_on_host and not any(x.form.shape for x in entry.results):
+            for x in entry.results:
+                self._is_on_host[x.storage] = True
+                self.values[x] = self._unlaunched(TensorSpec((), x.form.dtype))
+                self.interpreter.host_scalars[self.values[x].handle] = 1
+            return
+        if is_on_host and not entry.results:
+            return
+        self._is_on_host.update([(x.storage, False) for x in entry.written])
+        super().run(entry)
+
+    def read(self, read: Read) -> None:
+        if read.wait and not self._on_host(read.variable):
+            if self._copied is not read.variable.storage:
+                self.interpreter.wait(read.wait, self.values[read.variable])
+            self._copied = read.variable.storage if read.value is None else None
+
+    def _result(self, leaf: Any) -> Any:
+        if isinstance(leaf, bool | int | float):
+            return self._unlaunched(TensorSpec((), type(leaf)))
+        return super()._result(leaf)
+
+    def _unlaunched(self, spec: TensorSpec) -> Traced:
+        return Traced(self.tracer, Handle(spec))

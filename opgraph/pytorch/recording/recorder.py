@@ -1,0 +1,269 @@
+"""Writes the tape. It holds no tensor that the program makes, and changes no result."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+
+from opgraph.ir import TensorSpec
+from opgraph.pytorch.recording.places import Places
+from opgraph.pytorch.recording.tape import (
+    Entry,
+    Event,
+    Form,
+    Freed,
+    Place,
+    Read,
+    Span,
+    Storage,
+    Variable,
+    gives_view,
+    mapped,
+    unobserved,
+)
+
+aten = torch.ops.aten
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_KERNELS = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor)
+_UNRECORDED = ("prim", "profiler")
+_ITEM = "a number is read from the device"
+
+
+class Recorder(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.events: list[Event] = []
+        self.places = Places()
+        self.refusal = ""  # why no graph can come of this run, which still goes on
+        self.run_composite = run_parts  # what inference mode's composite operators go to
+        self.storages: list[Storage] = []
+        self._alive: dict[int, tuple[Storage, Any]] = {}  # by address, with a weak reference
+        self._span: Span | None = None
+        self._span_began_in: Any = None
+
+    @property
+    def is_listening(self) -> bool:
+        """Not in another thread, inside a kernel, or where PyTorch has turned modes off."""
+        return self in _get_current_dispatch_mode_stack()
+
+    @property
+    def span(self) -> Span | None:
+        """The one whose parts are running. A recomputation that one of them sets off is none."""
+        return self._span if self._span and self._span_began_in == _autograd_state() else None
+
+    @contextmanager
+    def inside(self, span: Span) -> Iterator[None]:
+        outer = self._span, self._span_began_in
+        self.enter(span)
+        try:
+            yield
+        finally:
+            self._span, self._span_began_in = outer
+
+    def enter(self, span: Span | None) -> None:
+        self._span, self._span_began_in = span, _autograd_state()
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Any = (), keywords: Any = None
+    ) -> Any:
+        keywords = keywords or {}
+        if operator.namespace in _UNRECORDED:
+            return operator(*args, **keywords)
+        if not all(kind in PLAIN for kind in types):
+            return NotImplemented  # the subclass runs it, by operators on plain tensors
+        if _is_composite(operator):  # inference mode skips the layer that splits these
+            with self:
+                return self.run_composite(operator, *args, **keywords)
+        if operator is aten.lift_fresh.default:
+            return self._literal(args[0])
+        given = self.variables((args, keywords))
+        result = operator(*args, **keywords)
+        if not self.refusal:
+            self._note(operator, given[0], given[1], result)
+        return result
+
+    def _note(self, operator: Any, args: Any, keywords: Any, result: Any) -> None:
+        place = self.places.here()
+        keywords.pop("generator", None)  # a graph has its own
+        if operator is aten._local_scalar_dense.default:
+            return self.add(Read(args[0], result, _ITEM, place))
+        if operator._opname == "_assert_async":
+            return self.add(Read(args[0], True, "", place))
+        if operator._opname == "set_":  # the tensor now goes by its new storage
+            return None
+        if operator is aten.detach.default and place.backward == "AccumulateGrad":
+            self._note_contiguous(args[0], place)  # only then may a gradient stay where it is
+        is_view = gives_view(operator)
+        if is_view and torch.is_tensor(result) and self._known(result):
+            return None
+        entry = Entry(operator, args, keywords, self.results(result), place)
+        if torch.Tag.data_dependent_output in operator.tags and not entry.results:
+            return self._note_answer(entry, result)
+        written = [] if is_view else entry.written
+        if entry.results or written or operator.namespace != "aten":
+            self._renew_resized(entry)
+            self.add(entry)
+        for variable in written:
+            variable.storage.last_write = len(self.events)
+
+    def _note_answer(self, entry: Entry, answer: Any) -> None:
+        """An operator such as `equal`, which gives Python a number that the device computes."""
+        entry.result = self.new_variable(Form((), (), 0, torch.bool))
+        self.add(entry)
+        self.add(Read(entry.result, answer, _ITEM, entry.place))
+
+    def _renew_resized(self, entry: Entry) -> None:
+        """An `out=` tensor that the operator resized is a new one."""
+        outs = [item.name for item in entry.operator._schema.arguments if item.is_out]
+        for name, new in zip(outs, entry.results, strict=False):
+            if type(entry.keywords[name]) is Variable and entry.keywords[name] is not new:
+                self.add(Entry(aten.empty.memory_format, (new.form.shape,), {}, new, entry.place))
+                entry.keywords[name] = new
+
+    def _literal(self, tensor: Any) -> Any:
+        """`torch.tensor(...)` and the like. The values are kept, as the program may change them."""
+        result = aten.lift_fresh(tensor)
+        if tensor.is_meta or isinstance(tensor, FakeTensor):
+            return result
+        place = self.places.here()
+        made = self.results(result)
+        if not self.refusal:
+            made.storage.is_on_host = not tensor.ndim
+            self.add(Entry(aten.lift_fresh_copy.default, (self.constant(tensor),), {}, made, place))
+        return result
+
+    def constant(self, tensor: Any) -> Any:
+        variable = self.variable(copy_of(tensor))
+        variable.name = "constant"
+        return variable
+
+    def note_contiguous(self, tensor: Any) -> None:
+        if variable := self.variable(tensor):
+            self._note_contiguous(variable, self.places.here())
+
+    def _note_contiguous(self, variable: Variable, place: Place) -> None:
+        """Where the tensor has other strides on an NPU, it is copied there."""
+        if TensorSpec(variable.form.shape, "uint8", variable.form.strides).is_contiguous:
+            entry = Entry(aten.contiguous.default, (variable,), {}, variable, place)
+            self.events.append(Span(place, entry, is_shown_only=True))
+
+    def add(self, event: Entry | Read) -> None:
+        event.span = self.span
+        if event.span:
+            event.span.parts.append(event)
+        self.events.append(event)
+
+    def variables(self, tree: Any) -> Any:
+        return mapped(torch.Tensor, self.variable, tree)
+
+    def variable(self, tensor: Any) -> Any:
+        """An operand's. If no recorded operator gave the tensor, it comes from outside."""
+        storage = self.storage(tensor, is_outside=True)
+        if storage is None:
+            return None
+        form = Form.of(tensor)
+        if form in storage.variables:
+            return storage.variables[form]
+        variable = Variable(storage, form, is_outside=storage.is_outside)
+        if storage.is_outside:
+            with unobserved():
+                variable.tensor = tensor.detach() if storage.has_data else None
+        else:  # a view that went round the dispatcher, as by `set_`
+            whole = next(reversed(storage.variables.values()))
+            geometry = form.shape, form.strides, form.offset
+            place = self.places.here()
+            self.add(Entry(aten.as_strided.default, (whole, *geometry), {}, variable, place))
+        storage.variables[form] = variable
+        return variable
+
+    def find(self, tensor: Any) -> Variable | None:
+        """The tensor's variable, if the tape has one."""
+        if type(tensor) not in PLAIN or tensor.layout is not torch.strided:
+            return None
+        storage, _ = self._alive.get(tensor.untyped_storage()._cdata, (None, None))
+        return storage.variables.get(Form.of(tensor)) if storage else None
+
+    def results(self, tree: Any) -> Any:
+        return mapped(torch.Tensor, self._result, tree)
+
+    def _result(self, tensor: Any) -> Variable | None:
+        storage = self.storage(tensor, is_outside=False)
+        if storage is None:
+            return None
+        if known := self._known(tensor):
+            return known
+        form = Form.of(tensor)
+        is_private = storage.span is self.span
+        storage.variables[form] = Variable(storage, form, self.span if is_private else None)
+        return storage.variables[form]
+
+    def _known(self, tensor: Any) -> Variable | None:
+        storage = self.storage(tensor, is_outside=False)
+        known = storage and storage.variables.get(Form.of(tensor))
+        return known if known and known.private_to in (None, self.span) else None
+
+    def new_variable(self, form: Form) -> Variable:
+        """One that no tensor of this run stands behind."""
+        storage = Storage(0, has_data=False, is_outside=False, is_freed=True)
+        return Variable(storage, form, self.span)
+
+    def storage(self, tensor: Any, is_outside: bool) -> Storage | None:
+        if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+            self.refusal = "the program uses a sparse, nested or quantized tensor"
+            return None
+        memory = tensor.untyped_storage()
+        address = memory._cdata
+        if address not in self._alive:
+            storage = Storage(memory.nbytes(), memory.device.type == "cpu", is_outside)
+            storage.span = None if is_outside else self.span
+            self._alive[address] = storage, weakref.ref(memory, lambda _: self._free(address))
+            self.storages.append(storage)
+        return self._alive[address][0]
+
+    def _free(self, address: int) -> None:
+        storage, _ = self._alive.pop(address)
+        storage.is_freed = True
+        self.events.append(Freed(storage))
+
+    def stop(self) -> None:
+        """What is freed from now on outlived the run."""
+        self._alive.clear()
+
+
+def copy_of(tensor: Any) -> Any:
+    with unobserved():
+        return tensor.detach().clone()
+
+
+def saving_hooks() -> Any:
+    """The functions that pack and unpack the tensors which autograd saves, or None."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True)
+
+
+def _autograd_state() -> Any:
+    return saving_hooks(), torch._C._current_graph_task_id()
+
+
+def run_parts(operator: Any, *args: Any, **keywords: Any) -> Any:
+    """PyTorch's own definition of a composite operator."""
+    return operator._op_dk(COMPOSITE, *args, **keywords)
+
+
+@cache
+def _is_composite(operator: Any) -> bool:
+    def has_kernel(key: Any) -> bool:
+        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key))
+
+    return (
+        operator.namespace == "aten"
+        and has_kernel(COMPOSITE)
+        and not any(map(has_kernel, _KERNELS))
+    )
