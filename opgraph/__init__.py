@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from opgraph.passes.rewrite import rule as rule
     from opgraph.pytorch import from_torch as from_torch
     from opgraph.pytorch import map_operator as map_operator
+    from opgraph.pytorch import npu_stand_in as npu_stand_in
     from opgraph.pytorch import record as record
     from opgraph.views.chips import compare_chips as compare_chips
 
@@ -64,6 +65,7 @@ _HOMES = {
     "launches": "ascend",
     "lower": "driver.inspection",
     "map_operator": "pytorch",
+    "npu_stand_in": "pytorch",
     "optimize": "passes.pipeline",
     "parse": "lowering.program",
     "record": "pytorch",

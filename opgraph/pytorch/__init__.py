@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -59,12 +60,24 @@ def map_operator(operator: Any) -> Callable[[_Function], _Function]:
     return register
 
 
+def npu_stand_in() -> AbstractContextManager[None]:
+    """Inside it, `import torch_npu`, `.npu()`, `torch.npu` and `torch.ops.npu` work without a card.
+
+    Everything runs on the CPU. Where a real torch_npu is installed, it does nothing.
+    """
+    _require_torch("og.npu_stand_in")
+    from opgraph.pytorch.stand_in import session
+
+    return session.entered()
+
+
 def load_pt2(path: Path) -> tuple[Graph, list[Any]]:
     """The graph of a file from `torch.export.save`, and the example tensors saved with it."""
     _require_torch("a .pt2 file")
     from opgraph.pytorch import archive
 
-    return archive.load(path)
+    with npu_stand_in():  # it may hold torch_npu's operators
+        return archive.load(path)
 
 
 def _require_torch(wanted_by: str) -> None:

@@ -11,7 +11,12 @@ import torch
 from opgraph.ir import Origin
 
 # torch.export calls the module from code that it generates.
-_TORCH_FILES = (os.path.dirname(torch.__file__) + os.sep, contextlib.__file__, "<string>")
+_TORCH_FILES = (
+    os.path.dirname(torch.__file__) + os.sep,
+    os.path.join(os.path.dirname(__file__), "stand_in", ""),
+    contextlib.__file__,
+    "<string>",
+)
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 

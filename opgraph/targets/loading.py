@@ -17,6 +17,7 @@ from opgraph.lowering.program import parse
 from opgraph.lowering.registry import find_api
 from opgraph.lowering.tracing.tracer import trace
 from opgraph.pytorch import load_pt2
+from opgraph.pytorch.stand_in.on_import import stand_in_with_torch
 from opgraph.targets import arguments
 from opgraph.targets.examples import example_arguments
 
@@ -61,6 +62,11 @@ def read_examples(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
 
 def load_object(reference: str) -> Any:
     """What `file.py:name` names. This runs the file, as importing it would."""
+    with stand_in_with_torch():
+        return _run_file(reference)
+
+
+def _run_file(reference: str) -> Any:
     path, _, name = reference.rpartition(":")
     if not path.lower().endswith(".py"):
         raise OpgraphError(f"name a function in {reference}, as in {reference}:function")
@@ -78,11 +84,12 @@ def load_object(reference: str) -> Any:
 
 def trace_program(reference: str, examples: Sequence[Any], keywords: dict[str, Any]) -> Graph:
     """Trace `file.py:function`. The name may also be that of a graph."""
-    found = load_object(reference)
-    try:
-        return found if isinstance(found, Graph) else trace(found, *examples, **keywords)
-    except Exception as error:
-        raise _in_program(error, reference.rpartition(":")[0]) from None
+    with stand_in_with_torch():
+        found = _run_file(reference)
+        try:
+            return found if isinstance(found, Graph) else trace(found, *examples, **keywords)
+        except Exception as error:
+            raise _in_program(error, reference.rpartition(":")[0]) from None
 
 
 def _in_program(error: Exception, path: str) -> OpgraphError:

@@ -24,7 +24,7 @@ from opgraph.pytorch.rules import (
     foreach,
     gradients,
     layers,
-    moe,
+    npu,
     quant,
     random,
     reductions,
@@ -38,7 +38,7 @@ from opgraph.pytorch.rules import (
 ALIASING: dict[str, Rule] = views.RULES | copies.MAY_ALIAS
 FRESH: dict[str, Rule] = copies.RULES | elementwise.RULES | reductions.RULES | layers.RULES
 FRESH |= attention.RULES
-FRESH |= moe.RULES
+FRESH |= npu.RULES
 FRESH |= random.RULES | scatters.RULES | selection.RULES
 FRESH |= resample.RULES
 FRESH |= gradients.RULES
@@ -104,7 +104,7 @@ def apply(operator: Any, op: Operation, layouts: Layouts) -> Any:
         return result
     if not operator._schema.is_mutable or isinstance(rule, UserRule):
         return rule(op)
-    if key in foreach.RULES:
+    if key in foreach.RULES or key in npu.RULES:  # these rules do their own writing
         op.target = op.x
         return rule(op)
     targets = [op.arguments.pop(item.name) for item in schema if item.is_out]

@@ -7,6 +7,7 @@ graph. Draws that have no such API are made of those. torch_npu's own calls pass
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -23,12 +24,13 @@ def shown_stream(op: Operation) -> tuple[int, int]:
     return 0, 4 * len(op.tracer.steps)
 
 
-def _draw(op: Operation, api: str, *inputs: Any) -> Any:
+def draw(op: Operation, api: str, *inputs: Any, after: Sequence[Any] = ()) -> Any:
+    """The API takes `inputs`, its seed and offset, and then `after`."""
     if op.get("generator") is not None:
         raise NoApi("a graph has its own generator; call it without one")
     if op.keeps_values:
-        return op.call(f"{api}Tensor", *inputs, *next_stream(op.tracer))
-    return op.call(api, *inputs, *shown_stream(op))
+        return op.call(f"{api}Tensor", *inputs, *next_stream(op.tracer), *after)
+    return op.call(api, *inputs, *shown_stream(op), *after)
 
 
 def _destination(op: Operation) -> Traced:
@@ -36,11 +38,11 @@ def _destination(op: Operation) -> Traced:
 
 
 def _fractions(op: Operation, shape: Shape, dtype: DType) -> Any:
-    return _draw(op, "InplaceUniform", op.tracer.empty(shape, dtype), 0.0, 1.0)
+    return draw(op, "InplaceUniform", op.tracer.empty(shape, dtype), 0.0, 1.0)
 
 
 def _complex(op: Operation, api: str, *numbers: float) -> Any:
-    parts = [_draw(op, api, op.tracer.empty(op.shape, op.dtype.real), *numbers) for _ in range(2)]
+    parts = [draw(op, api, op.tracer.empty(op.shape, op.dtype.real), *numbers) for _ in range(2)]
     return op.call("Complex", *parts)
 
 
@@ -48,16 +50,16 @@ def _uniform(op: Operation) -> Any:
     bounds = op.get("from", 0), op.get("to", 1)
     if op.dtype.is_complex:
         return _complex(op, "InplaceUniform", *bounds)
-    return _draw(op, "InplaceUniform", _destination(op), *bounds)
+    return draw(op, "InplaceUniform", _destination(op), *bounds)
 
 
 def _normal(op: Operation) -> Any:
     mean, std = op.get("mean", 0), op.get("std", 1)
     if isinstance(mean, Traced) or isinstance(std, Traced):
-        return cast(_draw(op, "InplaceNormal", op.empty(), 0, 1) * std + mean, op.dtype)
+        return cast(draw(op, "InplaceNormal", op.empty(), 0, 1) * std + mean, op.dtype)
     if op.dtype.is_complex:
         return _complex(op, "InplaceNormal", mean, std * math.sqrt(0.5))
-    return _draw(op, "InplaceNormal", _destination(op), mean, std)
+    return draw(op, "InplaceNormal", _destination(op), mean, std)
 
 
 def _integers(low: str, high: str, op: Operation) -> Any:
@@ -67,11 +69,11 @@ def _integers(low: str, high: str, op: Operation) -> Any:
     bounds = op.get(low, 0), op.get(high, largest + 1)
     if any(isinstance(bound, Traced) for bound in bounds):
         raise NoApi("the API takes its bounds as numbers")
-    return _draw(op, "InplaceRandom", _destination(op), *bounds)
+    return draw(op, "InplaceRandom", _destination(op), *bounds)
 
 
 def _multinomial(op: Operation) -> Any:
-    return _draw(op, "Multinomial", *op.values[:3])
+    return draw(op, "Multinomial", *op.values[:3])
 
 
 def _bernoulli(op: Operation) -> Any:
@@ -91,12 +93,12 @@ def _exponential(op: Operation) -> Any:
         raise NoApi(f"lambd is {op['lambd']}; expected a number above 0")
     dtype = op.dtype.widened
     empty = op.tracer.empty(op.shape, dtype)
-    unit = _draw(op, "InplaceUniform", empty, 2.0 ** -(dtype.precision + 1), 1)
+    unit = draw(op, "InplaceUniform", empty, 2.0 ** -(dtype.precision + 1), 1)
     return cast(op.call("Log", unit) * (-1 / op["lambd"]), op.dtype)
 
 
 def _randperm(op: Operation) -> Any:
-    keys = _draw(op, "InplaceRandom", op.tracer.empty(op.shape, dt.int64), 0, 2**62)
+    keys = draw(op, "InplaceRandom", op.tracer.empty(op.shape, dt.int64), 0, 2**62)
     return cast(op.call("Argsort", keys), op.dtype)
 
 
@@ -104,7 +106,7 @@ def _rrelu_and_noise(op: Operation) -> Any:
     x, lower, upper = op.x, op["lower"], op["upper"]
     if not op["training"]:
         return op.call("LeakyRelu", x, (lower + upper) / 2), op["noise"]
-    slopes = _draw(op, "InplaceUniform", op.empty(), lower, upper)
+    slopes = draw(op, "InplaceUniform", op.empty(), lower, upper)
     noise = op.call("SWhere", x <= 0, slopes, op.tensor(1, op.dtype))
     return x * noise, noise
 
@@ -150,7 +152,7 @@ def _shown_bernoulli(op: Operation) -> Any:
 
 
 def _shown_exponential(op: Operation) -> Any:
-    x = _draw(op, "InplaceUniform", _destination(op), 0, 1)
+    x = draw(op, "InplaceUniform", _destination(op), 0, 1)
     if op.dtype is dt.float64:
         op.call("InplaceLog", op.call("InplaceMuls", op.call("InplaceSubs", x, 1.0), -1.0))
         return op.call("Adds", op.call("InplaceDivs", x, -op["lambd"]), 2.0**-1022)

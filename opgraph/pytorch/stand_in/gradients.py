@@ -1,0 +1,92 @@
+"""Autograd for the declared operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from opgraph.ir.errors import Unsupported
+from opgraph.pytorch.operation import camel_case
+from opgraph.pytorch.rules.npu.declare import Arguments, Gradient
+
+
+def autograd_kernel(overload: Any, gradient: Gradient | None) -> Callable[[Arguments], Any]:
+    """Backward passes through an operator without a gradient fail, and do not just stop there."""
+
+    def below_autograd(arguments: Arguments) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return overload(**arguments)
+
+    def forward(context: Any, arguments: Arguments, layout: list[Any], *_: Any) -> Any:
+        results, structure = pytree.tree_flatten(below_autograd(arguments))
+        layout.append(structure)
+        context.owners = [name for name, arg in arguments.items() for _ in _tensors(arg)]
+        context.set_materialize_grads(False)
+        if gradient:
+            context.mark_non_differentiable(*_tensors(results[1:]))
+            _save(context, _backward_arguments(gradient, arguments, results))
+        return tuple(results)
+
+    def backward(context: Any, grad: Any, *_: Any) -> Any:
+        differentiable = gradient.inputs.split() if gradient else []
+        needs = list(zip(context.owners, context.needs_input_grad[2:], strict=True))
+        if gradient is None:
+            raise Unsupported(f"torch_npu has no gradient for {overload._opname}")
+        if "pse" in [name for name, is_needed in needs if is_needed]:
+            raise Unsupported(f"the gradient of {overload._opname} for pse is not modelled")
+        found = {}
+        if grad is not None:
+            found = dict(zip(differentiable, _run(context, gradient, grad), strict=False))
+        return None, None, *[found.get(name) if is_needed else None for name, is_needed in needs]
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(camel_case(overload._opname), (torch.autograd.Function,), methods)
+
+    def kernel(arguments: Arguments) -> Any:
+        if not (torch.is_grad_enabled() and any(x.requires_grad for x in _tensors(arguments))):
+            return below_autograd(arguments)
+        if gradient and gradient.settle:
+            arguments = arguments | gradient.settle(arguments)
+        layout: list[Any] = []
+        results = function.apply(arguments, layout, *_tensors(arguments))
+        return pytree.tree_unflatten(results, layout[0])
+
+    return kernel
+
+
+def _tensors(tree: Any) -> list[Any]:
+    return list(filter(torch.is_tensor, pytree.tree_leaves(tree)))
+
+
+def _backward_arguments(gradient: Gradient, forward: Arguments, results: list[Any]) -> Arguments:
+    """All but the incoming gradient."""
+    if gradient.operator is None:
+        return {}
+    known = forward | {f"result{n}": result for n, result in enumerate(results)}
+    taken = {}
+    for item in getattr(torch.ops.npu, gradient.operator).default._schema.arguments:
+        source = gradient.sources.get(item.name, item.name)
+        if callable(source):
+            taken[item.name] = source(forward)
+        elif source in known:
+            taken[item.name] = known[source]
+    return taken
+
+
+def _save(context: Any, arguments: Arguments) -> None:
+    context.saved_names = [name for name, arg in arguments.items() if torch.is_tensor(arg)]
+    context.save_for_backward(*[arguments.pop(name) for name in context.saved_names])
+    context.settings = arguments
+
+
+def _run(context: Any, gradient: Gradient, grad: Any) -> list[Any]:
+    if gradient.operator is None:
+        return [grad]
+    incoming = {name: grad for name, source in gradient.sources.items() if source == "grad"}
+    saved = dict(zip(context.saved_names, context.saved_tensors, strict=True))
+    return _tensors(
+        getattr(torch.ops.npu, gradient.operator)(**incoming, **saved, **context.settings)
+    )

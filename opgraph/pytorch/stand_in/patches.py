@@ -1,0 +1,118 @@
+"""What torch_npu adds to torch, and the functions that take a device without a function mode."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial, wraps
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorConverter
+
+from opgraph.pytorch.stand_in import device
+from opgraph.pytorch.stand_in.device import STATE, as_npu, card_of, index_of
+
+_ABSENT = object()
+_GENERATOR = torch.Generator
+_AUTOCAST_QUERIES = ("is_autocast_enabled", "get_autocast_dtype")
+_AUTOCAST_SETTINGS = ("set_autocast_enabled", "set_autocast_dtype")
+
+
+def patch(undo: ExitStack, owner: Any, name: str, new: Any) -> None:
+    old = vars(owner).get(name, _ABSENT)
+    setattr(owner, name, new)
+    undo.callback(*(delattr, owner, name) if old is _ABSENT else (setattr, owner, name, old))
+
+
+def wrap(undo: ExitStack, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """`wrapper` takes the old function, then its arguments."""
+    old = getattr(owner, name)
+
+    @wraps(old)
+    def wrapped(*args: Any, **keywords: Any) -> Any:
+        return wrapper(old, *args, **keywords)
+
+    patch(undo, owner, name, wrapped)
+
+
+def to_npu(self: Any, device: Any = None, non_blocking: bool = False, **keywords: Any) -> Any:
+    """`Tensor.npu` and `Module.npu`."""
+    return self.to("npu" if device is None else device, non_blocking=non_blocking, **keywords)
+
+
+is_npu = property(lambda tensor: card_of(tensor) is not None)
+
+
+def _on_host(item: Any) -> Any:
+    return "cpu" if isinstance(item, str | torch.device) and as_npu(item) else item
+
+
+def _with_host_device(function: Any, *args: Any, **keywords: Any) -> Any:
+    return function(*map(_on_host, args), **{name: _on_host(x) for name, x in keywords.items()})
+
+
+def _autocast(
+    initialize: Any, self: Any, device_type: Any, dtype: Any = None, *rest: Any, **keywords: Any
+) -> None:
+    if dtype is None and as_npu(device_type):
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.half
+    initialize(self, _on_host(device_type), dtype, *rest, **keywords)
+
+
+class _AnyGenerator(type(_GENERATOR)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, _GENERATOR)
+
+
+class _Generator(_GENERATOR, metaclass=_AnyGenerator):  # type: ignore[misc,valid-type]
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return _GENERATOR(_on_host(device))
+
+
+def _translated(function: Any, *args: Any, **keywords: Any) -> Any:
+    with device.translating():
+        return function(*args, **keywords)
+
+
+def _fake_of(convert: Any, self: Any, fake_mode: Any, t: Any, *args: Any, **keywords: Any) -> Any:
+    """A model must take the same branches when it is exported as when it runs."""
+    fake = convert(self, fake_mode, t, *args, **keywords)
+    device.put_on(card_of(t), fake)
+    return fake
+
+
+def _restore_storage(storage: Any, location: str) -> Any:
+    """For `torch.load`, of a file saved on a card or with such a `map_location`."""
+    if as_npu(location) is None:
+        return None
+    STATE.cards[storage] = index_of(location)
+    return storage
+
+
+def install(undo: ExitStack) -> None:
+    for owner in torch.Tensor, torch.nn.Module:
+        patch(undo, owner, "npu", to_npu)
+    patch(undo, torch.Tensor, "is_npu", is_npu)
+    patch(undo, torch.Tensor, "record_stream", lambda tensor, stream: None)
+    wrap(undo, FakeTensorConverter, "from_real_tensor", _fake_of)
+    fake_device = partial(device.whereabouts, device.numbered, FakeTensor.device.fget)
+    patch(undo, FakeTensor, "device", FakeTensor.device.getter(fake_device))
+    patch(undo, torch, "Generator", _Generator)
+    for name in *_AUTOCAST_QUERIES, *_AUTOCAST_SETTINGS:
+        wrap(undo, torch, name, _with_host_device)
+    wrap(undo, torch.amp.GradScaler, "__init__", _with_host_device)
+    wrap(undo, torch.autocast, "__init__", _autocast)
+    # A mode is off during a call that it handles, such as `backward`, and in a new thread.
+    wrap(undo, torch.autograd, "_engine_run_backward", _translated)
+    wrap(undo, threading.Thread, "_bootstrap_inner", _translated)
+    loader = (0, lambda storage: None, _restore_storage)
+    patch(
+        undo,
+        torch.serialization,
+        "_package_registry",
+        [loader, *torch.serialization._package_registry],
+    )
+    if not torch._dynamo.trace_rules.get_torch_obj_rule_map.cache_info().currsize:
+        undo.callback(torch._dynamo.trace_rules.clear_lru_cache)  # it would list the patches
