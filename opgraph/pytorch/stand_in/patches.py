@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorConverter
+from torch.utils import _device
 
 from opgraph.pytorch.stand_in import device
 from opgraph.pytorch.stand_in.device import STATE, as_npu, card_of, index_of
@@ -83,6 +84,11 @@ def _fake_of(convert: Any, self: Any, fake_mode: Any, t: Any, *args: Any, **keyw
     return fake
 
 
+def _default_device(get: Any) -> Any:
+    card = as_npu(_device.CURRENT_DEVICE)
+    return device.numbered(index_of(card)) if card else get()
+
+
 def _restore_storage(storage: Any, location: str) -> Any:
     """For `torch.load`, of a file saved on a card or with such a `map_location`."""
     if as_npu(location) is None:
@@ -99,6 +105,7 @@ def install(undo: ExitStack) -> None:
     wrap(undo, FakeTensorConverter, "from_real_tensor", _fake_of)
     fake_device = partial(device.whereabouts, device.numbered, FakeTensor.device.fget)
     patch(undo, FakeTensor, "device", FakeTensor.device.getter(fake_device))
+    wrap(undo, torch, "get_default_device", _default_device)
     patch(undo, torch, "Generator", _Generator)
     for name in *_AUTOCAST_QUERIES, *_AUTOCAST_SETTINGS:
         wrap(undo, torch, name, _with_host_device)

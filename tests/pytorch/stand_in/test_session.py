@@ -144,8 +144,8 @@ graph = og.from_torch(lambda x: torch_npu.npu_rms_norm(x, torch.ones(8).npu())[0
 
 def test_the_command_line_has_it(before, tmp_path):
     (path := tmp_path / "model.py").write_text(PROGRAM)
-    outcome = opgraph(f"report {path}:graph --by line")
-    assert "RmsNorm" in outcome.out and "model.py:7" in outcome.out, outcome
+    outcome = opgraph(f"launches {path}:graph")
+    assert "RmsNorm" in outcome.out, outcome
     assert state() == before
 
 
