@@ -103,7 +103,7 @@ def c_arguments(
             case c_types.TENSOR_LIST:
                 members = [TensorDescriptor(library, places[x], api.only_nd) for x in arg]
                 return DescriptorList(library, "TensorList", members)
-            case seed if seed in c_types.SEEDS:
+            case number if number in c_types.PLAIN_OPERANDS:
                 return arg.value
             case c_types.SCALAR:
                 return _scalar(library, arg)

@@ -11,7 +11,7 @@ import numpy as np
 from opgraph.ir import Graph, OpgraphError, TensorSpec
 from opgraph.ir.dtypes import as_dtype
 from opgraph.ir.graph import Array
-from opgraph.l0.core.structural import IndexOutOfRange
+from opgraph.l0.core.structural import BadData, IndexOutOfRange
 
 from ..numpy import deliver
 from ..packing import packed, unpacked_int4
@@ -55,7 +55,9 @@ class Session:
         except RuntimeError as error:
             if not re.search("out of data bounds|Out of range value", str(error)):
                 raise
-            raise IndexOutOfRange("an index is outside the axis that it picks from") from error
+            reasons = (reason.value for reason in BadData if f"={reason.index} " in str(error))
+            unnamed = "an index is outside the axis that it picks from"
+            raise IndexOutOfRange(next(reasons, unnamed)) from error
         pairs = zip(outputs, written, strict=True)
         return [x if x is buffer else unpacked_int4(buffer, x.shape) for x, buffer in pairs]
 

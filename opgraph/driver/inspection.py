@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -78,13 +78,17 @@ def lower_arguments(api: Api, args: Sequence[Any], *, share: bool = False) -> Gr
 def check(name: str, /, *args: Any, chip: Chip | str = "910B") -> Verdict:
     """Would the chip accept the call? `args` is phase 1's whole list, outputs in place."""
     api, chip = find_api(name), as_chip(chip)
-    verdict = partial(Verdict, assumptions=assumptions(chip))
+    tensors: list[Value] = []
+
+    def verdict(*fields: Any, **more: Any) -> Verdict:
+        return replace(Verdict(*fields, **more), assumptions=assumptions(chip, tensors=tensors))
 
     def tensor(name: str, given: Any) -> Value:
         try:
-            return Input(spec=_spec(name, given), name=name)
+            tensors.append(Input(spec=_spec(name, given), name=name))
         except AclnnError as error:  # such as a tensor on another device: not CANN's verdict
             raise WrongArguments(f"{api.name}: {error.cause}; give a spec instead") from None
+        return tensors[-1]
 
     converted = None
     try:

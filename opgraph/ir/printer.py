@@ -15,7 +15,7 @@ from opgraph.ir.dims import Expr
 from opgraph.ir.graph import Argument, Graph
 from opgraph.ir.node import NOTES, Node, Origin, Value
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _RESERVED = re.compile("|".join([r"(c|npu|v)\d+", "version", *(t.name for t in dtypes.KNOWN)]))
 

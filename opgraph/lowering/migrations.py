@@ -3,6 +3,9 @@
 Version 2 follows CANN where version 1 did not: aclnnGelu and its gradient are the tanh form, and
 sums, products and quotients of half types round at other steps. A version 1 graph gets the calls
 and l0 nodes that mean today what its own meant then.
+
+Fake quantization divided by its scale in version 2, and now multiplies by the reciprocal. A
+version 2 graph gets that quotient, and quantizes it with a scale of 1.
 """
 
 from __future__ import annotations
@@ -14,9 +17,11 @@ from typing import Any, TypeAlias
 from opgraph.ir import DType, Graph, Node, Origin, Primitive, Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.calls import ALLOCATE, Scalar, fill_slots
+from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.activation import Gelu, GeluV2
 from opgraph.l0.families.activation_grad import GeluGrad, GeluGradV2
 from opgraph.l0.families.layout import ViewCopy
+from opgraph.l0.families.quant import FakeQuantAffineCachemask
 from opgraph.lowering.promotion import promote_types
 
 BuildCall: TypeAlias = Callable[[str, tuple[Any, ...]], Node]  # from a C name and C-order arguments
@@ -148,3 +153,44 @@ def _rename_origins(calls: Sequence[Node], lowered: Sequence[Node]) -> None:
                 renamed[old] = call.origin
     for node in lowered:
         node.origin = renamed.get(node.origin, node.origin)
+
+
+def _dividing_primitive(node: Node, x: Value, scale: Value, zero: Value) -> list[Value]:
+    step = scale.to(dt.float32)
+    steps = x.to(dt.float32) / step
+    levels, mask = FakeQuantAffineCachemask.results(steps, step.like(1), zero, **node.attrs)
+    return [(levels * step).to(x.dtype), mask]
+
+
+def _dividing_calls(build: BuildCall, api: str, *args: Any) -> list[Value] | None:
+    x, scale, zero, axis_or_enabled, low, high, out, mask = args
+    is_by_channel = "Channel" in api
+    if not is_by_channel and axis_or_enabled < 1:
+        return None
+
+    def call(name: str, *inputs: Any) -> Value:
+        return build(f"aclnn{name}", (*inputs, ALLOCATE)).result
+
+    after = x.ndim - 1 - axis_or_enabled % x.ndim if is_by_channel else 0
+    wide = call("Cast", scale, dt.float32)
+    step = reshaped(wide, (*scale.shape, *[1] * after) if is_by_channel else ())
+    steps, ones = call("Div", call("Cast", x, dt.float32), step), call("PowTensorScalar", wide, 0)
+    levels, inside = build(
+        api, (steps, ones, zero, axis_or_enabled, low, high, ALLOCATE, mask)
+    ).results
+    values = call("Cast", call("Mul", levels, step), x.dtype)
+    return [build("aclnnCast", (values, (x if out is ALLOCATE else out).dtype, out)).result, inside]
+
+
+def from_version_2(graph: Graph, build: BuildCall) -> Graph:
+    def upgrade_node(node: Node, operands: list[Value]) -> Sequence[Value] | None:
+        if node.op is FakeQuantAffineCachemask:
+            return _dividing_primitive(node, *operands)
+        if (api := node.attrs.get("api", "")).startswith("aclnnFakeQuant"):
+            return _dividing_calls(build, api, *fill_slots(node.attrs["args"], operands))
+        return None
+
+    upgraded = graph.map(upgrade_node)
+    program = graph.program and graph.program.map(upgrade_node)
+    _rename_origins((program or upgraded).nodes, ())
+    return upgraded.replace(program=program)

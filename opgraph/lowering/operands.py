@@ -225,6 +225,7 @@ class InOut(Tensor, Out):
 
 
 Seed: TypeAlias = Scalar  # an int64_t that is an operand: a draw's seed or offset
+Rate: TypeAlias = Scalar  # a C float that is an operand, since a schedule changes it
 Argument: TypeAlias = Tensor | Scalar
 Scalars: TypeAlias = Sequence[Scalar]
 Tensors: TypeAlias = Sequence[Tensor]

@@ -12,7 +12,7 @@ from opgraph.ir.graph import Array
 from opgraph.ir.parser import Parser
 from opgraph.l0.decompose import expand
 from opgraph.lowering.errors import AclnnError
-from opgraph.lowering.migrations import from_version_1
+from opgraph.lowering.migrations import from_version_1, from_version_2
 from opgraph.lowering.registry import find_api
 from opgraph.lowering.signatures.api import Api, Lowered
 from opgraph.lowering.signatures.parameters import Parameter
@@ -107,6 +107,8 @@ def parse(text: str, weights: Mapping[int, Array] | None = None) -> Graph:
     has_only_calls = any(node.op is Call for node in graph.nodes)
     if parser.version == 1:
         graph = from_version_1(graph, build_call, lower_program)
+    elif parser.version == 2:  # version 1 had none of the APIs that have changed since
+        graph = from_version_2(graph, build_call)
     if has_only_calls:
         graph = lower_program(graph)
     if not weights:

@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from opgraph.lowering.errors import TraceError
 from opgraph.lowering.tracing.outside import Snapshot
+from opgraph.pytorch import export_gaps
 from opgraph.pytorch.origins import is_torch_file
 from opgraph.pytorch.small_sizes import export_with_least_sizes
 from opgraph.pytorch.tensors import SYMBOLIC, to_torch
@@ -53,6 +54,7 @@ def export(module: Any, examples: Any, dynamic_shapes: Any) -> Captured:
             module.register_forward_hook(replaced.note_assignments),
             module.register_forward_hook(_drop_objects),
             torch.no_grad(),
+            export_gaps.filled(),
             _SourceLines(),
         ):
             afterwards.callback(state.restore, _is_fake)

@@ -196,6 +196,7 @@ class Interpreter:
                     raise NoApi(CANNOT_CHECK)
                 self.tracer.conditions.append(claim)
             return None
+        rules.quant.require_dequantized(node)
         return self._operator(Use.of(node), (args, keywords), origin)
 
     def _wrapped(self, name: str, args: Any) -> Any:

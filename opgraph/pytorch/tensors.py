@@ -35,8 +35,6 @@ def spec_of(fake: Any) -> TensorSpec:
     """The shape and dtype of a tensor of the exported program, in a buffer of its own."""
     if fake.layout is not torch.strided:
         raise Unsupported(f"a tensor has the layout {fake.layout}; only dense ones are modelled")
-    if dt.as_dtype(fake.dtype) in dt.QUANTIZED:  # PyTorch's casts saturate where ours give NaN
-        raise Unsupported(f"{fake.dtype} is not modelled in PyTorch models")
     return TensorSpec(map(number_of, fake.shape), fake.dtype)
 
 

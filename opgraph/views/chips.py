@@ -76,9 +76,8 @@ def compare_chips(
         }
     findings = [ChipFinding(*key, tuple(names)) for key, names in affected.items()]
     calls = max(len(model.calls) for model in models)
-    return ChipComparison(
-        _worst_first(findings), totals, calls, assumptions(*chosen, sizes=models[0].sizes)
-    )
+    assumed = assumptions(*chosen, sizes=models[0].sizes, tensors=models[0].tensors)
+    return ChipComparison(_worst_first(findings), totals, calls, assumed)
 
 
 def _problems(call: CallLaunch) -> Iterator[tuple[Problem, str]]:

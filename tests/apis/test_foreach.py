@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import opgraph as og
 from opgraph import aclnn
@@ -62,6 +63,27 @@ def test_a_list_of_scalars_may_change_without_compiling(wrap, monkeypatch):
         expected *= [step, step, step, -0.5 * step]
         assert np.concatenate(x).tolist() == expected.tolist()
         if step == 3:
+            monkeypatch.delattr(compiled.Compiled, "__init__")
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, og.jit], ids=["call", "jit"])
+def test_a_learning_rate_may_change_without_compiling(wrap, monkeypatch):
+    def update(x, m, v, y, grad, steps, lr):
+        aclnn.apply_adam_w_v2(x, m, v, None, grad, steps, lr)
+        aclnn.fused_sgd([y], [grad], lr=lr)
+
+    update, grad = wrap(update), np.float32([0.5, -1, 2])
+    x, m, v, y = [np.full(3, start, np.float32) for start in (1, 0, 0, 1)]
+    expected = [torch.ones(3), torch.ones(3)]
+    optimizers = torch.optim.AdamW(expected[:1]), torch.optim.SGD(expected[1:])
+    for step in range(6):
+        lr = 0.1 / (step + 1)
+        update(x, m, v, y, grad, np.float32([step]), lr)
+        for parameter, optimizer in zip(expected, optimizers, strict=True):
+            parameter.grad, optimizer.param_groups[0]["lr"] = torch.tensor(grad), lr
+            optimizer.step()
+        np.testing.assert_allclose([x, y], torch.stack(expected), rtol=1e-5)
+        if step == 1:
             monkeypatch.delattr(compiled.Compiled, "__init__")
 
 

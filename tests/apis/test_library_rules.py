@@ -19,12 +19,28 @@ UNIT = [1], [0, 0], [1, 1]  # a stride with one value, a padding and a dilation
 
 # Phase 1's arguments, outputs included.
 NZ = "{format=FRACTAL_NZ}"
+WIDE_HEADS = "f16[1,1,1,898]"
 CALLS = [
     ("MatmulWeightNz", "f16[2,3]", "f16[3,2]", "f16[2,2]", 0),
     ("MatmulWeightNz", "f16[2,3]", f"f16[3,1]{NZ}", "f16[2,1]", 0),
     ("BatchMatMulWeightNz", "f16[1,2,3]", "f16[1,3,2]", "f16[1,2,2]", 0),
     ("AddmmWeightNz", "f16[2]", "f16[2,3]", "f16[3,2]", 1, 1, "f16[2,2]", 0),
     ("QuantMatmulWeightNz", "i8[2,2]", "i8[2,2]", None, "f32[2]", *[None] * 5, 0, 0, 0, "i32[2,2]"),
+    (
+        "GroupedMatmulWeightNz",
+        ["f16[2,3]"],
+        ["f16[3,2]"],
+        *[None] * 10,
+        0,
+        -1,
+        0,
+        0,
+        None,
+        0,
+        ["f16[2,2]"],
+        None,
+        None,
+    ),
     ("NpuFormatCast", "f16[2,3]{strides=[1,2]}", f"f16[2,3]{NZ}"),
     ("Cast", "f32[2]", "float8_e5m2", "float8_e5m2[2]"),
     ("Cast", "int4[2]", "int8", "int8[2]"),
@@ -119,6 +135,9 @@ CALLS = [
     ("ReduceNansum", "f32[2]", [0], False, "int32", "int32[]"),
     ("RmsNorm", "f32[2,0]", "f32[0]", 1e-6, "f32[2,0]", "f32[2,1]"),
     ("RotaryPositionEmbedding", *[HEADS] * 3, 2, HEADS),
+    ("RotaryPositionEmbedding", *[WIDE_HEADS] * 3, 0, WIDE_HEADS),
+    ("RotaryPositionEmbeddingGrad", *[WIDE_HEADS] * 4, 0, *[WIDE_HEADS] * 3),
+    ("RotaryPositionEmbeddingV2", *[WIDE_HEADS] * 3, 0, None, WIDE_HEADS),
     ("RotaryPositionEmbeddingGrad", *[HEADS] * 4, 3, *[HEADS] * 3),
     ("RotaryPositionEmbeddingV2", *[HEADS] * 3, 2, None, HEADS),
     ("Softmax", "int8[0]", 7, "f32[5]"),

@@ -5,7 +5,6 @@ import pytest
 
 import opgraph as og
 from opgraph import aclnn
-from opgraph.lowering.errors import NotModelled
 from opgraph.lowering.registry import find_api
 from opgraph.targets.arguments import read_call
 
@@ -35,11 +34,6 @@ def test_a_place_outside_the_rows_is_an_error():
         aclnn.moe_finalize_routing_v2(X, np.int32([0, 2]))
 
 
-def test_quantization_is_not_modelled():
-    with pytest.raises(NotModelled, match="quantMode 1"):
-        aclnn.moe_init_routing_v3(X, CHOICES, None, None, 4, 0, 3, 0, 1, True, 1, [0, 3], 0)
-
-
 @pytest.mark.parametrize(
     ("call", "status", "argument"),
     [
@@ -55,7 +49,7 @@ def test_quantization_is_not_modelled():
             "expertIdx",
         ),
         (
-            "InitRoutingV3 f16[4,8] i32[4,2] none none 7 0 4 0 1 true -1 [0,4] 0",
+            "InitRoutingV3 f16[4,8] i32[4,2] none none -2 0 4 0 1 true -1 [0,4] 0",
             561002,
             "activeNum",
         ),

@@ -126,7 +126,8 @@ def check_and_run(api, args):
         assert_names_an_argument(api, error.argument, args)
         assert isinstance(error, Meaningless) or not verdict, (error, args)
     except og.OpgraphError as error:
-        assert "index" in str(error), (error, args)  # a zero is out of range for an empty axis
+        # A zero is out of range for an empty axis, and zeros are no distribution.
+        assert isinstance(error, IndexError), (error, args)
 
 
 @pytest.mark.parametrize("name", og.apis())

@@ -1,8 +1,9 @@
-"""Files that release 0.1.0 wrote give the values that it computed."""
+"""Files that earlier releases wrote give the values that those computed."""
 
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import opgraph as og
@@ -77,3 +78,23 @@ def test_the_same_calls_in_version_2_have_cann_s_values():
     result = og.compile(og.parse(text), "numpy")(x, grad)[0]
     assert_same_bits(result, approximate)
     assert (result != exact).any()
+
+
+def test_fake_quantization_of_version_2_still_divides():
+    scales, zeros = np.float32([[0.1], [0.7]]), np.int32([[1], [-2]])
+    x = (np.arange(-40, 40, dtype=np.float32) + 0.5) * scales
+    half = x.astype(np.float16)
+    assert (np.rint(x / scales) != np.rint(x * (1 / scales))).any()
+
+    def divided(x, scale, zero):
+        level = np.rint(x.astype(np.float32) / scale) + zero.astype(np.float32)
+        steps = level.clip(-100, 100) - zero.astype(np.float32)
+        return (steps * scale).astype(x.dtype), abs(level) <= 100
+
+    expected = *divided(half, scales[0], zeros[0]), *divided(x, scales, zeros)
+    graph = og.parse((FOLDER.with_name("version2") / "fake_quant.opgraph").read_text())
+    for form in graph, lower_program(graph.program), og.parse(str(graph)):
+        for backend in "numpy", "cpu":
+            found = og.compile(form, backend)(x, half, scales[:, 0], zeros[:, 0])
+            for actual, wanted in zip(found, expected, strict=True):
+                assert_same_bits(actual, wanted)

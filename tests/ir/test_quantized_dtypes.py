@@ -98,14 +98,3 @@ def test_other_apis_refuse_them(dtype):
 def test_onnx_names_the_first_opset():
     with pytest.raises(og.OpgraphError, match="int4 from opset 21"):
         exported(og.lower("Cast", "int8[4]", "int4"), 19)
-
-
-def test_a_torch_model_in_float8_is_refused():
-    """PyTorch saturates in e4m3fn, so the model's values would change."""
-
-    class RoundTrip(torch.nn.Module):
-        def forward(self, x):
-            return x.to(torch.float8_e4m3fn).float()
-
-    with pytest.raises(og.OpgraphError, match="float8_e4m3fn is not modelled"):
-        og.from_torch(RoundTrip(), (torch.ones(2),))

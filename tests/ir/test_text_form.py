@@ -41,7 +41,7 @@ def test_a_version_1_file_opens_and_runs(text, backend):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("version = 1", "version = 3", "line 1: this opgraph reads format versions 1 to 2"),
+        ("version = 1", "version = 4", "line 1: this opgraph reads format versions 1 to 3"),
         ("version = 1", "", "line 2: a graph begins with"),
         ("Greater(", "Grater(", "Grater is neither"),
         ("Greater(", "Greater(nobody, ", "nobody is not defined"),

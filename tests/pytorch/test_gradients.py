@@ -125,3 +125,13 @@ def test_values_and_calls(apis):
     graph = assert_like_eager(function, x, atol=1e-4, rtol=1e-4)
     assert {f"aclnn{name}" for name in apis.split()} <= set(calls(graph))
     assert not any(call.refusal for call in og.launches(graph).calls)
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+def test_ctc_loss_with_lengths_that_are_numbers(reduction):
+    def loss(x):
+        return torch.nn.functional.ctc_loss(x, *ALIGNED, reduction=reduction, zero_infinity=True)
+
+    graph = og.from_torch(loss, (LOG_PROBS,))
+    assert "aclnnCtcLoss" in [call.api for call in og.launches(graph).calls]
+    torch.testing.assert_close(torch.as_tensor(og.compile(graph)(LOG_PROBS)), loss(LOG_PROBS))

@@ -85,7 +85,7 @@ class Plan:
             elif runtime().run(step.address, pointers.buffer_info()[0]):
                 assert self._fault
                 index, size = np.frombuffer(workspace, np.int64, 2, padding + self._fault.offset)
-                raise IndexOutOfRange(f"index {index} is outside an axis of size {size}")
+                raise IndexOutOfRange.at(int(index), int(size))
         return results
 
 

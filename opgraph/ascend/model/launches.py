@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from opgraph.ascend.chips import DEFAULT_CHIP, Chip, Core
 from opgraph.ascend.model.results import CallLaunch, Kernel, KernelTotal, total_us
 from opgraph.ascend.model.text import call_lines, counted, format_us, ranking_lines
-from opgraph.ir import Node
+from opgraph.ir import Node, Value
 from opgraph.ir.cached import cached_property
+from opgraph.ir.spec import ND
 
 _FLAGGED = {Core.AI_CPU: "AI CPU", Core.UNKNOWN: "an unknown core"}
 
 
-def assumptions(*chips: Chip, sizes: Mapping[str, int] | None = None) -> str:
+def assumptions(
+    *chips: Chip, sizes: Mapping[str, int] | None = None, tensors: Iterable[Value] = ()
+) -> str:
     named = "".join(f", {name} = {size}" for name, size in (sizes or {}).items())
-    return f"Ascend {', '.join(chip.name for chip in chips)}, CANN 9.1, ND format{named}"
+    private = sorted({tensor.spec.format for tensor in tensors} - {ND})
+    formats = " and ".join([ND, *private]) + (" formats" if private else " format")
+    return f"Ascend {', '.join(chip.name for chip in chips)}, CANN 9.1, {formats}{named}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,9 +74,15 @@ class Launches:
         return sum(kernel.bytes_moved for kernel in self.kernels)
 
     @property
+    def tensors(self) -> list[Value]:
+        """Those that the calls read and write."""
+        nodes = [call.node for call in self.calls if call.node]
+        return [tensor for node in nodes for tensor in (*node.operands, *node.results)]
+
+    @property
     def assumptions(self) -> str:
         assumed = f", an assumed bandwidth of {self.chip.memory_bytes_per_us / 1e6:.1f} TB/s"
-        stated = assumptions(self.chip, sizes=self.sizes)
+        stated = assumptions(self.chip, sizes=self.sizes, tensors=self.tensors)
         return stated if self.chip.bandwidth_tib_s else stated + assumed
 
     def __repr__(self) -> str:

@@ -66,7 +66,7 @@ launched_as(
 )
 
 
-@recipe("aclnnGroupedMatmul", "aclnnGroupedMatmulV4", "aclnnGroupedMatmulV5")
+@recipe(*[f"aclnnGroupedMatmul{form}" for form in ("", "V4", "V5", "WeightNz")])
 def grouped_matmul(chip: Chip, x: Tensors, weight: Tensors, *others: Any) -> None:
     """One kernel, however many tensors the lists hold."""
     outs = next(item for item in others if isinstance(item, Outs)).given or []

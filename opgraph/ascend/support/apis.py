@@ -224,18 +224,18 @@ lacks(
 
 # quant, and products with grouped or FRACTAL_NZ weights
 _FAKE_QUANT = "FakeQuantPerChannelAffineCachemask FakeQuantPerTensorAffineCachemask"
-_GROUPED = "GroupedMatmul GroupedMatmulV4 GroupedMatmulV5"
+_GROUPED = "GroupedMatmul GroupedMatmulV4 GroupedMatmulV5 GroupedMatmulWeightNz"
 _NZ_PRODUCTS = "AddmmWeightNz BatchMatMulWeightNz"
 lacks("950", unlisted=_GROUPED, built=_FAKE_QUANT)
 lacks(
     "310P",
     absent=f"{_NZ_PRODUCTS} GroupedMatmul NpuFormatCast",
     unlisted=_FAKE_QUANT,
-    built="GroupedMatmulV4 GroupedMatmulV5 WeightQuantBatchMatmulV3",
+    built="GroupedMatmulV4 GroupedMatmulV5 GroupedMatmulWeightNz WeightQuantBatchMatmulV3",
 )
 lacks(
     "910",
-    absent=f"{_NZ_PRODUCTS} MatmulWeightNz NpuFormatCast",
+    absent=f"{_NZ_PRODUCTS} AscendQuantV3 MatmulWeightNz NpuFormatCast",
     unlisted=f"{_FAKE_QUANT} {_GROUPED} QuantMatmulV5 QuantMatmulWeightNz"
     " WeightQuantBatchMatmulV2 WeightQuantBatchMatmulV3",
     built="Quantize",

@@ -108,6 +108,7 @@ dtypes("UniqueConsecutive", "950", "self", unlisted="f64 bool c64 c128")
 # quant
 _WEIGHT_QUANT = "WeightQuantBatchMatmulV2 WeightQuantBatchMatmulV3"
 dtypes("DynamicQuant DynamicQuantV2", _OLDER, "yOut", refuses="i32 int4")
+dtypes("AscendQuantV3", "310P", "y", refuses="i32 int4")
 dtypes("QuantMatmulV5", "950", "x1 x2", unlisted="i32")
 dtypes("QuantMatmulWeightNz", "950 310P", "x2", unlisted="i32")
 dtypes("QuantMatmulWeightNz", "310P", "bias", unlisted="f32 f16")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+
 import numpy as np
 
 from opgraph.ir import GraphError, Kind, Node, OpgraphError, Primitive, TensorSpec
@@ -12,8 +14,25 @@ from opgraph.l0.core.views import replaced
 from opgraph.l0.declare import check_axes, common_dtype
 
 
+class BadData(enum.Enum):
+    """Why a definition refuses its operands. It tells the back end by an index out of range."""
+
+    WEIGHTS = "Multinomial's weights must be finite, not negative, and in no row all 0"
+    RANGE = "Histc takes its range from the elements, which must then be finite"
+    GROUPS = "groupList must match the rows of the tensors in x"
+
+    @property
+    def index(self) -> int:
+        return 2**62 + list(BadData).index(self)
+
+
 class IndexOutOfRange(OpgraphError, IndexError):
     """An index tensor points outside the tensor that it picks from."""
+
+    @classmethod
+    def at(cls, index: int, size: int) -> IndexOutOfRange:
+        reasons = {reason.index: reason.value for reason in BadData}
+        return cls(reasons.get(index, f"index {index} is outside an axis of size {size}"))
 
 
 def _concat_rule(first: TensorSpec, *others: TensorSpec, axis: int) -> TensorSpec:
@@ -38,7 +57,7 @@ def _take_rule(x: TensorSpec, index: TensorSpec, *, axis: int) -> TensorSpec:
 def check_indices(index: Array, size: int) -> None:
     outside = index[(index < 0) | (index >= size)]
     if outside.size:
-        raise IndexOutOfRange(f"index {outside[0]} is outside an axis of size {size}")
+        raise IndexOutOfRange.at(int(outside[0]), size)
 
 
 def _take(x: Array, index: Array, *, axis: int) -> Array:

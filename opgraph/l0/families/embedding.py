@@ -10,12 +10,13 @@ from opgraph.l0.core import views
 from opgraph.l0.core.accumulate import Scan, reduce
 from opgraph.l0.core.arithmetic import Equal, Maximum, Minimum, SelectV2
 from opgraph.l0.core.sources import Iota, constant, size_of
-from opgraph.l0.core.structural import Concat, Take
+from opgraph.l0.core.structural import BadData, Concat, Take
 from opgraph.l0.core.views import Update, Window, broadcast_to, reshaped, unsqueeze
 from opgraph.l0.declare import compound
 from opgraph.l0.families.index import take_slices
 from opgraph.l0.families.reduce import holds_extreme, p_norm
 from opgraph.l0.families.scatter import flattened, occurrences, scatter_slices, zeros
+from opgraph.l0.helpers.refusals import refused_if
 
 
 @compound(Kind.OPAQUE, widens=False)
@@ -95,6 +96,8 @@ def Histogram(x: Value, *bounds: Value, bins: int) -> Value:
         low, high = bounds
     else:
         low, high = reduce(x, "min"), reduce(x, "max")
+        is_finite = (low > -math.inf) & (high < math.inf)
+        low = refused_if(~is_finite & (size_of(x.spec.size, dt.int64) > 0), BadData.RANGE, low)
         margin = Equal(low, high).to(x.dtype)
         low, high = low - margin, high + margin
     place = Minimum(((x - low) * bins / (high - low)).to(dt.int32), constant(bins - 1, dt.int32))

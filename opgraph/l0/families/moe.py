@@ -18,6 +18,7 @@ from opgraph.l0.core.views import broadcast_to, narrow, permute, reshaped, unsqu
 from opgraph.l0.declare import compound
 from opgraph.l0.families.activation import Sigmoid
 from opgraph.l0.families.index import take_slices
+from opgraph.l0.families.quant import DynamicQuant
 from opgraph.l0.families.selection import SearchSorted
 from opgraph.l0.families.softmax import SoftmaxV2
 from opgraph.l0.helpers.ranking import largest_first
@@ -159,25 +160,53 @@ def _pairs(counts: Value, first: int, rows: Dim) -> Value:
     return scatter(_zeros(counts, (rows, 2)), unsqueeze(places, [1]), pairs, 0, skips=True)
 
 
+def _quantized_tokens(
+    x: Value, smooth: Value, slots: Value, experts: Value, chosen: Value
+) -> list[Value]:
+    """The slots' rows as int8, and their scales. `smooth` has one row, or one for each `chosen`."""
+    if smooth.ndim == 0 or smooth.shape[0] == 1:  # then a token is quantized once for all its slots
+        quantized = DynamicQuant.results(x, smooth, dtype=dt.int8)
+        return [_tokens_of(part, slots, experts) for part in quantized]
+    row = Minimum(Take(chosen, slots, axis=0), _size(smooth.shape[0] - 1))
+    tokens = _tokens_of(x, slots, experts)
+    return list(DynamicQuant.results(tokens, take_slices(smooth, row, 0), dtype=dt.int8))
+
+
 @_fused
 def MoeInitRoutingV3(
-    x: Value, experts: Value, scale: Value, *, first: int, count: int, pair_rows: int, inverse: bool
+    x: Value,
+    experts: Value,
+    scale: Value,
+    *,
+    first: int,
+    count: int,
+    pair_rows: int,
+    inverse: bool,
+    rows: Dim | None = None,
+    running: bool = False,
+    quantizes: bool = False,
 ) -> list[Value]:
-    """x sorted by expert, the order or its inverse, the counts, and scale sorted like x.
+    """The first rows of x sorted by expert, the order or its inverse, counts, and rows' scales.
 
-    Slots outside the count experts from first come last, and are -1 in the inverse.
+    Slots outside the count experts from first come last, and are -1 in the inverse. scale is sorted
+    like x, unless it multiplies x for DynamicQuant.
     """
     chosen = _flat(experts).to(dt.int64) - first
     is_active = (chosen >= 0) & (chosen < count)
-    order = Argsort(SelectV2(is_active, chosen, count).to(dt.int32), axis=0)
+    ranks = SelectV2(is_active, chosen, count)
+    order = Argsort(ranks.to(dt.int32), axis=0)
     places = SelectV2(is_active, _inverse(order), -1) if inverse else order
     counts = _counts(chosen, count)
-    return [
-        _tokens_of(x, order, experts),
-        places.to(dt.int32),
-        _pairs(counts, first, pair_rows) if pair_rows else counts,
-        _tokens_of(broadcast_to(scale, x.shape[:1]), order, experts),
-    ]
+    counts = _running(counts) if running else counts
+    slots = order if rows is None else narrow(order, 0, 0, rows)
+    if quantizes:
+        tokens, scales = _quantized_tokens(x, scale, slots, experts, ranks)
+    else:
+        tokens, scales = [
+            _tokens_of(part, slots, experts) for part in (x, broadcast_to(scale, x.shape[:1]))
+        ]
+    totals = _pairs(counts, first, pair_rows) if pair_rows else counts
+    return [tokens, places.to(dt.int32), totals, scales]
 
 
 def _rows_at(x: Value, places: Value, is_skipped: Value) -> Value:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from opgraph.ir import DType, Kind, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.accumulate import reduce
-from opgraph.l0.core.arithmetic import Maximum, Minimum, Rint
+from opgraph.l0.core.arithmetic import Ceil, Floor, Maximum, Minimum, Rint, Trunc
 from opgraph.l0.core.views import reshaped, squeeze
-from opgraph.l0.declare import compound
+from opgraph.l0.declare import compound, widen
 from opgraph.l0.families.index import take_slices
 from opgraph.l0.helpers.groups import checked_ends, group_of_each
 from opgraph.l0.helpers.packed import pack_int4
+
+ROUNDINGS = {"round": Rint, "floor": Floor, "ceil": Ceil, "trunc": Trunc}
 
 
 @compound(Kind.POINTWISE, widens=False, exact=True, costly=True)
@@ -26,7 +28,7 @@ def FakeQuantAffineCachemask(
 ) -> tuple[Value, Value]:
     """x quantized and brought back, and whether it fell within low to high."""
     step, zero = scale.to(dt.float32), zero_point.to(dt.float32)
-    steps = x.to(dt.float32) / step
+    steps = x.to(dt.float32) * (1 / step)  # as the kernel and PyTorch do, though the docs divide
     level = Rint(steps + zero) if zero_point.dtype.is_float else Rint(steps) + zero
     clamped = Minimum(Maximum(level, level.like(low)), level.like(high))
     return ((clamped - zero) * step).to(x.dtype), (level >= low) & (level <= high)
@@ -46,11 +48,21 @@ def _level_type(dtype: DType) -> DType:
     return dt.int8 if dtype is dt.int8 else dt.int4
 
 
-def _stored(steps: Value, dtype: DType) -> Value:
+def _stored(whole: Value, dtype: DType) -> Value:
     if dtype is not dt.int32:
-        return Rint(steps).to(dtype)
-    levels = Rint(steps).to(dt.int8)  # not int4, which older ONNX opsets lack
+        return whole.to(dtype)
+    levels = whole.to(dt.int8)  # not int4, which older ONNX opsets lack
     return pack_int4(Minimum(Maximum(levels, levels.like(-8)), levels.like(7)))
+
+
+@compound(lambda attrs: Kind.OPAQUE if attrs["dtype"] is dt.int32 else Kind.POINTWISE, widens=False)
+def AscendQuantV2(
+    x: Value, scale: Value, *offset: Value, twice: bool, rounding: str, dtype: DType
+) -> Value:
+    """x times scale, once or twice, plus offset, rounded and saturated. int32 holds eight int4."""
+    x, scale, *offsets = widen([x, scale, *offset])
+    steps = x * scale * scale if twice else x * scale
+    return _stored(ROUNDINGS[rounding](sum(offsets, steps)), dtype)
 
 
 @compound(Kind.REDUCE, widens=False)
@@ -61,7 +73,7 @@ def DynamicQuant(x: Value, *smoothing: Value, dtype: DType) -> tuple[Value, Valu
     """
     x, last = _smoothed(x, *smoothing), (x.ndim - 1,)
     scale = reduce(abs(x), "max", last) / _level_type(dtype).max
-    return _stored(x / scale, dtype), squeeze(scale, last)
+    return _stored(Rint(x / scale), dtype), squeeze(scale, last)
 
 
 @compound(Kind.REDUCE, widens=False)
@@ -71,4 +83,4 @@ def DynamicQuantV2(x: Value, *smoothing: Value, dtype: DType) -> tuple[Value, Va
     highest = reduce(x, "max", last)
     scale = (highest - reduce(x, "min", last)) / (levels.max - levels.min)
     offset = levels.max - highest / scale
-    return _stored(x / scale + offset, dtype), squeeze(scale, last), squeeze(offset, last)
+    return _stored(Rint(x / scale + offset), dtype), squeeze(scale, last), squeeze(offset, last)

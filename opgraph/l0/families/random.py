@@ -6,10 +6,10 @@ import math
 
 from opgraph.ir import Dim, DType, Kind, Shape, Value
 from opgraph.ir import dtypes as dt
-from opgraph.l0.core.accumulate import Scan
-from opgraph.l0.core.arithmetic import Mod, NotEqual, SelectV2, Sqrt
+from opgraph.l0.core.accumulate import Scan, reduce
+from opgraph.l0.core.arithmetic import Equal, Mod, NotEqual, SelectV2, Sqrt
 from opgraph.l0.core.sources import Iota, constant
-from opgraph.l0.core.structural import Argsort
+from opgraph.l0.core.structural import Argsort, BadData
 from opgraph.l0.core.transcendental import Cos, Log
 from opgraph.l0.core.views import broadcast_to, narrow, reshaped, unsqueeze
 from opgraph.l0.declare import compound
@@ -17,6 +17,7 @@ from opgraph.l0.families.selection import SearchSorted
 from opgraph.l0.helpers.floats import at_least, at_most
 from opgraph.l0.helpers.generator import fraction, fractions, halves, words
 from opgraph.l0.helpers.ranking import largest_first
+from opgraph.l0.helpers.refusals import refused_if
 
 _draw = compound(Kind.OPAQUE, widens=False)
 
@@ -102,7 +103,9 @@ def Multinomial(x: Value, seed: Value, offset: Value, *, count: Dim, replacement
     axis, shape = x.ndim - 1, (*x.shape[:-1], count)
     if x.spec.is_empty:
         return broadcast_to(constant(0, dt.int64), shape)
-    weights = SelectV2(x > 0, x, 0).to(dt.float64)
+    largest = reduce(SelectV2((x >= 0) & (x < math.inf), x, math.inf), "max", (axis,))
+    is_bad = Equal(largest, 0) | Equal(largest, math.inf)
+    weights = refused_if(is_bad, BadData.WEIGHTS, x).to(dt.float64)
     if replacement or count == 1:
         totals = Scan(weights, combine="sum", axes=(axis,))
         total = narrow(totals, axis, x.shape[axis] - 1, 1)

@@ -29,10 +29,19 @@ from opgraph.lowering.operands import Ints, Tensor
 
 _LARGEST_HEAD = 512
 _MOST_HEADS = 256
+_TREE_MASK = 9  # a sparseMode
 _PLAIN = ("BSH", "BSND", "BNSD")
 # The output's layout follows an underscore, if it is not the inputs'.
 _PROMPT_LAYOUTS = (*_PLAIN, "BNSD_BSND", "TND")
-_FUSED_LAYOUTS = (*_PROMPT_LAYOUTS, "TND_NTD", "NTD_TND", *[f"{x}_NBSD" for x in _PLAIN])
+_FUSED_LAYOUTS: tuple[str, ...] = (
+    *_PROMPT_LAYOUTS,
+    "BSH_BNSD",
+    "BSND_BNSD",
+    "NTD",
+    "TND_NTD",
+    "NTD_TND",
+)
+_FUSED_LAYOUTS += tuple(f"{x}_NBSD" for x in _PLAIN)
 
 
 class Form(NamedTuple):
@@ -43,11 +52,14 @@ class Form(NamedTuple):
     key_lengths: str
     prefills: bool = True
     decodes: bool = True  # one query a sequence then ignores sparseMode and the query's lengths
+    precisions: range = range(4)  # the values of innerPrecise, which change only a chip's rounding
 
 
 FUSED = Form(_FUSED_LAYOUTS, "actualSeqLengthsOptional", "actualSeqLengthsKvOptional")
-PROMPT = Form(_PROMPT_LAYOUTS, "actualSeqLengths", "actualSeqLengthsKv", decodes=False)
-INCRE = Form(_PLAIN, "", "actualSeqLengths", prefills=False)
+PROMPT = Form(
+    _PROMPT_LAYOUTS, "actualSeqLengths", "actualSeqLengthsKv", decodes=False, precisions=range(5)
+)
+INCRE = Form(_PLAIN, "", "actualSeqLengths", prefills=False, precisions=range(3))
 
 
 def _layouts(call: Arguments) -> tuple[str, str]:
@@ -63,10 +75,19 @@ def _keys_by_token(call: Arguments, tensor: Tensor) -> Value:
 
 
 def checked(call: Arguments, form: Form) -> Problem:
-    if call.query.dtype is dt.int8 or call.key.dtype is dt.int32:
-        raise not_modelled("an int8 query or an int4 cache")
-    same_dtype(call.query, *filter(None, [call.pse_shift, call.query_rope]))
+    if call.query.dtype is dt.int8 and not call.dequant_scale_query:
+        raise not_modelled("an int8 query but no dequantScaleQuery")
+    if call.key.dtype is dt.int32:
+        raise not_modelled("an int4 cache")
+    if call.sparse_mode == _TREE_MASK:
+        raise not_modelled(f"sparseMode {_TREE_MASK}")
+    floats = call.query, call.pse_shift, call.query_rope
+    if halves := [x for x in floats if x and x.dtype.is_float]:
+        same_dtype(*halves)
     with in_tiling():
+        if call.inner_precise not in form.precisions:
+            most = form.precisions[-1]
+            raise AclnnError("innerPrecise", f"is {call.inner_precise}; expected 0 to {most}")
         require_layout(call.input_layout, form.layouts)
         _check_heads(call)
         query = by_token(call.query, _layouts(call)[0], call.num_heads)
@@ -160,6 +181,7 @@ def _ropes(call: Arguments, problem: Problem) -> tuple[list[Value], list[Value]]
 def _lower(form: Form, call: Arguments) -> None:
     problem, heads = checked(call, form), call.num_heads
     with in_tiling():
+        query_scale = caches.query_dequantizer(call, problem.query)
         query_rope, key_rope = _ropes(call, problem)
         to_key, to_value = caches.dequantizers(call, problem.key, problem.value)
         if call.learnable_sink:
@@ -173,6 +195,9 @@ def _lower(form: Form, call: Arguments) -> None:
     for run in problem.runs:
         queries = [run.queries.of(x) for x in (problem.query, *query_rope)]
         keys = [to_key(read(problem.key, run.keys)), *[read(x, run.keys) for x in key_rope]]
+        if query_scale is not None:  # the kernel scales the sum of both products, the ropes' too
+            queries = [x.to(dt.float32) * run.queries.of(query_scale) for x in queries]
+            keys[1] = to_key(keys[1])
         output, peak, total = Attention.results(
             sequences.concatenated(queries, 3),
             swap_last_axes(sequences.concatenated(widen(keys) if key_rope else keys, 3)),
@@ -185,7 +210,7 @@ def _lower(form: Form, call: Arguments) -> None:
         if call.learnable_sink:  # one more score in each row, which has no value
             sink = views.reshaped(call.learnable_sink.load(dt.float32), (heads, 1, 1))
             output *= Sigmoid(logarithm - sink)
-        outputs.append(output.to(call.query.dtype))
+        outputs.append(output.to((call.query_rope or call.query).dtype))
         logarithms.append(SelectV2(Equal(total, 0), math.inf, logarithm))
     _store(call, problem.query, outputs, logarithms)
 
@@ -213,7 +238,7 @@ _DTYPES = {
     "atten_mask": frozenset({dt.bool_, dt.int8, dt.uint8}),
     "block_table": frozenset({dt.int32}),
     "learnable_sink": frozenset({dt.bfloat16}),
-    "softmax_lse": frozenset({dt.float32}),
+    "dequant_scale_query": frozenset({dt.float32}),
 }
 _FUSED_INPUTS = """query key[] value[] pseShiftOptional attenMaskOptional
     actualSeqLengthsOptional=query_lengths actualSeqLengthsKvOptional=key_lengths
@@ -247,7 +272,7 @@ declare(
     queryQuantMode attentionOut softmaxLse""",
     partial(_lower, FUSED),
     _DTYPES,
-    "aclnnFusedInferAttentionScoreV3, with a sink as one more score for each head.",
+    "aclnnFusedInferAttentionScoreV3, with int8 queries, and a sink as one more score.",
     _FUSED_EXAMPLE,
 )
 declare(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from opgraph.ir import dtypes as dt
+from opgraph.ir.conditions import falls_below
 from opgraph.l0.core.views import replaced
 from opgraph.l0.families import rotary as l0
 from opgraph.l0.families.fused import TransformBiasRescaleQkv
@@ -26,6 +27,12 @@ _TWO_MODES = ExtraCheck(
     "RotaryPositionEmbedding RotaryPositionEmbeddingV2 RotaryPositionEmbeddingGrad",
     "has only modes 0 and 1 on the 910B",
     "rotary_position_embedding_tiling.cpp",
+    TILING_FAILED,
+)
+_NARROW_HEADS = ExtraCheck(
+    _TWO_MODES.apis,
+    "takes a head size of at most 896 in mode 0 on the 910B",
+    "rope_{rotate_half,half_grad}_tiling.cpp",
     TILING_FAILED,
 )
 _ONE_FORM = ExtraCheck(
@@ -57,6 +64,8 @@ def _checked_mode(x: Tensor, cos: Tensor, sin: Tensor, mode: int) -> str:
     _check_tables(x, cos, sin, ROTARY_MODES[mode])
     if mode > 1:
         x.library_refuses(_TWO_MODES, f"is {mode}", "mode")
+    if mode == 0 and falls_below(896, x.shape[-1]):
+        x.library_refuses(_NARROW_HEADS, f"has a head size of {x.shape[-1]}")
     return ROTARY_MODES[mode]
 
 

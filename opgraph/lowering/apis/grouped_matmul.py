@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from opgraph.ir import DType, Shape, Value, dims
+from opgraph.ir import Dim, DType, Shape, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import falls_below
-from opgraph.l0.core.structural import Concat
+from opgraph.ir.spec import FRACTAL_NZ
+from opgraph.l0.core.arithmetic import NotEqual
+from opgraph.l0.core.sources import size_of
+from opgraph.l0.core.structural import BadData, Concat
 from opgraph.l0.core.views import narrow, reshaped, unsqueeze
 from opgraph.l0.families.quant_matmul import GroupedMatmul, QuantBatchMatmulV3
+from opgraph.l0.helpers.refusals import refused_if
 from opgraph.lowering.checks import has_empty_axis, require_rank, require_shape, same_dtype
 from opgraph.lowering.errors import NULL_POINTER, AclnnError, NotModelled
 from opgraph.lowering.frames.quantized import (
@@ -26,18 +30,25 @@ from opgraph.lowering.frames.quantized import (
     require_null,
     require_one_of,
 )
+from opgraph.lowering.library_rules import ExtraCheck
 from opgraph.lowering.operands import Casts, Ints, Out, Outs, Tensor, Tensors
 from opgraph.lowering.registry import api
 
 _MOST_TENSORS, _MOST_GROUPS = 128, 1024
 _UNGROUPED, _BY_ROWS, _BY_DEPTH = -1, 0, 2
 _FLOAT32 = frozenset({dt.float32})
+_READS_AS_NZ = ExtraCheck(
+    "GroupedMatmulWeightNz",
+    "reads any weight as FRACTAL_NZ without a check, so another format counts as refused",
+    "aclnn_grouped_matmul.cpp",
+)
 
 _grouped_api = partial(
     api,
     torch="npu_grouped_matmul",
     dtypes={"x weight": dt.CORE_FLOATS | FACTORS, "groupListOptional": frozenset({dt.int64})},
-    defaults={"splitItem": 3, "groupType": _BY_ROWS, "groupListType": 0, "actType": 0},
+    defaults={"splitItem": 3, "groupType": _BY_ROWS, "groupListType": 0, "actType": 0}
+    | {"quantGroupSize": 0},
     family="matmul",
     private_formats=("weight",),
     layout_sensitive=True,
@@ -209,6 +220,10 @@ def _pairwise(xs: Tensors, weights: Sequence[_Weight], named: Tensors, rank: int
     return list(map(_multiply, [_load_rows(x, rank) for x in xs], weights, named))
 
 
+def _ends_of(xs: Tensors) -> list[Dim]:
+    return list(accumulate(x.shape[0] for x in xs))
+
+
 @_grouped_api(
     "aclnnGroupedMatmul",
     dtypes={"x weight": HALVES | {dt.int8}},
@@ -232,7 +247,11 @@ def grouped_matmul(
     lists = biasOptional, scaleOptional, offsetOptional, *antiquant
     weights = _load_weights(x, weight, lists, y, rank=2)
     if len(x) > 1 or len(weight) == 1:
-        return _store(_pairwise(x, weights, weight, 2 if is_joined else 6), y, is_joined)
+        products = _pairwise(x, weights, weight, 2 if is_joined or groupListOptional else 6)
+        if groupListOptional and list(groupListOptional) != (wanted := _ends_of(x)):
+            reason = f"is {list(groupListOptional)}; expected {wanted}, the ends of x's tensors"
+            raise AclnnError("groupListOptional", reason)
+        return _store(products, y, is_joined)
     rows = _load_rows(x[0])
     if groupListOptional is None:
         raise AclnnError("groupListOptional", "is null; expected the groups' ends", NULL_POINTER)
@@ -288,7 +307,14 @@ def grouped_matmul_v4(
     if not is_one_x:
         if not is_joined:
             require_null("with groupType -1", groupListOptional)
-        return _store(_pairwise(x, weights, weight, 2 if is_joined else 6), out, is_joined)
+        products = _pairwise(x, weights, weight, 2 if is_joined else 6)
+        if groupListOptional:
+            require_shape(groupListOptional, (len(x),))
+            sizes = [member.shape[0] for member in x] if groupListType else _ends_of(x)
+            wanted = Concat(*[unsqueeze(size_of(n, dt.int64), [0]) for n in sizes], axis=0)
+            differs = NotEqual(groupListOptional.load(), wanted)
+            products = [refused_if(differs, BadData.GROUPS, product) for product in products]
+        return _store(products, out, is_joined)
     if groupListOptional is None:
         raise AclnnError("groupListOptional", "is null; expected a tensor for groupType 0")
     joined = weights[0] if len(weights) == 1 else _stacked(weights, weight)
@@ -327,8 +353,8 @@ def _by_rows(
     for row_scale in row_scales:
         row_scale.require(_FLOAT32)
         require_one_of(row_scale, rows.shape[:1], *[(rows.shape[0], 1)] * ("scale" not in terms))
-        if weight.dtype is dt.int8:
-            row_scale.refuse("is given; expected null beside a 64-bit scale")
+        if not weight.dtype.is_float:
+            row_scale.refuse(f"is given; expected null for an {weight.dtype} result")
         terms["row_scale"] = reshaped(row_scale.load(), (rows.shape[0], 1))
     operands, attrs = product_arguments(rows, weight.factor, terms, weight.dtype, weight.block)
     factors = rows.stored, weight.factor.stored
@@ -361,6 +387,8 @@ def grouped_matmul_v5(
     dynQuantScaleOutOptional: Outs | None,
 ) -> None:
     """aclnnGroupedMatmulV4 with a hint for the chip's tiling, which changes no value."""
+    if any((tuningConfigOptional or ())[1:]):
+        raise NotModelled("aclnnGroupedMatmul: only tuningConfig's first number is modelled")
     grouped_matmul_v4.body(
         *(x, weight, biasOptional, scaleOptional, offsetOptional),
         *(antiquantScaleOptional, antiquantOffsetOptional, perTokenScaleOptional),
@@ -369,3 +397,49 @@ def grouped_matmul_v5(
         *(splitItem, groupType, groupListType, actType),
         *(out, activationFeatureOutOptional, dynQuantScaleOutOptional),
     )
+
+
+@_grouped_api(
+    "aclnnGroupedMatmulWeightNz",
+    dtypes={"x weight": HALVES | FACTORS, "groupListOptional": frozenset({dt.int64})},
+    example="float16[6,16] float16[2,16,16]{format=FRACTAL_NZ} groupListOptional=int64[2]",
+)
+def grouped_matmul_weight_nz(
+    x: Tensors,
+    weight: Tensors,
+    biasOptional: Tensors | None,
+    scaleOptional: Tensors | None,
+    offsetOptional: Tensors | None,
+    antiquantScaleOptional: Tensors | None,
+    antiquantOffsetOptional: Tensors | None,
+    perTokenScaleOptional: Tensors | None,
+    groupListOptional: Tensor | None,
+    activationInputOptional: Tensors | None,
+    activationQuantScaleOptional: Tensors | None,
+    activationQuantOffsetOptional: Tensors | None,
+    splitItem: int,
+    groupType: int,
+    groupListType: int,
+    actType: int,
+    tuningConfigOptional: Ints | None,
+    quantGroupSize: int,
+    out: Outs,
+    activationFeatureOutOptional: Outs | None,
+    dynQuantScaleOutOptional: Outs | None,
+) -> None:
+    """aclnnGroupedMatmulV5 for weights in FRACTAL_NZ. The library does not read quantGroupSize."""
+    if groupType == _BY_DEPTH:
+        raise AclnnError("groupType", "is 2; expected -1 or 0 for weights in FRACTAL_NZ")
+    grouped_matmul_v5.body(
+        *(x, weight, biasOptional, scaleOptional, offsetOptional),
+        *(antiquantScaleOptional, antiquantOffsetOptional, perTokenScaleOptional),
+        *(groupListOptional, activationInputOptional),
+        *(activationQuantScaleOptional, activationQuantOffsetOptional),
+        *(splitItem, groupType, groupListType, actType, tuningConfigOptional),
+        *(out, activationFeatureOutOptional, dynQuantScaleOutOptional),
+    )
+    if x[0].dtype.is_float:
+        same_dtype(x[0], weight[0])
+    for member in weight:
+        if member.spec.format != FRACTAL_NZ:
+            member.library_refuses(_READS_AS_NZ, f"has the format {member.spec.format}")

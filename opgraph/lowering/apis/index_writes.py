@@ -290,6 +290,8 @@ def scatter_pa_kv_cache(
     compresses = compressLensOptional or compressSeqOffsetOptional or seqLensOptional
     if compresses or scatterModeOptional not in (None, "", "None"):
         raise NotModelled("only scatterMode None is modelled, with no compression")
+    if any(stride != 1 for stride in stridesOptional or ()) or any(offsetsOptional or ()):
+        raise NotModelled("only strides of 1 and offsets of 0 are modelled; pass views instead")
     if cacheModeOptional not in (None, "", "Norm", "PA_NZ"):
         raise AclnnError("cacheModeOptional", f"is {cacheModeOptional!r}; expected Norm or PA_NZ")
     is_nz = cacheModeOptional == "PA_NZ"

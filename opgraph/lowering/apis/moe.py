@@ -1,9 +1,7 @@
-"""Mixture of experts, unquantized. N tokens each choose K of E experts."""
+"""Mixture of experts. N tokens each choose K of E experts."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 
 from opgraph.ir import Dim, DType, Shape, Value, dims
@@ -19,7 +17,9 @@ from opgraph.lowering.checks import (
     same_dtype,
     same_shape,
 )
-from opgraph.lowering.errors import INVALID_PARAMETER, TILING_FAILED, AclnnError, NotModelled
+from opgraph.lowering.errors import TILING_FAILED, AclnnError, NotModelled
+from opgraph.lowering.frames.quantized import require_one_of
+from opgraph.lowering.frames.tiling import in_tiling, store_tiled
 from opgraph.lowering.operands import Casts, Ints, Out, Tensor
 from opgraph.lowering.registry import api
 
@@ -28,17 +28,6 @@ _TOKENS = dt.CORE_FLOATS | {dt.int8}
 _MAX_EXPERTS, _MAX_CHOICES, _MAX_SLOTS = 2048, 512, 2**24
 
 _moe_api = partial(api, family="other")
-
-
-@contextmanager
-def _in_tiling() -> Iterator[None]:
-    """Checks that the library leaves to its kernel's tiling, which has a status of its own."""
-    try:
-        yield
-    except AclnnError as error:
-        if error.status == INVALID_PARAMETER:
-            error.status = TILING_FAILED
-        raise
 
 
 def _require_within(name: str, number: Dim, least: int, most: Dim) -> None:
@@ -63,17 +52,6 @@ def _load_or(tensor: Tensor | None, number: float, dtype: DType) -> Value:
     return tensor.load() if tensor else constant(number, dtype)
 
 
-def _store(results: Sequence[Value], *outs: Out | None) -> None:
-    present = [(out, result) for out, result in zip(outs, results, strict=True) if out]
-    for out, result in present:
-        out.require_dtype(result.dtype)
-    with _in_tiling():
-        for out, result in present:
-            out.require_shape(result.shape)
-    for out, result in present:
-        out.store(result, Casts.NONE)
-
-
 @_moe_api(
     "aclnnMoeGatingTopKSoftmax",
     "npu_moe_gating_top_k_softmax",
@@ -85,7 +63,7 @@ def gating_top_k_softmax(
     x: Tensor, finishedOptional: Tensor | None, k: int, yOut: Out, expertIdxOut: Out, rowIdxOut: Out
 ) -> None:
     """topk(softmax(x), k), with expert E for a finished row; rowIdxOut[i, j] is j * N + i."""
-    with _in_tiling():
+    with in_tiling():
         require_rank(x, 2, 3)
         if has_empty_axis(x.shape):
             x.refuse("is empty; expected no size of 0")
@@ -94,7 +72,7 @@ def gating_top_k_softmax(
         _require_within("k", k, 1, 1024)
         _require_within("k", k, 1, x.shape[-1])
     operands = x.load(), _load_or(finishedOptional, False, dt.bool_)
-    _store(l0.MoeGatingTopKSoftmax.results(*operands, k=k), yOut, expertIdxOut, rowIdxOut)
+    store_tiled([yOut, expertIdxOut, rowIdxOut], l0.MoeGatingTopKSoftmax.results(*operands, k=k))
 
 
 @_moe_api(
@@ -128,7 +106,7 @@ def gating_top_k(
     outOut gets those weights, without the bias. A chip writes it only with outFlag.
     """
     same_dtype(x, *filter(None, [biasOptional]))
-    with _in_tiling():
+    with in_tiling():
         require_rank(x, 2)
         experts = dims.fixed(x.shape[1], "the number of experts")
         if biasOptional:
@@ -157,7 +135,7 @@ def gating_top_k(
         by_best_two=groupSelectMode == 1,
         sigmoid=normType == 1,
     )
-    _store(results, yOut, expertIdxOut, outOut)
+    store_tiled([yOut, expertIdxOut, outOut], results)
 
 
 @_moe_api(
@@ -165,11 +143,11 @@ def gating_top_k(
 )
 def compute_expert_tokens(sortedExperts: Tensor, numExperts: int, out: Out) -> None:
     """For each expert, where its rows end: how many of sortedExperts are at most its number."""
-    with _in_tiling():
+    with in_tiling():
         require_rank(sortedExperts, 1)
         _require_at_most(sortedExperts, sortedExperts.spec.size, _MAX_SLOTS, "elements")
         _require_within("numExperts", numExperts, 1, _MAX_EXPERTS)
-    _store([l0.MoeComputeExpertTokens(sortedExperts.load(), count=numExperts)], out)
+    store_tiled([out], [l0.MoeComputeExpertTokens(sortedExperts.load(), count=numExperts)])
 
 
 @_moe_api(
@@ -191,13 +169,13 @@ def init_routing(
     expandedExpertIdxOut: Out,
 ) -> None:
     """activeNum * K of x's rows sorted by expert, each rowIdx's place, and the sorted experts."""
-    with _in_tiling():
+    with in_tiling():
         _require_choices(x, expertIdx)
         same_shape(expertIdx, rowIdx)
         require_at_least("activeNum", activeNum)
     rows = dims.minimum(x.shape[0], activeNum) * expertIdx.shape[1]
     results = l0.MoeInitRouting.results(x.load(), rowIdx.load(), expertIdx.load(), rows=rows)
-    _store(results, expandedXOut, expandedRowIdxOut, expandedExpertIdxOut)
+    store_tiled([expandedXOut, expandedRowIdxOut, expandedExpertIdxOut], results)
 
 
 @_moe_api(
@@ -227,7 +205,7 @@ def init_routing_v2(
     """x's rows sorted by expert, and each choice's place. Mode 1 cuts or pads to the capacity."""
     padded = dropPadModeOptional == 1
     counting = 0 if padded else expertTokensCountOrCumsumFlagOptional
-    with _in_tiling():
+    with in_tiling():
         slots = _require_choices(x, expertIdx)
         require_at_least("activeNumOptional", activeNumOptional)
         _require_within("dropPadModeOptional", dropPadModeOptional, 0, 1)
@@ -251,7 +229,7 @@ def init_routing_v2(
     counted = expertTokensCountOrCumsumOutOptional if counting else None
     if padded and expertTokensBeforeCapacityFlagOptional:
         counted = expertTokensBeforeCapacityOutOptional
-    _store([*routed, counts], expandedXOut, expandedRowIdxOut, counted)
+    store_tiled([expandedXOut, expandedRowIdxOut, counted], [*routed, counts])
 
 
 @_moe_api(
@@ -277,53 +255,65 @@ def init_routing_v3(
     expertTokensNumType: int,
     expertTokensNumFlag: bool,
     quantMode: int,
-    activeExpertRangeOptional: Ints,
+    activeExpertRangeOptional: Ints | None,
     rowIdxType: int,
     expandedXOut: Out,
     expandedRowIdxOut: Out,
     expertTokensCountOrCumsumOut: Out,
     expandedScaleOut: Out,
 ) -> None:
-    """x's rows sorted by expert, for a range of experts. Rows past their total are undefined."""
-    if quantMode != -1:
-        raise NotModelled(f"quantMode {quantMode} is not modelled; only -1, no quantization, is")
-    if len(activeExpertRangeOptional) != 2:
-        reason = f"is {list(activeExpertRangeOptional)}; expected a start and an end"
-        raise AclnnError("activeExpertRangeOptional", reason, TILING_FAILED)
-    (first, end), has_pairs = activeExpertRangeOptional, expertTokensNumType == 2
+    """x's rows sorted by expert, for a range of experts; in quantMode 1 as by aclnnDynamicQuant.
+
+    Rows past the total of those experts are undefined.
+    """
+    if quantMode not in (-1, 1):
+        raise NotModelled(f"quantMode {quantMode} is not modelled; only -1 (none) and 1 (int8) are")
+    if dropPadMode == 1:
+        raise NotModelled("dropPadMode 1 is not modelled; aclnnMoeInitRoutingV2 has it")
+    quantizes, has_pairs = quantMode == 1, expertTokensNumType == 2
+    first, end = _expert_range(activeExpertRangeOptional, expertNum, 5120 if has_pairs else 10240)
     slots = _require_choices(x, expertIdx)
     if scaleOptional:
-        require_shape(scaleOptional, x.shape[:1])
-        expandedScaleOut.require_shape((slots,))
-    expandedXOut.require_shape((slots, x.shape[1]))
-    expandedRowIdxOut.require_shape((slots,))
-    if expertTokensNumType in (1, 2):
-        expertTokensCountOrCumsumOut.require_shape((expertNum, 2) if has_pairs else (end - first,))
-    with _in_tiling():
-        if activeNum not in (-1, slots):
-            raise AclnnError("activeNum", f"is {activeNum}; expected -1 or N * K, which is {slots}")
-        require_at_least("expertNum", expertNum, 1)
-        _require_within("dropPadMode", dropPadMode, 0, 0)
-        _require_within("expertTokensNumType", expertTokensNumType, 1, 2)
-        if not expertTokensNumFlag:
-            raise AclnnError("expertTokensNumFlag", "is False; expected True")
-        most = min(expertNum, 5120 if has_pairs else 10240)
-        if not 0 <= first < end <= most:
-            reason = f"is [{first}, {end}]; expected a start below an end, both from 0 to {most}"
-            raise AclnnError("activeExpertRangeOptional", reason)
+        by_expert = (end - first, x.shape[1]), (1, x.shape[1])
+        require_one_of(scaleOptional, *by_expert if quantizes else [x.shape[:1]])
+    with in_tiling():
+        require_at_least("activeNum", activeNum, -1)
+        _require_within("dropPadMode", dropPadMode, 0, 1)
+        _require_within("expertTokensNumType", expertTokensNumType, 0, 2)
         _require_within("rowIdxType", rowIdxType, 0, 1)
+    rows = slots if activeNum in (-1, 0) else dims.minimum(activeNum, slots)
     results = l0.MoeInitRoutingV3.results(
         x.load(),
         expertIdx.load(),
-        _load_or(scaleOptional, 0, dt.float32),
+        _load_or(scaleOptional, int(quantizes), dt.float32),
         first=first,
         count=end - first,
         pair_rows=expertNum if has_pairs else 0,
         inverse=rowIdxType == 0,
+        rows=rows,
+        running=expertTokensNumType == 0,
+        quantizes=quantizes,
     )
-    is_used = scaleOptional or not expandedScaleOut.given
-    outs = expandedXOut, expandedRowIdxOut, expertTokensCountOrCumsumOut
-    _store(results, *outs, expandedScaleOut if is_used else None)
+    outs = expandedXOut, expandedRowIdxOut, expertTokensCountOrCumsumOut, expandedScaleOut
+    are_written = True, True, expertTokensNumFlag, quantizes or scaleOptional
+    for out, result, is_written in zip(outs, results, are_written, strict=True):
+        if is_written or not out.given:  # the library takes no null
+            out.store(result, Casts.NONE)
+    if offsetOptional:
+        offsetOptional.meaningless("is given; only quantMode 0 has an offset")
+    if quantizes and (x.dtype is dt.int8 or has_empty_axis(x.shape[1:])):
+        x.meaningless(f"is {x.spec}; quantMode 1 expects rows of at least one float")
+
+
+def _expert_range(given: Ints | None, experts: int, most: int) -> Ints:
+    """The first expert and the end. None given means all."""
+    bounds, most = given or (0, experts), min(experts, most)
+    with in_tiling():
+        require_at_least("expertNum", experts, 1)
+        if len(bounds) != 2 or not 0 <= bounds[0] < bounds[1] <= most:
+            reason = f"is {list(bounds)}; expected a start below an end, both from 0 to {most}"
+            raise AclnnError("activeExpertRangeOptional", reason)
+    return bounds
 
 
 def _require_unpadded(paddedMode: bool) -> None:
@@ -349,7 +339,7 @@ def token_permute(
     """tokens sorted by expert, cut as by [:numOutTokens] unless that is 0, and each one's place."""
     _require_unpadded(paddedMode)
     slots = indices.spec.size
-    with _in_tiling():
+    with in_tiling():
         require_rank(tokens, 2, 8)
         require_rank(indices, 1, 2)
         require_shape(indices, (tokens.shape[0], *indices.shape[1:]))
@@ -360,7 +350,7 @@ def token_permute(
     else:
         rows = dims.minimum(numOutTokens, slots)
     results = l0.MoeTokenPermute.results(tokens.load(), indices.load(), rows=rows)
-    _store(results, permuteTokensOut, sortedIndicesOut)
+    store_tiled([permuteTokensOut, sortedIndicesOut], results)
 
 
 def _slots_shape(places: Tensor, weights: Tensor | None) -> Shape:
@@ -390,13 +380,13 @@ def token_unpermute(
 ) -> None:
     """Each token's rows, summed by probs. A prob of 0, or an index past the rows, is skipped."""
     _require_unpadded(paddedMode)
-    with _in_tiling():
+    with in_tiling():
         require_rank(permutedTokens, 2)
         shape = _slots_shape(sortedIndices, probsOptional)
         if probsOptional:
             _require_at_most(probsOptional, shape[1], _MAX_CHOICES, "columns")
     operands = permutedTokens.load(), sortedIndices.load(), _load_or(probsOptional, 1, dt.float32)
-    _store([l0.MoeTokenUnpermute(*operands, shape=shape)], out)
+    store_tiled([out], [l0.MoeTokenUnpermute(*operands, shape=shape)])
 
 
 @_moe_api(
@@ -429,7 +419,7 @@ def finalize_routing(
         same_dtype(expandedX, scalesOptional)
     elif scalesOptional:
         scalesOptional.require(frozenset({dtype, dt.float32}))
-    with _in_tiling():
+    with in_tiling():
         _require_within("dropPadMode", dropPadMode, 0, 3)
         require_rank(expandedX, 2 + dropPadMode % 2)
         shape, width = _slots_shape(expandedRowIdx, scalesOptional), expandedX.shape[-1]
@@ -446,7 +436,9 @@ def finalize_routing(
         bias = _bias(biasOptional, expertIdxOptional, expandedX)
     addends = [_load_or(addend, 0, dtype) for addend in (x1Optional, x2Optional)]
     operands = expandedX.load(), expandedRowIdx.load(), *addends, _load_or(scalesOptional, 1, dtype)
-    _store([l0.MoeFinalizeRoutingV2(*operands, *bias, shape=shape, by_column=dropPadMode < 2)], out)
+    store_tiled(
+        [out], [l0.MoeFinalizeRoutingV2(*operands, *bias, shape=shape, by_column=dropPadMode < 2)]
+    )
 
 
 def _bias(bias: Tensor | None, experts: Tensor | None, rows: Tensor) -> list[Value]:

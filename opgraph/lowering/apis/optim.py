@@ -16,7 +16,7 @@ from opgraph.lowering.errors import (
     AclnnError,
 )
 from opgraph.lowering.frames.foreach import ANY_RANK, require_length, require_size
-from opgraph.lowering.operands import Casts, Float32, InOut, InOuts, Out, Tensor
+from opgraph.lowering.operands import Casts, Float32, InOut, InOuts, Out, Rate, Tensor
 from opgraph.lowering.registry import api
 
 _NEGLIGIBLE = dt.float32.convert(1e-6).real  # FusedSgd takes a smaller momentum or dampening for 0
@@ -51,11 +51,11 @@ def apply_adam_w(
     maxGradNormOptionalRef: InOut | None,
     grad: Tensor,
     step: Tensor,
-    lr: Float32,
-    beta1: Float32,
-    beta2: Float32,
-    weightDecay: Float32,
-    eps: Float32,
+    lr: Rate,
+    beta1: Rate,
+    beta2: Rate,
+    weightDecay: Rate,
+    eps: Rate,
     amsgrad: bool,
     maximize: bool,
 ) -> None:
@@ -67,7 +67,8 @@ def apply_adam_w(
     require_size(step, 1, INVALID_PARAMETER)
     dtype = None if adam_takes_as_given(varRef, mRef, vRef, *largest, grad) else dt.float32
     var, m, v, gradient, *max_v = [x.load(dtype) for x in (varRef, mRef, vRef, grad, *largest)]
-    numbers = reshaped(step.load(), ()), *_numbers(lr, beta1, beta2, weightDecay, eps)
+    rates = [rate.load(dt.float32) for rate in (lr, beta1, beta2, weightDecay, eps)]
+    numbers = reshaped(step.load(), ()), *rates
     used, unused = (max_v, []) if amsgrad else ([], max_v)
     results = ApplyAdamWV2.results(var, m, v, gradient, *numbers, *used, maximize=maximize)
     for target, result in zip([varRef, mRef, vRef, *largest], [*results, *unused], strict=True):
@@ -101,7 +102,7 @@ def fused_sgd(
     gradScaleOptional: Tensor | None,
     weightDecay: Float32,
     momentum: Float32,
-    lr: Float32,
+    lr: Rate,
     dampening: Float32,
     nesterov: bool,
     maximize: bool,
@@ -109,7 +110,7 @@ def fused_sgd(
 ) -> None:
     """One step of SGD for each parameter, in place. The gradients are divided by gradScale."""
     buffers = momentumBufferListOptionalRef or []
-    rates = {"weightDecay": weightDecay, "momentum": momentum, "lr": lr}
+    rates = {"weightDecay": weightDecay, "momentum": momentum, "lr": lr.value}
     _check_sgd_numbers(bool(buffers), nesterov, dampening, **rates)
     if not paramsRef:
         raise AclnnError("paramsRef", "is an empty list; expected a tensor in it")
@@ -120,7 +121,8 @@ def fused_sgd(
     if gradScaleOptional and not gradScaleOptional.is_empty:
         require_size(gradScaleOptional, 1, LOWERING_FAILED)
         scale = reshaped(gradScaleOptional.load(dt.float32), ())
-    decay, mu, rate, kept = _numbers(weightDecay, momentum, lr, 1 - dampening)
+    decay, mu, kept = _numbers(weightDecay, momentum, 1 - dampening)
+    rate = lr.load(dt.float32)
     for param, grad, *buffer in zip(paramsRef, gradsRef, *[buffers] * bool(buffers), strict=True):
         same_shape(param, grad, *buffer)
         x, step = param.load().to(dt.float32), grad.load().to(dt.float32)

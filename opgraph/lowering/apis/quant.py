@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opgraph.ir import DType, Value
 from opgraph.ir import dtypes as dt
-from opgraph.l0.core.views import reshaped
+from opgraph.l0.core.views import replaced, reshaped
 from opgraph.l0.families import quant
 from opgraph.l0.families.layout import filled
 from opgraph.l0.helpers.packed import INT4_IN_INT32
@@ -16,9 +16,9 @@ from opgraph.lowering.checks import (
     same_shape,
     wrap_axis,
 )
-from opgraph.lowering.errors import AclnnError
-from opgraph.lowering.frames.quantized import HALVES, require_multiple
-from opgraph.lowering.operands import Casts, Float32, Int32, Out, Tensor
+from opgraph.lowering.errors import INVALID_PARAMETER, AclnnError
+from opgraph.lowering.frames.quantized import HALVES, require_multiple, require_one_of
+from opgraph.lowering.operands import Casts, Float32, Int32, Keyword, Out, Tensor
 from opgraph.lowering.registry import api
 
 _LEVELS = frozenset({dt.int8, dt.uint8, dt.int32})
@@ -64,6 +64,56 @@ def quantize(
     out.store(quant.Quantize(values, *parameters, dtype=dtype), Casts.NONE)
 
 
+def _level_dtype(x: Tensor, code: int, out: Out) -> DType:
+    """That of `out` if it is given, or else the one with this number in aclDataType."""
+    if not out.given and code not in _BY_ACL_CODE:
+        raise AclnnError("dstType", f"is {code}; expected 2 (int8), 3 (int32) or 29 (int4)")
+    dtype = out.given.dtype if out.given else _BY_ACL_CODE[code]
+    if dtype is not dt.int8:
+        require_multiple(x, x.shape[-1], INT4_IN_INT32 if dtype is dt.int32 else 2)
+    return dtype
+
+
+@api(
+    "aclnnAscendQuantV3",
+    "npu_quantize",
+    {"x scale offset": dt.CORE_FLOATS, "y": frozenset(_BY_ACL_CODE.values())},
+    defaults={"sqrtMode": False, "roundMode": "round", "dstType": 2, "axis": -1},
+    example="float16[4,8] float16[8] float16[8]",
+    null_statuses={"roundMode": INVALID_PARAMETER},
+)
+def ascend_quant(
+    x: Tensor,
+    scale: Tensor,
+    offset: Tensor | None,
+    sqrtMode: bool,
+    roundMode: Keyword,
+    dstType: Int32,
+    axis: Int32,
+    y: Out,
+) -> None:
+    """round(x * scale + offset), saturated. With sqrtMode, x is scaled twice."""
+    require_rank(x, 1, 8)
+    given = [scale, offset] if offset else [scale]
+    same_dtype(*[x] * x.dtype.is_half, *given)
+    same_shape(*given)
+    dtype = _level_dtype(x, dstType, y)
+    if _BY_ACL_CODE.get(dstType) is not dtype:
+        raise AclnnError("dstType", f"is {dstType}, which is not the number of y's {dtype}")
+    along = wrap_axis("axis", axis, x.ndim)
+    if along < x.ndim - 2:
+        raise AclnnError("axis", f"is {axis}; expected one of the last two")
+    lengths = x.shape[along], 1
+    spread = [replaced((1,) * x.ndim, along, length) for length in lengths]
+    require_one_of(scale, *[(length,) for length in lengths], *spread)
+    if roundMode not in quant.ROUNDINGS:
+        raise AclnnError("roundMode", f"is {roundMode!r}; expected {', '.join(quant.ROUNDINGS)}")
+    values = x.load()
+    parameters = [_along(parameter.load(x.dtype), along, x.ndim) for parameter in given]
+    attrs = {"twice": sqrtMode, "rounding": roundMode, "dtype": dtype}
+    y.store(quant.AscendQuantV2(values, *parameters, **attrs), Casts.NONE)
+
+
 @api("aclnnDynamicQuant", "npu_dynamic_quant", _DYNAMIC, example="float16[4,16]")
 def dynamic_quant(x: Tensor, smoothScalesOptional: Tensor | None, yOut: Out, scaleOut: Out) -> None:
     """Each row scaled to fill int8, or int4 if yOut is int4 or int32, and its scale."""
@@ -88,11 +138,7 @@ def dynamic_quant_v2(
 ) -> None:
     """As aclnnDynamicQuant, with an offset unless offsetOut is null. dstType is 2, 3 or 29."""
     require_rank(x, 2, 8)
-    if not yOut.given and dstType not in _BY_ACL_CODE:
-        raise AclnnError("dstType", f"is {dstType}; expected 2 (int8), 3 (int32) or 29 (int4)")
-    dtype = yOut.given.dtype if yOut.given else _BY_ACL_CODE[dstType]
-    if dtype is not dt.int8:
-        require_multiple(x, x.shape[-1], INT4_IN_INT32 if dtype is dt.int32 else 2)
+    dtype = _level_dtype(x, dstType, yOut)
     operands = [x.load()]
     if smooth := smoothScalesOptional:
         same_dtype(x, smooth)
@@ -109,6 +155,8 @@ def dynamic_quant_v2(
         out.store(result, Casts.NONE)
     if has_empty_axis(x.shape[-1:]) and 0 not in x.shape[:-1]:
         x.meaningless("has rows of no elements, which have no scale")
+    if groupIndexOptional and not smoothScalesOptional:
+        groupIndexOptional.meaningless("is given without smoothScalesOptional, which it indexes")
 
 
 def _fake_quantize(

@@ -115,8 +115,8 @@ def quant_matmul(
         return _int8_by_int4(x1, x, weight, x1Scale, x2Scale, yOffset, groupSize, out)
     if x.dtype is not weight.dtype:
         x2.refuse(f"is {x2.dtype}; expected x1's {x1.dtype}")
-    if x1Scale and x1Scale.ndim == x2Scale.ndim == 2 and groupSize:
-        raise NotModelled("aclnnQuantMatmulV5: scales by block are not modelled for these dtypes")
+    if groupSize:
+        raise NotModelled("aclnnQuantMatmulV5: a groupSize is not modelled for these dtypes")
     try:
         batch = dims.broadcast_shapes(x.shape[:-2], weight.shape[:-2])
     except GraphError:

@@ -10,7 +10,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import format_shape
 from opgraph.l0.families.upsample import Upsample, UpsampleGrad, UpsampleNearest
 from opgraph.lowering.checks import has_empty_axis, require_rank, require_shape, unchecked
-from opgraph.lowering.errors import AclnnError
+from opgraph.lowering.errors import INVALID_PARAMETER, LOWERING_FAILED, AclnnError
 from opgraph.lowering.frames.resizing import Resizing, broken_rules
 from opgraph.lowering.library_rules import SkippedCheck
 from opgraph.lowering.operands import Casts, Ints, Out, Tensor
@@ -24,6 +24,14 @@ _RETURNS_IF_EMPTY = SkippedCheck(
 _TAKES_EMPTY_AXES = SkippedCheck(
     "UpsampleBilinear2d", "takes an empty height or width", "aclnn_upsample_bilinear_2d.cpp"
 )
+
+_NULL_STATUSES = {
+    "UpsampleBilinear2d": {
+        "self": LOWERING_FAILED,
+        "outputSize": INVALID_PARAMETER,
+        "out": LOWERING_FAILED,
+    }
+}
 
 _SCALES = {1: "scales", 2: "scalesH scalesW", 3: "scalesD scalesH scalesW"}
 _METHODS = {
@@ -129,6 +137,7 @@ def _declare(
         per_axis=("outputSize",),
         returns_if_empty=_RETURNS_IF_EMPTY if name in _RETURNS_IF_EMPTY.apis.split() else None,
         layout_sensitive=True,
+        null_statuses=_NULL_STATUSES.get(name, {}),
     )(lowering)
 
 

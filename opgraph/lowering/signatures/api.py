@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from opgraph.ir.cached import cached_property
 from opgraph.ir.calls import ALLOCATE
 from opgraph.ir.errors import NeedsFixedSize
 from opgraph.ir.spec import ND
-from opgraph.lowering.errors import AclnnError, Meaningless, NotModelled, refusing_as
+from opgraph.lowering.errors import NULL_POINTER, AclnnError, Meaningless, NotModelled, refusing_as
 from opgraph.lowering.library_rules import SkippedCheck
 from opgraph.lowering.operands import InOut, Out, Outs, Scalar, Tensor
 from opgraph.lowering.signatures import c_types
@@ -64,6 +64,7 @@ class Api:
     only_nd: bool = False  # it refuses the formats by which torch_npu labels ranks 3 to 5
     private_formats: tuple[str, ...] = ()  # the tensors that may have a format other than ND
     infinity_as_minus_one: str = ""  # a float whose infinity some releases of CANN take as -1
+    null_statuses: Mapping[str, int] = field(default_factory=dict)  # where it is not 161001
     # For an output that the caller of the C function must size from data. It takes a tracer and
     # the arguments, records the calls that find the size, and gives the call's own arguments.
     measures: Callable[..., Sequence[Any]] | None = None
@@ -145,7 +146,8 @@ class Api:
 
         with refusing_as(self.name):
             for item, arg in zip(self.parameters, args, strict=True):
-                item.check_not_null(tuple(arg) if isinstance(arg, list) else arg)
+                status = self.null_statuses.get(item.name, NULL_POINTER)
+                item.check_not_null(tuple(arg) if isinstance(arg, list) else arg, status)
             converted = tuple(map(convert_one, self.parameters, args))
         return tuple(self._spread(args, converted)) if self.per_axis else converted
 
@@ -197,7 +199,7 @@ class Api:
         dtype = arg if item.ctype is c_types.DTYPE else getattr(arg, "dtype", None)
         if dtype is not None and dtype not in (accepted := item.dtypes or dt.ALL):
             raise AclnnError(name, f"is {dtype}; expected {dt.describe(accepted)}")
-        if item.ctype in (c_types.SCALAR, c_types.SCALAR_LIST, *c_types.SEEDS):
+        if item.ctype in (c_types.SCALAR, c_types.SCALAR_LIST, *c_types.PLAIN_OPERANDS):
             return Scalar(name, refusals, arg.value, arg.dtype)
         if not item.is_tensor:
             return arg

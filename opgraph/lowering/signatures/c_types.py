@@ -92,6 +92,14 @@ def _as_real(dtype: DType, given: Any) -> Any:
     return dtype.convert(scalar.value)
 
 
+def _as_rate(given: Any) -> Scalar:
+    """A real number, held as an aclScalar is so that it can vary."""
+    scalar = as_scalar(given)
+    if type(scalar.value) is Placeholder:
+        return scalar
+    return Scalar(_as_real(dt.float64, scalar), dt.float64)
+
+
 def _as_bool(given: Any) -> bool:
     if as_scalar(given).value not in (0, 1):
         raise ValueError
@@ -141,6 +149,8 @@ UINT64 = _integer("UInt64", dt.uint64)
 SEEDS = _seed("Seed", INT64), _seed("UnsignedSeed", UINT64)  # also for a draw's offset
 DOUBLE = _real("double", "float", dt.float64)
 FLOAT = _real("float", "Float32", dt.float32)
+RATE = CType(FLOAT.name, ("Rate",), FLOAT.hint, FLOAT.expected, _as_rate, passed_as=FLOAT.passed_as)
+PLAIN_OPERANDS = (*SEEDS, RATE)  # plain numbers in C, which lowerings get as scalars
 BOOL = CType("bool", ("bool",), "bool", "True or False", _as_bool, False, ctypes.c_bool)
 TEXT = CType("char*", ("str",), "str", "text", _as_text, "", ctypes.c_char_p)
 # Text that the library compares letter for letter, such as "PA_NZ".

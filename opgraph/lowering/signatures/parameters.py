@@ -11,7 +11,7 @@ from typing import Any
 from opgraph.ir import GraphError
 from opgraph.ir import dtypes as dt
 from opgraph.ir.calls import ALLOCATE
-from opgraph.lowering.errors import NULL_POINTER, AclnnError, NotModelled
+from opgraph.lowering.errors import AclnnError, NotModelled
 from opgraph.lowering.signatures.c_types import SCALAR_LIST, TENSOR, TENSOR_LIST, CType
 
 
@@ -82,12 +82,12 @@ class Parameter:
         )
         return given in (c_name, python_name)
 
-    def check_not_null(self, given: Any) -> None:
+    def check_not_null(self, given: Any, status: int) -> None:
         holds_pointers = self.ctype in (TENSOR_LIST, SCALAR_LIST)
         members = given if holds_pointers and isinstance(given, tuple) else ()
         missing = given is None and self.ctype.is_pointer and not self.optional
         if missing or any(member is None for member in members):
-            raise AclnnError(self.name, f"is null; expected a non-null {self.ctype}", NULL_POINTER)
+            raise AclnnError(self.name, f"is null; expected a non-null {self.ctype}", status)
 
     def convert(self, given: Any) -> Any:
         """The argument in the one form that lowerings and Call nodes hold. Tensors pass through."""

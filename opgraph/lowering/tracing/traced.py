@@ -220,6 +220,8 @@ class Traced:
         return self.copy().reshape(-1)
 
     def copy(self) -> Traced:
+        if self.spec.dtype in dt.QUANTIZED:  # only aclnnCast takes them
+            return self.astype(self.spec.dtype)
         return self._call("aclnnInplaceCopy", self.tracer.empty(self.shape, self.spec.dtype), self)
 
     def __deepcopy__(self, _: object = None) -> Traced:

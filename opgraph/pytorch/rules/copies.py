@@ -17,8 +17,18 @@ KEEPS_ORDER = (None, torch.preserve_format)
 LISTED_ORDER = (torch.channels_last, torch.channels_last_3d)
 
 
+def _converted(op: Operation) -> Traced:
+    """PyTorch rounds to float8 by way of float32, and saturates where it has no infinity."""
+    if op.dtype not in dt.FLOAT8 or op.dtype is op.x.spec.dtype:
+        return cast(op.x, op.dtype)
+    x = cast(op.x, dt.float32)
+    if op.dtype is dt.float8_e4m3fn:
+        x = op.call("Clamp", x, op.dtype.min, op.dtype.max)
+    return cast(x, op.dtype)
+
+
 def _clone(op: Operation) -> Traced:
-    x = cast(op.x, op.dtype)
+    x = _converted(op)
     if op.get("memory_format") in LISTED_ORDER:
         return copy_in_order(x, axis_order(op.fake_result))
     return x.copy() if x is op.x else x

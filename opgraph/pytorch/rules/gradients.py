@@ -1,6 +1,6 @@
 """The backward operators of layers, the losses over classes, and windows as columns.
 
-torch.export cannot capture `_ctc_loss` or the steps of a shared batch norm, so they have no rules.
+torch.export cannot capture the steps of a shared batch norm, so they have no rules.
 """
 
 from __future__ import annotations
@@ -172,6 +172,13 @@ _NAMESAKES = (
     *("conv_tbc", "conv_tbc_backward"),
 )
 
+
+def _ctc_loss(op: Operation) -> Any:
+    """CANN pads the forward variables' last axis."""
+    loss, alpha = as_given("CtcLoss", op)
+    return loss, alpha[..., : 2 * max(op["target_lengths"]) + 1]
+
+
 RULES: dict[str, Rule] = {
     **{name: partial(as_given, camel_case(name).replace("D", "d")) for name in _NAMESAKES},
     "nll_loss_forward": partial(_nll_loss, "NLLLoss"),
@@ -179,6 +186,7 @@ RULES: dict[str, Rule] = {
     "nll_loss_backward": partial(_nll_loss_backward, "NLLLossBackward"),
     "nll_loss2d_backward": partial(_nll_loss_backward, "NLLLoss2dBackward"),
     "multilabel_margin_loss_forward": partial(as_given, "MultilabelMarginLoss"),
+    "_ctc_loss.default": _ctc_loss,
     "_ctc_loss_backward.default": partial(as_given, "CtcLossBackward"),
     "matmul_backward": _matmul_backward,
     "native_layer_norm_backward": _layer_norm_backward,

@@ -21,7 +21,7 @@ from opgraph.lowering.tracing.tape import Handle, RecordedCall
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.pytorch.layouts import axis_order
 from opgraph.pytorch.operation import NoApi, Operation, Rule
-from opgraph.pytorch.rules import copies, elementwise, layers, random, reductions, scatters
+from opgraph.pytorch.rules import copies, elementwise, layers, quant, random, reductions, scatters
 from opgraph.pytorch.tensors import spec_of
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -251,6 +251,7 @@ RULES: dict[str, Any] = {
         for name in ("zeros_like", "full_like", "fill", "zero")
     },
     **random.TORCH_NPU_RULES,
+    **quant.TORCH_NPU_RULES,
     "index_put": _index_put,
     "index_fill": _index_fill,
     "scatter_reduce": _scatter_reduce,

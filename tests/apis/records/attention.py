@@ -129,7 +129,11 @@ def attend(call):
         scores = query.double() @ repeat(key).double().mT
         if call.query_rope is not None:
             rope = split(call.query_rope, layout, heads, call.query_lengths)[index]
-            scores += rope @ repeat(cached(call, call.key_rope, layout, key_heads)[index]).mT
+            turned = rope @ repeat(cached(call, call.key_rope, layout, key_heads)[index]).mT
+            scores += turned * (1 if call.dequant_scale_query is None else call.key_antiquant_scale)
+        if call.dequant_scale_query is not None:
+            by_head = call.dequant_scale_query[..., None], layout.replace("H", "ND"), heads
+            scores *= split(*by_head, call.query_lengths)[index]
         scores = scores * call.scale_value
         if call.pse_shift is not None:
             shift = call.pse_shift[index % len(call.pse_shift), :, : query.shape[1], : key.shape[1]]
@@ -269,6 +273,10 @@ def decodings(make):
 def serving(make):
     """As vllm-ascend calls it: paged prefill with a window, latent attention, and an int8 cache."""
     yield next(decodings(make))
+    yield (
+        tensors(make, (2, 3, 16), (2, 5, 16), (2, 5, 16)),
+        {"num_heads": 2, "input_layout": "BSH_BNSD"},
+    )
     common = {"num_heads": 4, "num_key_value_heads": 2, "scale_value": 0.5}
     caches, paging = paged(make, (4, 16, 16), (4, 16, 16))
     window = {"atten_mask": TRIANGLE, "sparse_mode": 4, "pre_tokens": 6, "next_tokens": 0}
@@ -298,6 +306,22 @@ def sinks(make):
     }
     sink = make.fitting((2,), dtype="bfloat16")
     yield tensors(make, (2, 5, 8), (2, 4, 8), (2, 4, 8)), given | {"learnable_sink": sink}
+    yield from int8_latents(make)
+
+
+def int8_latents(make):
+    """Latent attention whose query is int8 too, for one token a sequence and for several."""
+    (rope,), paging = paged(make, (4, 1, 1, 16, 4))
+    latent = make.fitting((4, 1, 2, 16, 4), dtype="int8")
+    common = paging | {"num_heads": 4, "num_key_value_heads": 1, "scale_value": 0.5}
+    common |= {"key_rope": rope, "query_quant_mode": 3}
+    common |= {"key_antiquant_scale": np.float32([0.3]), "value_antiquant_scale": np.float32([0.2])}
+    causal = {"atten_mask": TRIANGLE, "sparse_mode": 3, "query_lengths": [2, 5]}
+    for layout, rows, more in ("BSND_NBSD", (2, 1, 4), {}), ("TND_NTD", (5, 4), causal):
+        scale = make.fitting(rows, low=0.05, high=0.2, dtype="float32")
+        given = {"query_rope": tensors(make, (*rows, 4))[0], "dequant_scale_query": scale}
+        query = make.fitting((*rows, 8), dtype="int8")
+        yield [query, latent, latent.copy()], common | given | more | {"input_layout": layout}
 
 
 def declare(api, reference, calls, **options):

@@ -5,6 +5,7 @@ import torch
 
 from opgraph.ir import dtypes as dt
 from tests.apis.harness import record
+from tests.apis.records.quant import dynamic
 
 EXPERTS = 6
 
@@ -98,7 +99,8 @@ def routing_v2_samples(make):
 
 
 def routing_v3(x, experts, scale, offset, active, capacity, count, padded, counting, *rest):
-    _, _, (first, end), gives_order = rest
+    _, quant_mode, active_range, gives_order = rest
+    first, end = active_range or (0, count)
     flat = experts.flatten()
     is_active = (flat >= first) & (flat < end)
     order = torch.where(is_active, flat, end).argsort(stable=True)
@@ -107,7 +109,14 @@ def routing_v3(x, experts, scale, offset, active, capacity, count, padded, count
     if counting == 2:
         pairs = [[first + expert, n] for expert, n in enumerate(counts.tolist()) if n]
         counts = torch.tensor(pairs + [[0, 0]] * (count - len(pairs)))
+    counts = counts if counting else counts.cumsum(0)
+    order = order[: active if active > 0 else None]
     sources = order // experts.shape[1]
+    if quant_mode == 1:
+        own = torch.where(is_active, flat - first, -1)[order]
+        smooth = None if scale is None else scale.expand(end - first, -1)[own]
+        levels, steps = dynamic(x[sources], smooth, symmetric=True)
+        return levels, places.int(), counts, steps
     scale = torch.zeros(len(x)) if scale is None else scale
     return x[sources], places.int(), counts, scale[sources].numpy()
 
@@ -117,6 +126,12 @@ def routing_v3_samples(make):
     for x, (counting, active, order) in zip((*tokens(make), make(8, 2)), modes, strict=True):
         scale = make.fitting([len(x)], dtype="float32") if order else None
         yield x, choices(make, x), scale, None, -1, 0, EXPERTS, 0, counting, True, -1, active, order
+    x = make(8, 2)
+    yield x, choices(make, x), None, None, 5, -1, EXPERTS, 0, 0, True, -1, None, 0
+    if make.dtype.is_float:
+        for x, smoothed in zip((*tokens(make), make(8, 2)), (0, 4, 4, 1), strict=True):
+            scale = make.fitting((smoothed, x.shape[1]), dtype="float32") if smoothed else None
+            yield x, choices(make, x), scale, None, -1, -1, EXPERTS, 0, 1, True, 1, (1, 5), 0
 
 
 def permute(x, experts, count):

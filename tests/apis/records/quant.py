@@ -8,7 +8,6 @@ from tests.apis.harness import record
 from tests.apis.records.matmul import SLACK, batches, matrices
 
 HALVES = frozenset({dt.float16, dt.bfloat16})
-DIVIDES = "It divides by the scale, as CANN documents; PyTorch multiplies by its reciprocal."
 
 
 def packed(values):
@@ -57,6 +56,21 @@ def to_quantize(make):
     yield make(0, 3), scales(3)
 
 
+def multiplied(x, scale, offset=None, twice=False, rounding="round", code=2, axis=-1):
+    shape = [-1 if n == axis % x.ndim else 1 for n in range(x.ndim)]
+    steps = x * scale.view(shape) * (scale.view(shape) if twice else 1)
+    whole = getattr(torch, rounding)(steps if offset is None else steps + offset.view(shape))
+    return as_dtype(whole, dt.int8) if code == 2 else packed(as_dtype(whole.clamp(-8, 7), dt.int8))
+
+
+def to_multiply(make):
+    yield make(5, 37), make(37, low=1, high=60), make(37)
+    yield make(3, 4, 5, layout="transposed"), make(4), make(4), True, "floor", 2, -2
+    yield make(2, 16, layout="stepped"), make(1, 16), None, False, "ceil", 3
+    yield make(7), make(1), None, False, "trunc"
+    yield make(0, 3), make(3)
+
+
 def dynamic(x, smooth=None, ends=None, code=2, symmetric=False):
     if ends is not None:
         smooth = smooth.repeat_interleave(ends.diff(prepend=ends[:1] * 0), 0)
@@ -93,9 +107,18 @@ def fake_per_tensor(x, scale, zero_point, enabled, low, high):
     return aten(x, scale.item(), zero_point.item(), low, high)
 
 
+def near_ties(make):
+    """Where a quotient by the scale and a product with its reciprocal round apart."""
+    scales = np.float32([0.1, 0.7])
+    x = (np.arange(-40, 40, dtype=np.float32) + 0.5) * scales[:, None]
+    return x.astype(make.dtype.numpy), scales
+
+
 def one_scale(make):
     for x, enabled in (make(5, 37), 1), (make(3, 4, layout="transposed"), 0), (make(0, 2), 1):
         yield x, np.float32([0.03125]), np.int32([3]), enabled, -100, 100
+    x, scales = near_ties(make)
+    yield x, scales[1:], np.int32([3]), 1, -100, 100
 
 
 def scale_by_channel(make):
@@ -103,6 +126,7 @@ def scale_by_channel(make):
         count = x.shape[axis]
         scale = np.exp2(make(count, low=-6, high=-2, dtype="int32")).astype(np.float32)
         yield x, scale, make(count, dtype="int32"), axis, -100, 100
+    yield *near_ties(make), np.int32([1, -2]), 0, -100, 100
 
 
 def quant_product(
@@ -258,6 +282,11 @@ def experts(make):
         yield call(x, packed(int4), [3, 3, 3, 2], 1, anti=(make(4, 2, 8), make(4, 2, 8)))
 
 
+def nz_experts(make):
+    """Floats take no quantized weight in this format."""
+    return (call for call in experts(make) if call[5] is None)
+
+
 def with_addend(make):
     for x, weight in matrices(make):
         yield make(weight.shape[1]), x, weight
@@ -270,14 +299,14 @@ def to_convert(make):
 
 
 record("aclnnQuantize", quantized, to_quantize, slack=0)
+record("aclnnAscendQuantV3", multiplied, to_multiply, slack=0)
 record("aclnnDynamicQuant", lambda *args: dynamic(*args, symmetric=True), rows_with_zeros, slack=0)
 record("aclnnDynamicQuantV2", dynamic, rows_in_groups, slack=0)
-record("aclnnFakeQuantPerTensorAffineCachemask", fake_per_tensor, one_scale, difference=DIVIDES)
+record("aclnnFakeQuantPerTensorAffineCachemask", fake_per_tensor, one_scale)
 record(
     "aclnnFakeQuantPerChannelAffineCachemask",
     torch.ops.aten.fake_quantize_per_channel_affine_cachemask,
     scale_by_channel,
-    difference=DIVIDES,
 )
 for name in "aclnnQuantMatmulV5", "aclnnQuantMatmulWeightNz":
     record(name, quant_product, quantized_factors, dtypes=frozenset({dt.int8, dt.int32}))
@@ -286,6 +315,7 @@ for name in "aclnnWeightQuantBatchMatmulV2", "aclnnWeightQuantBatchMatmulV3":
 record("aclnnGroupedMatmul", grouped_v1, lists_of_weights)
 for name in "aclnnGroupedMatmulV4", "aclnnGroupedMatmulV5":
     record(name, grouped_v4, experts, dtypes=dt.CORE_FLOATS | {dt.int8}, slack=SLACK)
+record("aclnnGroupedMatmulWeightNz", grouped_v4, nz_experts, dtypes=HALVES | {dt.int8}, slack=SLACK)
 record("aclnnNpuFormatCast", torch.clone, to_convert, slack=0)
 record("aclnnMatmulWeightNz", torch.mm, matrices, slack=SLACK)
 record("aclnnBatchMatMulWeightNz", torch.matmul, batches, slack=SLACK)

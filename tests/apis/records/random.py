@@ -13,7 +13,6 @@ from opgraph.ir import dtypes as dt
 from tests.apis.harness import record
 
 OWN_BITS = "The draws are opgraph's own, and neither PyTorch's nor a chip's."
-WEIGHTS = " A negative or NaN weight counts as 0, and a row of zeros is no error."
 SEED, OFFSET, GOLDEN = 2**40 + 7, 12, 0x9E3779B97F4A7C15
 
 
@@ -169,7 +168,7 @@ def slopes(make):
 records("aclnnInplaceUniform", uniform, fills(1.0, 4.0))
 records("aclnnInplaceNormal", normal, fills(5.0, 0.5))
 records("aclnnInplaceRandom", random, integers)
-records("aclnnMultinomial", multinomial, weights, difference=OWN_BITS + WEIGHTS)
+records("aclnnMultinomial", multinomial, weights, difference=OWN_BITS)
 records("aclnnDropoutGenMaskV2", gen_mask, shapes, dtypes=frozenset({dt.uint8}))
 record("aclnnBernoulli", bernoulli, fills(0.3), difference=OWN_BITS)
 record("aclnnBernoulliTensor", bernoulli, chances, difference=OWN_BITS)

@@ -287,13 +287,7 @@ record(
     unpoolings(3, [2, 2, 2], [0, 0, 0]),
     slack=0,
 )
-record(
-    "aclnnHistc",
-    histc,
-    histograms,
-    slack=0,
-    difference="If min equals max, self must be finite. PyTorch checks that; a graph cannot.",
-)
+record("aclnnHistc", histc, histograms, slack=0)
 record("aclnnEmbeddingDenseBackward", embedding_gradient, gradients)
 record("aclnnEmbeddingRenorm", torch.embedding_renorm_, renorms)
 record(

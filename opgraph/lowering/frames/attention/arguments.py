@@ -55,6 +55,7 @@ class Arguments:
     query_rope: Tensor | None = None
     key_rope: Tensor | None = None
     learnable_sink: Tensor | None = None
+    dequant_scale_query: Tensor | None = None
     antiquant_scale: Tensor | None = None
     antiquant_offset: Tensor | None = None
     key_antiquant_scale: Tensor | None = None
@@ -73,8 +74,8 @@ _RESERVED = {  # the library neither reads nor writes these
     **dict.fromkeys(("padding_mask", "softmax_in"), "Tensor | None"),
     **dict.fromkeys(("softmax_out_out", "dpse_out"), "Out | None"),
 }
-_QUANTIZED = """deq_scale1 deq_scale2 dequant_scale1 dequant_scale2 dequant_scale_query quant_scale1
-    quant_scale2 quant_offset2 key_rope_antiquant_scale"""
+_QUANTIZED = """deq_scale1 deq_scale2 dequant_scale1 dequant_scale2 quant_scale1 quant_scale2
+    quant_offset2 key_rope_antiquant_scale"""
 _PADDED_OR_PREFIXED = "query_padding_size kv_padding_size key_shared_prefix value_shared_prefix"
 _NOT_MODELLED = dict.fromkeys(f"{_QUANTIZED} {_PADDED_OR_PREFIXED}".split(), "Tensor | None")
 _NOT_MODELLED["actual_shared_prefix_len"] = "Ints | None"

@@ -12,7 +12,10 @@ from opgraph.lowering.checks import require_at_least, require_rank, require_shap
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.frames.attention.arguments import Arguments, not_modelled
 from opgraph.lowering.frames.attention.layouts import by_token
+from opgraph.lowering.frames.quantized import require_null
 from opgraph.lowering.operands import Tensor
+
+_BY_TOKEN_AND_HEAD = 3  # a quantization mode
 
 
 def pages(cache: Tensor, heads: int, block_size: int) -> Value:
@@ -67,6 +70,28 @@ def dequantizers(call: Arguments, key: Value, value: Value) -> list[Dequantizer]
         same_shape(*factors)
         made.append(Dequantizer(*[_factor(x, seen, 1 + is_joint, index) for x in factors]))
     return made
+
+
+def query_dequantizer(call: Arguments, query: Value) -> Value | None:
+    """For an int8 query, its scale for each token and head, as BSND."""
+    scale = call.dequant_scale_query
+    if call.query.dtype is not dt.int8:
+        require_null(f"beside a {call.query.dtype} query", scale)
+        return None
+    if not (scale and call.query_rope and call.query_quant_mode == _BY_TOKEN_AND_HEAD):
+        raise not_modelled("an int8 query, other than with ropes and queryQuantMode 3,")
+    if not (call.key_antiquant_scale and call.value_antiquant_scale):
+        scale.refuse("is given without the scales of key and value")
+    require_null("beside an int8 query", call.key_antiquant_offset, call.value_antiquant_offset)
+    for factor in call.key_antiquant_scale, call.value_antiquant_scale:
+        factor.require(frozenset({dt.float32}))
+        require_shape(factor, (1,) * factor.ndim)
+    layout = call.input_layout.partition("_")[0]
+    by_head = (*call.query.shape[:-1], *[query.shape[2]] * ("H" in layout))
+    require_shape(scale, by_head)
+    channel = views.unsqueeze(scale.value, [scale.ndim])
+    axes = layout.replace("H", "ND")
+    return by_token(Tensor(scale.name, scale.library_refusals, channel), axes, query.shape[2])
 
 
 def _factor(tensor: Tensor, seen: Value, parts: int, index: int) -> Value:
