@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from opgraph.lowering.signatures.parameters import ABSENT as ABSENT
     from opgraph.lowering.tracing.arrays import spec as spec
     from opgraph.lowering.tracing.tracer import trace as trace
+    from opgraph.onnx_import import from_onnx as from_onnx
     from opgraph.passes.fusion.policy import FusionPolicy as FusionPolicy
     from opgraph.passes.pipeline import default_passes as default_passes
     from opgraph.passes.pipeline import optimize as optimize
@@ -58,6 +59,7 @@ _HOMES = {
     "compile": "driver.compiled",
     "default_passes": "passes.pipeline",
     "explore": "exploring",
+    "from_onnx": "onnx_import",
     "from_torch": "pytorch",
     "get_num_threads": "backends.cpu",
     "jit": "driver.jit",

@@ -1,0 +1,257 @@
+"""Runs the nodes of an ONNX graph on traced and known tensors."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import onnx
+from onnx import defs, helper
+
+from opgraph.ir import DType, OpgraphError, Origin
+from opgraph.ir.errors import NeedsFixedSize, Unsupported
+from opgraph.ir.limits import MAX_NODES
+from opgraph.lowering.errors import AclnnError
+from opgraph.lowering.tracing.traced import Traced
+from opgraph.onnx_import import opaque, schemas
+from opgraph.onnx_import.folding import fold
+from opgraph.onnx_import.operation import RULES, Body, Operation
+from opgraph.onnx_import.reading import InvalidModel, Model, domain_of, dtype_of, opsets_of
+from opgraph.onnx_import.rules import NEVER_FOLDED
+from opgraph.onnx_import.values import Known, Recorder
+
+MAX_DEPTH = 32  # of functions and subgraphs inside each other
+_NOT_MAPPED = (Unsupported, NeedsFixedSize, AclnnError)
+# What a rule meets where attributes or shapes make no sense, and ONNX's checks let them pass.
+_NONSENSE = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError)
+
+
+class NodeError(OpgraphError):
+    """It names the node at which the import stopped."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the nodes of one graph or function body can see."""
+
+    values: ChainMap[str, Any]
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # a function's
+    within: Origin | None = None  # the node whose definition by ONNX this is
+    prefix: str = ""  # of the names of the nodes in a subgraph or in a model's own function
+    depth: int = 0
+    declared: Mapping[str, onnx.TypeProto] = field(default_factory=dict)
+
+    def inner(self, **changes: Any) -> Scope:
+        if self.depth == MAX_DEPTH:
+            raise InvalidModel(f"functions and subgraphs nest deeper than the limit of {MAX_DEPTH}")
+        return dataclasses.replace(self, depth=self.depth + 1, **changes)
+
+    def read(self, name: str) -> Any:
+        if name and name not in self.values:
+            raise InvalidModel(f"{name!r} is read, but no input or earlier node gives it")
+        value = self.values.get(name) if name else None
+        if isinstance(value, opaque.Untyped):
+            raise value.error
+        return value
+
+
+class Interpreter:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.recorder = Recorder()
+        self._functions = {(domain_of(f), f.name, f.overload): f for f in model.proto.functions}
+        self._visited = 0
+
+    def run_graph(self, graph: onnx.GraphProto, scope: Scope) -> list[Any]:
+        """The outputs. `scope` holds the inputs, and gets every other value."""
+        for tensor in graph.initializer:
+            if tensor.name not in scope.values.maps[0]:
+                scope.values[tensor.name] = self._initializer(tensor)
+        if graph.sparse_initializer:
+            raise Unsupported("the model has sparse initializers, which opgraph does not read")
+        self.run(
+            graph.node,
+            dataclasses.replace(scope, declared=_declared([*graph.value_info, *graph.output])),
+        )
+        return [scope.read(item.name) for item in graph.output]
+
+    def _initializer(self, tensor: onnx.TensorProto) -> Known | opaque.Untyped:
+        try:
+            return self._known(tensor)
+        except Unsupported as error:
+            return opaque.Untyped(NodeError(f"the initializer {tensor.name!r}: {error}"))
+
+    def _known(self, tensor: onnx.TensorProto) -> Known:
+        return Known(self.model.array(tensor), dtype_of(tensor.data_type), str(tensor.name))
+
+    def run(self, nodes: Iterable[onnx.NodeProto], scope: Scope) -> None:
+        tracer = self.recorder.tracer
+        outer = tracer.location
+        for number, node in enumerate(nodes):
+            name = f"{scope.prefix}{node.name or f'{node.op_type}_{number}'}"
+            tracer.location = scope.within or Origin(module=name)
+            with _naming(node, name, scope):
+                self._visited += 1
+                if self._visited > MAX_NODES:
+                    raise InvalidModel(f"the model expands past the limit of {MAX_NODES} nodes")
+                results = self._results(_with_attributes(node, scope), name, scope)
+                if any(node.output[len(results) :]):
+                    raise InvalidModel(f"it has {len(node.output)} outputs, not {len(results)}")
+            scope.values.update(zip(node.output, results, strict=False))
+        tracer.location = outer
+
+    def _results(self, node: onnx.NodeProto, name: str, scope: Scope) -> Sequence[Any]:
+        inputs = list(map(scope.read, node.input))
+        if function := self._functions.get((domain_of(node), node.op_type, node.overload)):
+            attributes = {item.name: item for item in (*function.attribute_proto, *node.attribute)}
+            return self._call(function, inputs, attributes, scope, prefix=f"{name}/")
+        schema = schemas.find_schema(node, scope.opsets)
+        try:
+            if schema is None:
+                raise Unsupported(f"it is not in ONNX's opset {scope.opsets.get('', '')}".strip())
+            return self._standard(schema, node, inputs, name, scope)
+        except _NOT_MAPPED as error:
+            if scope.within:
+                raise Unsupported(f"its definition uses {node.op_type}: {error}") from None
+            inferred = schemas.infer_types(schema, node, inputs, True) if schema else {}
+            used = [*inputs, *map(scope.values.get, opaque.captured_names(node))]
+            return opaque.record(self.recorder, node, str(error), used, inferred, scope.declared)
+
+    def _standard(
+        self,
+        schema: defs.OpSchema,
+        node: onnx.NodeProto,
+        inputs: list[Any],
+        name: str,
+        scope: Scope,
+    ) -> Sequence[Any]:
+        op = self._operation(schema, node, inputs, name, scope)
+        refusal: OpgraphError = Unsupported("opgraph has no rule for it")
+        if not schema.domain and schema.name in RULES:
+            try:
+                return (op.name not in NEVER_FOLDED and fold(op, _apply)) or _apply(op)
+            except _NOT_MAPPED as error:
+                refusal = error
+        if defining := schemas.defining_schema(schema):
+            try:
+                return self._expand(defining, node, op, name, scope)
+            except _NOT_MAPPED as error:
+                refusal = refusal if schema.name in RULES else error
+        raise refusal
+
+    def _operation(
+        self,
+        schema: defs.OpSchema,
+        node: onnx.NodeProto,
+        inputs: list[Any],
+        name: str,
+        scope: Scope,
+    ) -> Operation:
+        # Checking a Constant would copy its elements, and look for their file in the wrong folder.
+        types = {} if schema.name == "Constant" else schemas.infer_types(schema, node, inputs)
+        given = schemas.default_attributes(schema) | {item.name: item for item in node.attribute}
+        return Operation(
+            self.recorder,
+            schema.name,
+            schema.since_version,
+            inputs,
+            [item.name for item in schema.inputs],
+            {key: self._attribute(item, name, scope) for key, item in given.items()},
+            list(node.output),
+            [_dtype(types.get(output)) for output in node.output],
+        )
+
+    def _attribute(self, item: onnx.AttributeProto, name: str, scope: Scope) -> Any:
+        match item.type:
+            case item.TENSOR:
+                return self._known(item.t)
+            case item.GRAPH:
+                return Body(partial(self._run_body, item.g, name, scope), len(item.g.output))
+            case item.STRING:
+                return item.s.decode(errors="replace")
+            case item.STRINGS:
+                return [text.decode(errors="replace") for text in item.strings]
+        return helper.get_attribute_value(item)
+
+    def _run_body(
+        self, graph: onnx.GraphProto, name: str, scope: Scope, inputs: Sequence[Any]
+    ) -> list[Any]:
+        values = dict(zip([item.name for item in graph.input], inputs, strict=True))
+        inner = scope.inner(values=scope.values.new_child(values), prefix=f"{name}/")
+        return self.run_graph(graph, inner)
+
+    def _expand(
+        self, schema: defs.OpSchema, node: onnx.NodeProto, op: Operation, name: str, scope: Scope
+    ) -> list[Any]:
+        """`schema` may be a later version's, which takes as inputs what were attributes."""
+        later = [op.attributes.get(item.name) for item in schema.inputs[len(op.input_names) :]]
+        inputs = [*op.inputs, *[x if x is None else Known.of(x) for x in later]]
+        function = schemas.definition(schema, node, inputs)
+        given = schemas.default_attributes(schema) | {item.name: item for item in node.attribute}
+        within = scope.within or Origin(module=name, decomposed=schema.name)
+        return self._call(function, inputs, given, scope, within=within)
+
+    def _call(
+        self,
+        function: onnx.FunctionProto,
+        inputs: Sequence[Any],
+        attributes: Mapping[str, onnx.AttributeProto],
+        scope: Scope,
+        **place: Any,
+    ) -> list[Any]:
+        values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        inner = scope.inner(
+            values=ChainMap(values),
+            opsets={**scope.opsets, **opsets_of(function.opset_import)},
+            attributes=attributes,
+            declared=_declared(function.value_info),
+            **place,
+        )
+        self.run(function.node, inner)
+        return [inner.values.get(output) for output in function.output]
+
+
+def _apply(op: Operation) -> list[Any]:
+    made = RULES[op.name](op)
+    results = zip(made if isinstance(made, tuple) else [made], op.dtypes, strict=False)
+    return [x.to(dtype) if dtype and isinstance(x, Traced) else x for x, dtype in results]
+
+
+@contextmanager
+def _naming(node: onnx.NodeProto, name: str, scope: Scope) -> Iterator[None]:
+    try:
+        yield
+    except (OpgraphError, *_NONSENSE) as error:
+        if scope.within or isinstance(error, NodeError):
+            raise
+        raise NodeError(f"{node.op_type} node {name!r}: {error}") from error
+
+
+def _with_attributes(node: onnx.NodeProto, scope: Scope) -> onnx.NodeProto:
+    """In a function: with the caller's attributes, and without the inputs that it left out."""
+    if not scope.depth:
+        return node
+    bound = onnx.NodeProto()
+    bound.CopyFrom(node)
+    del bound.attribute[:]
+    for item in node.attribute:
+        if given := scope.attributes.get(item.ref_attr_name) if item.ref_attr_name else item:
+            bound.attribute.append(given)
+            bound.attribute[-1].name = item.name
+    bound.input[:] = ["" if scope.read(name) is None else name for name in node.input]
+    return bound
+
+
+def _declared(infos: Iterable[onnx.ValueInfoProto]) -> dict[str, onnx.TypeProto]:
+    return {info.name: info.type for info in infos}
+
+
+def _dtype(inferred: onnx.TypeProto | None) -> DType | None:
+    element_type = inferred.tensor_type.elem_type if inferred else 0
+    return dtype_of(element_type) if element_type else None

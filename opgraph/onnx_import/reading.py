@@ -1,0 +1,107 @@
+"""Model files, and the tensors and types in them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from onnx import external_data_helper, helper, numpy_helper
+
+from opgraph.ir import DType, OpgraphError
+from opgraph.ir import dtypes as dt
+from opgraph.ir.errors import Unsupported
+from opgraph.ir.graph import Array
+from opgraph.ir.limits import MAX_RANK
+
+OPSETS = range(7, 30)
+_DTYPES = {int(helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in dt.KNOWN}
+
+
+class InvalidModel(OpgraphError, ValueError):
+    """The model is damaged, or breaks ONNX's rules."""
+
+
+class Model(NamedTuple):
+    proto: onnx.ModelProto
+    folder: Path | None  # where its external data lies, if it came from a file
+
+    def array(self, tensor: onnx.TensorProto) -> Array:
+        """The elements, which are read only now if they are external."""
+        dtype = dtype_of(tensor.data_type)
+        if min(tensor.dims, default=0) < 0 or len(tensor.dims) > MAX_RANK:
+            raise InvalidModel(f"the tensor {tensor.name!r} has the shape {list(tensor.dims)}")
+        if external_data_helper.uses_external_data(tensor):
+            tensor = self.loaded(tensor)
+        try:
+            return np.asarray(numpy_helper.to_array(tensor), dtype.numpy)
+        except (ValueError, TypeError) as error:
+            count = f"{math.prod(tensor.dims)} {dtype} values"
+            raise InvalidModel(f"the tensor {tensor.name!r} lacks its {count}: {error}") from None
+
+    def loaded(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
+        """A copy with its external data. onnx refuses a file that is not inside the folder."""
+        if self.folder is None:
+            raise InvalidModel(
+                f"the tensor {tensor.name!r} is in an external file; pass the model's path"
+            )
+        copy = onnx.TensorProto()
+        copy.CopyFrom(tensor)
+        try:
+            external_data_helper.load_external_data_for_tensor(copy, str(self.folder))
+        except (onnx.checker.ValidationError, OSError, ValueError, TypeError) as error:
+            raise InvalidModel(
+                f"cannot read the external data of {tensor.name!r}, which must be whole and in a"
+                f" regular file inside {self.folder}: {error}"
+            ) from None
+        return copy
+
+
+def read_model(given: onnx.ModelProto | str | Path) -> Model:
+    if isinstance(given, onnx.ModelProto):
+        model, title = Model(given, None), "the model"
+    elif isinstance(given, str | Path):
+        model, title = Model(_parse(given), Path(given).absolute().parent), str(given)
+    else:
+        raise OpgraphError(f"expected an onnx.ModelProto or a path, not a {type(given).__name__}")
+    if not (model.proto.graph.output and model.proto.opset_import):
+        raise InvalidModel(f"{title} is not a whole ONNX model: it has no outputs or no opset")
+    opset = opsets_of(model.proto.opset_import).get("", OPSETS[0])
+    if opset > OPSETS[-1]:
+        raise Unsupported(f"{title} has opset {opset}; expected {OPSETS[0]} to {OPSETS[-1]}")
+    return model
+
+
+def _parse(path: str | Path) -> onnx.ModelProto:
+    try:
+        return onnx.load(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise OpgraphError(f"cannot read {path}: {error.strerror or error}") from None
+    except DecodeError:
+        raise InvalidModel(f"{path} is not an ONNX model, or is damaged or cut short") from None
+
+
+def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(item): item.version for item in imports}
+
+
+def domain_of(item: onnx.OperatorSetIdProto | onnx.NodeProto | onnx.FunctionProto) -> str:
+    """The standard domain has two names."""
+    return "" if item.domain == "ai.onnx" else str(item.domain)
+
+
+def dtype_of(element_type: int) -> DType:
+    if element_type not in onnx.TensorProto.DataType.values() or not element_type:
+        raise InvalidModel(f"{element_type} is not one of ONNX's element types")
+    if element_type not in _DTYPES:
+        name = onnx.TensorProto.DataType.Name(element_type).lower()
+        raise Unsupported(f"opgraph has no dtype {name}")
+    return _DTYPES[element_type]
+
+
+def element_type_of(dtype: DType) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype.numpy))
