@@ -11,7 +11,7 @@
 
 from opgraph.ascend.chips import Chip, Core
 from opgraph.ascend.model import CallLaunch, Kernel, Launches
-from opgraph.ascend.prediction import device_program, launches, written_program
+from opgraph.ascend.prediction import device_program, launch_calls, launches, written_program
 from opgraph.ascend.program.rewrites import simplify
 from opgraph.ascend.reasons import Reason
 
@@ -23,6 +23,7 @@ __all__ = [
     "Launches",
     "Reason",
     "device_program",
+    "launch_calls",
     "launches",
     "simplify",
     "written_program",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from opgraph.ascend.chips import DEFAULT_CHIP, Chip, as_chip
 from opgraph.ascend.model import CallLaunch, Launches, launch, launch_l0_graph, with_sizes
@@ -12,6 +13,7 @@ from opgraph.ascend.program.rewrites import simplify
 from opgraph.ascend.storage import Roots
 from opgraph.ascend.support.rules import ALLOW_FP32_DOWN_PRECISION
 from opgraph.ir import Graph, GraphError, Node, Origin, Value
+from opgraph.ir.collector import collector_paused
 from opgraph.ir.opaque import Opaque
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.program import Call, NotLaunched
@@ -68,14 +70,22 @@ def launches(
     else:
         for node in graph.nodes:
             documented[node.origin].append(node)
-    roots = Roots()
+    return replace(launch_calls(program, chip, documented), sizes=sizes)
+
+
+@collector_paused()
+def launch_calls(
+    program: Graph, chip: Chip, documented: Mapping[Origin | None, Sequence[Node]] | None = None
+) -> Launches:
+    """A program's calls as they stand, with fixed sizes. `documented` has their l0 nodes."""
+    roots, documented = Roots(), documented or {}
     launched = []
     for node in program.nodes:
         if node.op is Call:
-            launched.append(launch(node, roots, documented[node.origin], chip))
+            launched.append(launch(node, roots, documented.get(node.origin, ()), chip))
         elif node.op is Opaque:
             launched.append(_opaque_launch(node))
         elif node.op is NotLaunched and node.attrs["refusal"]:
             refusal = AclnnError(*node.attrs["refusal"])
             launched.append(CallLaunch(refusal.api, node, (), (), (), refusal))
-    return Launches(tuple(launched), sizes, chip)
+    return Launches(tuple(launched), chip=chip)

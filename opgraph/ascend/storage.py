@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from opgraph.ir import Dim, Graph, Input, Node, TensorSpec, Value, dims
 from opgraph.ir.calls import Slot, fill_slots
-from opgraph.ir.opaque import Opaque, written_operand
+from opgraph.ir.opaque import Opaque
 from opgraph.l0.core.views import Reshape, Update, View
 from opgraph.l0.families.reinterpret import Reinterpret
 from opgraph.lowering.program import Call, Effects, effects
@@ -61,22 +62,33 @@ def descriptor_spec(value: Value) -> TensorSpec:
     return TensorSpec(spec.shape, spec.dtype, strides, spec.offset, spec.storage, spec.format)
 
 
+def parents(node: Node) -> list[Value | None]:
+    """For each result, the value whose memory it shares: what it is a view of, or overwrites."""
+    slots: Sequence[int | None]
+    if node.op is Call:
+        slots = [slot for _, slot, _ in stores(node)]
+    elif node.op is Opaque:
+        slots = [None] * len(node.attrs["results"]) + list(node.attrs["writes"])
+    else:
+        slots = [0 if node.op in (View, Reshape, Reinterpret, Update) else None] * len(node.results)
+    return [None if slot is None else node.operands[slot] for slot in slots]
+
+
 def parent(value: Value) -> Value | None:
-    """The earlier value whose memory this one shares: what it is a view of, or overwrites."""
-    node = value.node
-    if node.op in (Call, Opaque):
-        is_call = node.op is Call
-        slot = stores(node)[value.index][1] if is_call else written_operand(node, value.index)
-        return None if slot is None else node.operands[slot]
-    return node.operands[0] if node.op in (View, Reshape, Reinterpret, Update) else None
+    return parents(value.node)[value.index]
 
 
 class Roots(dict[Value, Value]):
     """For any value, the input, Empty or allocated output that owns its memory."""
 
+    def __init__(self) -> None:
+        self._parents = lru_cache(maxsize=None)(parents)  # a foreach call has hundreds of results
+
     def __missing__(self, value: Value) -> Value:
         path = [value]
-        while path[-1] not in self and (shared := parent(path[-1])) is not None:
+        while (last := path[-1]) not in self:
+            if (shared := self._parents(last.node)[last.index]) is None:
+                break
             path.append(shared)
         root = self.get(path[-1], path[-1])
         self.update(dict.fromkeys(path, root))

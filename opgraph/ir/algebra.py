@@ -201,6 +201,8 @@ def divide_exactly(dividend: Dim, divisor: Dim) -> Dim | None:
     """The quotient, if the division leaves no remainder at any size."""
     if divisor == 0:
         return None
+    if type(dividend) is int and type(divisor) is int:
+        return None if dividend % divisor else dividend // divisor
     leading_names, leading_factor = terms_of(divisor)[0]
     quotient = []
     while dividend != 0:

@@ -42,6 +42,8 @@ class Scalar:
 def exact_key(attr: Any) -> Any:
     """Equal only for the same types and bits, so not for 1 and True, or for nan and -nan."""
     kind = type(attr)
+    if kind is Slot:
+        return kind, attr.index
     if kind is float or kind is complex:
         return kind, struct.pack("dd", attr.real, attr.imag)
     if kind is Scalar:

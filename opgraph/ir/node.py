@@ -113,13 +113,18 @@ class Node:
         operands: Iterable[Value],
         attrs: Mapping[str, Any],
         origin: Origin | None = None,
+        typed_as: Node | None = None,
     ) -> None:
+        """`typed_as` differs only in its operands, whose specs are equal, so no rule need run."""
         self.op = op
         self.operands = tuple(operands)
         self.attrs = attrs
         self.origin = origin
         try:
-            specs = op.infer(*[operand.spec for operand in self.operands], **attrs)
+            if typed_as is None:
+                specs = op.infer(*[operand.spec for operand in self.operands], **attrs)
+            else:
+                specs = [value.spec for value in typed_as.results]
         except NeedsFixedSize:
             raise
         except GraphError as error:
@@ -142,9 +147,10 @@ class Node:
     def with_operands(self, operands: Iterable[Value]) -> Node:
         """The same node on other operands; itself if they are the ones it has."""
         operands = tuple(operands)
-        return (
-            self if operands == self.operands else Node(self.op, operands, self.attrs, self.origin)
-        )
+        if operands == self.operands:
+            return self
+        is_alike = [x.spec for x in operands] == [x.spec for x in self.operands]
+        return Node(self.op, operands, self.attrs, self.origin, self if is_alike else None)
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {', '.join(str(value.spec) for value in self.results)}>"

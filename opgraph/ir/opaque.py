@@ -39,12 +39,6 @@ def _opaque_rule(
 Opaque = Primitive("Opaque", Kind.OPAQUE, _opaque_rule)
 
 
-def written_operand(node: Node, index: int) -> int | None:
-    """The position of the operand that an opaque call's result overwrites, or None if it is new."""
-    new = len(node.attrs["results"])
-    return None if index < new else int(node.attrs["writes"][index - new])
-
-
 def places_of(calls: Iterable[Node]) -> Places:
     places: Places = {}
     for call in calls:

@@ -131,7 +131,7 @@ class TensorSpec:
 
     def dense(self, dtype: DType | None = None) -> TensorSpec:
         """The same shape in a buffer of its own."""
-        return TensorSpec(self.shape, dtype or self.dtype)
+        return _dense_spec(self.shape, dtype or self.dtype)
 
     def at(self, sizes: Mapping[str, int]) -> TensorSpec:
         """This spec with its named dimensions given sizes."""
@@ -154,6 +154,11 @@ class TensorSpec:
 
     def __repr__(self) -> str:
         return f"spec({str(self)!r})"
+
+
+@lru_cache(maxsize=4096)
+def _dense_spec(shape: Shape, dtype: DType) -> TensorSpec:
+    return TensorSpec(shape, dtype)
 
 
 _SPEC = re.compile(r"\s*([\w.]+)\s*(\[[^\]]*\])\s*(?:\{(.*)\}\s*)?", re.DOTALL)

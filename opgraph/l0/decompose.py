@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
 from opgraph.ir import Graph, GraphError, Input, Node, Value
 from opgraph.ir.graph import Array
 from opgraph.ir.node import reachable, watermark
+from opgraph.ir.repeats import Expanded, form_of
 from opgraph.l0.core.views import broadcast_to
 from opgraph.l0.declare import widen
 
@@ -28,14 +30,31 @@ def decompose(graph: Graph, override: Override | None = None) -> Graph:
 
 def expand(node: Node) -> Sequence[Value] | None:
     """One step toward core ops: widen half types, or apply the definition. None for a core op."""
-    op = node.op
-    if op.widens and any(operand.dtype.is_half for operand in node.operands):
-        made: Sequence[Value] = Node(op, widen(node.operands), node.attrs).results
-    elif op.define:
-        defined = op.define(*node.operands, **node.attrs)
+    if not node.op.define:
+        return _expanded(node, node.operands) if _widens(node) else None
+    known = _known_expansions(form_of(node, node.operands))
+    if not known:  # on inputs of its own, so that it keeps no graph alive
+        inputs = {x: Input(spec=x.spec, name="") for x in node.operands}
+        known.append(Expanded(partial(_expanded, node), [inputs[x] for x in node.operands]))
+    return known[0].copied(node.operands)
+
+
+@lru_cache(maxsize=1024)
+def _known_expansions(form: Hashable) -> list[Expanded]:
+    """A place for the expansion of this form, empty until `expand` has first met it."""
+    return []
+
+
+def _widens(node: Node) -> bool:
+    return node.op.widens and any(operand.dtype.is_half for operand in node.operands)
+
+
+def _expanded(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
+    if node.op.define and not _widens(node):
+        defined = node.op.define(*operands, **node.attrs)
         made = [defined] if isinstance(defined, Value) else defined
     else:
-        return None
+        made = Node(node.op, widen(operands), node.attrs).results
     # A definition may ignore an operand, and so come out smaller than the operands broadcast.
     pairs = zip(made, node.results, strict=True)
     return [broadcast_to(value.to(wanted.dtype), wanted.shape) for value, wanted in pairs]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 from opgraph.ir import Graph, GraphError, Input, Kind, Node, Primitive, TensorSpec, Value
 from opgraph.ir.calls import fill_slots, make_slots
 from opgraph.ir.graph import Array
 from opgraph.ir.parser import Parser
+from opgraph.ir.repeats import Expanded, form_of
 from opgraph.l0.decompose import expand
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.migrations import from_version_1, from_version_2
@@ -26,8 +27,9 @@ Effects = tuple[tuple[Parameter, int | None, TensorSpec], ...]
 def effects(api: str, args: tuple[Any, ...], operands: tuple[TensorSpec, ...]) -> Effects:
     """Check a call, and say what it stores."""
     values = [Input(spec=spec, name="") for spec in operands]
+    slots = {value: slot for slot, value in enumerate(values)}
     return tuple(
-        (parameter, None if destination is None else values.index(destination), value.spec)
+        (parameter, None if destination is None else slots[destination], value.spec)
         for parameter, destination, value, _ in find_api(api).lower(fill_slots(args, values)).stored
     )
 
@@ -82,13 +84,22 @@ def lower_call(node: Node, operands: Sequence[Value] | None = None) -> Lowered:
 def lower_program(program: Graph, numbers: Sequence[Any] = ()) -> Graph:
     """The l0 graph as documented, which keeps `program`. `numbers` replace its calls' own."""
     remaining = iter(numbers)
+    lowered: dict[Hashable, Expanded] = {}
+
+    def lower(call: Node, operands: Sequence[Value]) -> list[Value]:
+        args = with_numbers(call.attrs["args"], remaining) if numbers else call.attrs["args"]
+        stored = find_api(call.attrs["api"]).lower(fill_slots(args, operands)).stored
+        return [item.value for item in stored]
 
     def build(node: Node, operands: list[Value]) -> Sequence[Value]:
         if node.op is not Call:
             return Node(node.op, operands, node.attrs).results
-        args = with_numbers(node.attrs["args"], remaining) if numbers else node.attrs["args"]
-        lowered = find_api(node.attrs["api"]).lower(fill_slots(args, operands))
-        return [stored.value for stored in lowered.stored]
+        if numbers:
+            return lower(node, operands)
+        if earlier := lowered.get(form := form_of(node, operands)):
+            return earlier.copied(operands)
+        lowered[form] = made = Expanded(partial(lower, node), operands)
+        return made.results
 
     return program.map(build).replace(program=program)
 

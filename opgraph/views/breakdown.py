@@ -20,7 +20,6 @@ from opgraph.ascend.model.text import counted, format_us
 from opgraph.ascend.reasons import Reason
 from opgraph.display.labels import printable, source_line
 from opgraph.ir import Graph, Origin
-from opgraph.lowering.program import lower_program
 from opgraph.views.report import Report, fused_us
 
 _PLAIN_COPIES = ("Memcpy", "TensorMove", "Identity")  # Identity is TensorMove on AI CPU
@@ -105,7 +104,8 @@ def by_line(graph: Graph, report: Report) -> list[Line]:
         for kernel in advice.avoided:
             edits.setdefault((kernel.origin, kernel.op, kernel.value), made)
     lines: dict[tuple[str, int], Line] = {}
-    for call in ascend.launches(lower_program(program) if program else graph, chip=chip).calls:
+    launches = ascend.launch_calls(program, chip) if program else report.launches
+    for call in launches.calls:
         for kernel in call.kernels:
             if not (is_cast(kernel) or is_copy(kernel)):
                 continue

@@ -22,9 +22,10 @@ from opgraph.display.labels import printable
 from opgraph.display.table import plain_table
 from opgraph.ir import Graph, Input
 from opgraph.ir import dtypes as dt
+from opgraph.ir.collector import collector_paused
 from opgraph.ir.opaque import Opaque
 from opgraph.l0.core.casts import Cast
-from opgraph.lowering.program import Call, lower_program
+from opgraph.lowering.program import Call
 from opgraph.passes.account import Declined
 from opgraph.passes.analysis.patterns import beneath_views
 from opgraph.passes.fusion.launches import Launch
@@ -92,6 +93,7 @@ class Report:
         }
 
 
+@collector_paused()
 def report(
     graph: Graph,
     passes: Iterable[Choice] | None = None,
@@ -104,13 +106,14 @@ def report(
     """
     # A graph that is already optimized still has the calls that it came from.
     graph, sizes = with_sizes(graph, sizes or {})
-    program = ascend.written_program(graph, as_chip(chip))
-    launches = ascend.launches(lower_program(program) if program else graph, chip=chip)
+    chip = as_chip(chip)
+    program = ascend.written_program(graph, chip)
+    launches = ascend.launch_calls(program, chip) if program else ascend.launches(graph, chip=chip)
     launches = replace(launches, sizes=sizes)
     written = today = _launched(launches, program)
     if program:
         simplified = ascend.simplify(program, chip)
-        today = _launched(ascend.launches(lower_program(simplified), chip=chip), simplified)
+        today = _launched(ascend.launch_calls(simplified, chip), simplified)
     optimized = ensure_optimized(graph, passes)
     plan = plan_memory(_with_shared_results(optimized))
     return Report(written, today, _fused(plan, launches.chip), launches, optimized, plan)

@@ -47,6 +47,7 @@ def axes_of(index: Index) -> set[int]:
     return {axis for position in index for axis, _ in position.steps}
 
 
+@lru_cache(maxsize=1024)
 def compose(inner: Index, outer: Index) -> Index:
     """`inner`, with each of its loop axes replaced by that axis's position in `outer`."""
     return tuple([_substitute(position, outer) for position in inner])

@@ -4,6 +4,7 @@ import pytest
 
 import opgraph as og
 from opgraph.ascend import Reason
+from opgraph.ascend.model.calls import launch_alone
 from opgraph.ascend.model.expansion import expand
 from opgraph.ascend.recipes.declare import RECIPES, find_recipe, launched_as, recipe
 from opgraph.ascend.recipes.formats import from_format, private_shape, to_format
@@ -96,11 +97,11 @@ def scratch_recipe():
     """Lets a test declare a recipe for aclnnCosh."""
     find_recipe(all_apis()["aclnnCosh"])
     before = RECIPES.pop("aclnnCosh", None)
-    expand.cache_clear()
+    launch_alone.cache_clear()
     yield
     del RECIPES["aclnnCosh"]
     RECIPES.update({"aclnnCosh": before} if before else {})
-    expand.cache_clear()
+    launch_alone.cache_clear()
 
 
 def test_one_op_is_replaced_in_one_line_and_the_lowering_stays(scratch_recipe):

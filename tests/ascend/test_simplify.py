@@ -136,3 +136,23 @@ def test_advice_on_random_programs_saves_what_it_says_and_exact_advice_keeps_eve
                 program.assert_same(*runs)
                 exact += 1
     assert exact > 10
+
+
+@pytest.mark.parametrize("count", [4, 40])
+def test_copies_in_a_list_go_unless_their_source_changes(count):
+    def program(x):
+        rows = [x[0, i].copy().copy() for i in range(count)]
+        narrow = [x[0, i].astype("float16").astype("float32") for i in range(count)]
+        y = x[1] * 2
+        before = y[0].copy()
+        y += 1
+        return aclnn.cat([*rows, before, *narrow, y[0]], 0)
+
+    x = np.random.default_rng(0).standard_normal((2, count, 3), np.float32)
+    simplified = simplify(og.trace(program, x).program)
+    apis = [node.attrs["api"] for node in simplified.nodes if node.op.name == "Call"]
+    assert apis.count("aclnnInplaceCopy") == 1
+    got = og.compile(lower_program(simplified), "numpy", optimize=False)(x)
+    rounded = x[0].astype("float16").astype("float32")
+    expected = np.concatenate([*x[0], x[1, 0] * 2, *rounded, x[1, 0] * 2 + 1])
+    np.testing.assert_array_equal(got, expected)

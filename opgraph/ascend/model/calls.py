@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 from opgraph.ascend.chips import DEFAULT_CHIP, Chip
 from opgraph.ascend.model.causes import CallerTensor
-from opgraph.ascend.model.expansion import expand
+from opgraph.ascend.model.expansion import Expansion, expand
 from opgraph.ascend.model.recorder import KernelRecorder
-from opgraph.ascend.model.results import CallLaunch
+from opgraph.ascend.model.results import CallLaunch, Kernel
 from opgraph.ascend.storage import Roots, descriptor_spec, named_slots
-from opgraph.ir import Graph, GraphError, Node, OpgraphError, dims
+from opgraph.ir import Graph, GraphError, Node, OpgraphError, TensorSpec, Value, dims
 from opgraph.ir.conditions import pinned_sizes
+from opgraph.ir.repeats import sameness
 from opgraph.l0.core.sources import Constant, DimSize
+from opgraph.lowering.program import Call
 from opgraph.lowering.registry import find_api
 
 # Tried in turn for named dimensions that are given no size.
@@ -49,26 +54,49 @@ def launch(
     call: Node, roots: Roots, documented: Sequence[Node] = (), chip: Chip = DEFAULT_CHIP
 ) -> CallLaunch:
     """One call with fixed sizes. Its kernels point into `documented`, if that is its lowering."""
-    api = find_api(call.attrs["api"])
     specs = tuple(map(descriptor_spec, call.operands))
-    expansion = expand(api.name, call.attrs["args"], specs, chip)
+    sharing = sameness([roots[operand] for operand in call.operands])
+    known, expansion = launch_alone(call.attrs["api"], call.attrs["args"], specs, sharing, chip)
+    values: dict[Value | None, Value] = dict(zip(expansion.inputs, call.operands, strict=True))
+    shown: dict[Node, Node] = {}
+    if [node.op for node in documented] == [node.op for node in expansion.lowered]:
+        shown = dict(zip(expansion.lowered, documented, strict=True))
+
+    def placed(kernel: Kernel) -> Kernel:
+        node = shown.get(kernel.node, kernel.node)
+        origin = call.origin or node.origin
+        return replace(kernel, node=node, origin=origin, value=values.get(kernel.value))
+
+    free = tuple([shown.get(node, node) for node in known.free])
+    return replace(known, node=call, kernels=tuple(map(placed, known.kernels)), free=free)
+
+
+@lru_cache(maxsize=1024)  # a model's layers repeat their calls
+def launch_alone(
+    name: str,
+    args: tuple[Any, ...],
+    specs: tuple[TensorSpec, ...],
+    sharing: tuple[int, ...],
+    chip: Chip,
+) -> tuple[CallLaunch, Expansion]:
+    """A call on its expansion's inputs. Operands with equal numbers in `sharing` share memory."""
+    expansion = expand(name, args, specs, chip)
+    call = Node(Call, expansion.inputs, {"api": name, "args": args})
     inputs = {
-        expansion.inputs[i]: CallerTensor(name, call.operands[i], roots[call.operands[i]])
-        for _, name, i in named_slots(call)
+        call.operands[i]: CallerTensor(label, call.operands[i], call.operands[sharing[i]])
+        for _, label, i in named_slots(call)
     }
     outputs = {
         value: CallerTensor(parameter.name) if destination is None else inputs[destination]
         for parameter, destination, value, _ in expansion.stored
     }
-    if [node.op for node in documented] != [node.op for node in expansion.lowered]:
-        documented = expansion.lowered
-    recorder = KernelRecorder(chip, api, call.origin, inputs, outputs)
+    recorder = KernelRecorder(chip, find_api(name), inputs, outputs)
     recorder.refusal = expansion.refusal
     if writes_nothing(call):
-        return _summary(recorder, call, (), expansion.warning)
+        return _summary(recorder, call, (), expansion.warning), expansion
     for node, position in expansion.launched:
-        recorder.record(node, documented[position])
-    return _summary(recorder, call, documented, expansion.warning)
+        recorder.record(node, expansion.lowered[position])
+    return _summary(recorder, call, expansion.lowered, expansion.warning), expansion
 
 
 def writes_nothing(call: Node) -> bool:
@@ -82,7 +110,7 @@ def launch_l0_graph(sized: Graph, graph: Graph, chip: Chip) -> CallLaunch:
     """A graph without calls, as if it were one call's body. `sized` is it with fixed sizes."""
     inputs = {x: CallerTensor(x.node.attrs["name"], x, x) for x in sized.inputs}
     outputs = {value: inputs[target] for target, value in sized.writes}
-    recorder = KernelRecorder(chip, None, None, inputs, outputs)
+    recorder = KernelRecorder(chip, None, inputs, outputs)
     for node, shown in zip(sized.nodes, graph.nodes, strict=True):
         recorder.record(node, shown)
     for value in sized.outputs:

@@ -33,7 +33,7 @@ class Cause(NamedTuple):
     reason: Reason
     text: str
     argument: CallerTensor | None = None
-    view: Node | None = None
+    traits: tuple[str, ...] = ()  # of the argument's layout, if that is the cause
 
 
 def named(argument: CallerTensor | None) -> str:
@@ -48,11 +48,10 @@ def layout_cause(
 ) -> Cause:
     traits = layout_traits(spec)
     traits = [trait for trait in traits if trait in (undone or traits)] or traits
-    view = _causing_view(argument.value, traits) if argument else None
-    return Cause(reason, f"{named(argument)} is {' and '.join(traits)}", argument, view)
+    return Cause(reason, f"{named(argument)} is {' and '.join(traits)}", argument, tuple(traits))
 
 
-def _causing_view(value: Value | None, traits: Sequence[str]) -> Node | None:
+def causing_view(value: Value | None, traits: Sequence[str]) -> Node | None:
     """The latest view on the way to `value` that brought in one of these traits."""
     wanted = set(traits)
     while value is not None and wanted & _traits(value):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from opgraph.ascend.chips import Chip
@@ -38,7 +37,6 @@ class Expansion(NamedTuple):
     warning: str
 
 
-@lru_cache(maxsize=1024)  # a model's layers repeat their calls
 def expand(
     name: str, args: tuple[Any, ...], operands: tuple[TensorSpec, ...], chip: Chip
 ) -> Expansion:

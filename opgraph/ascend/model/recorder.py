@@ -17,7 +17,7 @@ from opgraph.ascend.model.work import flops, total_bytes_read, total_bytes_writt
 from opgraph.ascend.model.workspace import WorkspaceBuffer, allocate
 from opgraph.ascend.reasons import Reason
 from opgraph.ascend.recipes.steps import Details, Launch
-from opgraph.ir import Input, Node, Origin, TensorSpec, Value
+from opgraph.ir import Input, Node, TensorSpec, Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.opaque import Opaque
 from opgraph.l0.core.casts import Cast
@@ -56,14 +56,12 @@ class KernelRecorder:
         self,
         chip: Chip,
         api: Api | None,
-        origin: Origin | None,
         inputs: Mapping[Value, CallerTensor],
         outputs: Mapping[Value, CallerTensor],
     ) -> None:
         self.chip = chip
         self.api = api
         self.reports_as = reporting_api(api, chip, [x.dtype for x in inputs]) if api else None
-        self.origin = origin
         self.outputs = outputs
         self.locations = {x: Location(x.spec, None, given) for x, given in inputs.items()}
         self.stored_in = {v.node.operands[0]: out for v, out in outputs.items() if v.op is ViewCopy}
@@ -214,12 +212,12 @@ class KernelRecorder:
             bytes_moved=total_bytes_read(details, inputs) + total_bytes_written(details, outputs),
             flops=flops(details.like) if details.like else details.flops,
             node=self.shown,
-            origin=self.origin or self.shown.origin,
+            origin=self.shown.origin,
             reason=cause.reason,
             cause=cause.text,
             argument=argument.name,
             value=argument.value,
-            view=cause.view,
+            traits=cause.traits,
             note=details.undecided or note,
         )
         first = len(self.kernels)

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opgraph.ascend.chips import Chip, Core
+from opgraph.ascend.model.causes import causing_view
 from opgraph.ascend.model.duration import ai_core_us, ai_cpu_us, dsa_us
 from opgraph.ascend.model.workspace import WorkspaceBuffer, workspace_size
 from opgraph.ascend.reasons import Reason
 from opgraph.ir import Node, Origin, TensorSpec, Value
+from opgraph.ir.cached import cached_property
 from opgraph.ir.opaque import Opaque
 from opgraph.lowering.errors import AclnnError
 
@@ -32,7 +34,7 @@ class Kernel:
     cause: str
     argument: str = ""  # the parameter that is the cause, as the C header names it
     value: Value | None = None  # that argument in the program
-    view: Node | None = None  # the view that gave it its layout; None if it arrived that way
+    traits: tuple[str, ...] = ()  # those of its layout that are the cause
     note: str = ""  # what CANN's source leaves open about it
 
     @property
@@ -48,6 +50,11 @@ class Kernel:
     @property
     def source(self) -> str:
         return self.origin.source if self.origin else ""
+
+    @cached_property
+    def view(self) -> Node | None:
+        """The view that gave the argument its layout; None if it arrived that way."""
+        return causing_view(self.value, self.traits)
 
     @property
     def view_origin(self) -> Origin | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,12 +29,14 @@ def padded(size: int) -> int:
 
 def allocate(lifetimes: Sequence[tuple[TensorSpec, int, int]]) -> tuple[WorkspaceBuffer, ...]:
     """In order, each intermediate takes the last free bucket of any size, or else a new one."""
-    busy_until: dict[int, int] = {}
+    busy: list[tuple[int, int]] = []  # a heap of buckets, each after its last kernel
+    free: list[int] = []  # sorted
     buffers = []
     for spec, first, last in lifetimes:
-        free = [bucket for bucket, end in busy_until.items() if end < first]
-        bucket = free[-1] if free else len(busy_until)
-        busy_until[bucket] = last
+        while busy and busy[0][0] < first:
+            bisect.insort(free, heapq.heappop(busy)[1])
+        bucket = free.pop() if free else len(busy)
+        heapq.heappush(busy, (last, bucket))
         buffers.append(WorkspaceBuffer(spec, first, last, bucket))
     return tuple(buffers)
 

@@ -40,7 +40,8 @@ def canonical_forms(
         if value not in known:
             operands = region.get(node, node.operands)
             if node.op is Call:
-                known[value] = form_of(lower_on_chip(node, operands, chip)[value.index].value)
+                stored = lower_on_chip(node, operands, chip)
+                known.update(zip(node.results, [form_of(x.value) for x in stored], strict=True))
             else:
                 known[value] = _form(value, list(map(form_of, operands)))
         return known[value]

@@ -7,6 +7,7 @@ both a meaning. A program with neither, on the layouts it was traced with, comes
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -81,14 +82,15 @@ class _Legalizer:
         """The call's results, with temporaries for its reversed and overlapping tensors."""
         operands = list(call.operands)
         destinations = [slot for _, slot, _ in stores(call)]
+        overlapped = overlapped_slots(call, self.roots)
         for parameter, _, slot in named_slots(call):
             x, reads = operands[slot], parameter.role is not Role.OUT
             if axes := _reversed_axes(x.spec):
                 fresh = Empty(shape=x.shape, dtype=x.dtype)
                 operands[slot] = self._flip(_flipped_view(x, axes), axes, fresh) if reads else fresh
-            elif slot in destinations and _is_foreach(call) and not x.spec.is_contiguous:
+            elif not x.spec.is_contiguous and _is_foreach(call) and slot in destinations:
                 operands[slot] = self._copy(x) if reads else Empty(shape=x.shape, dtype=x.dtype)
-            elif overlaps_an_output(call, slot, self.roots):
+            elif slot in overlapped:
                 operands[slot] = self._copy(x)
         results = list(call.with_operands(operands).results)
         for index, written in enumerate(destinations):
@@ -124,25 +126,28 @@ def _with_output_size(call: Node) -> Node:
     return sized
 
 
-def overlaps_an_output(call: Node, slot: int, roots: Roots) -> bool:
-    """Whether the call might overwrite an element of that operand before it has read it."""
-    x = call.operands[slot]
-    written = [index for _, index, _ in stores(call) if index is not None]
-    for place, index in enumerate([] if slot in written else written):
-        out = call.operands[index]
-        if roots[out] is not roots[x]:
-            continue
+def overlapped_slots(call: Node, roots: Roots) -> set[int]:
+    """The operands of which the call might overwrite an element before it has read it."""
+    written = [slot for _, slot, _ in stores(call) if slot is not None]
+    outputs: dict[Value, list[tuple[int, Value]]] = defaultdict(list)  # by root, with their places
+    for place, slot in enumerate(written):
+        outputs[roots[call.operands[slot]]].append((place, call.operands[slot]))
+
+    def is_harmed(slot: int, place: int, out: Value) -> bool:
+        x = call.operands[slot]
         if same_elements(x, out) and _is_foreach(call) and _is_member(call, slot, place):
-            continue
+            return False
         if same_elements(x, out) and len(written) == 1 and is_pointwise(call):
-            continue
+            return False
         if roots[x].spec.names or x.spec.names or out.spec.names:
             return True
         if not roots[x].dtype is x.dtype is out.dtype:  # their offsets count in other units
             return True
-        if not _reversed_axes(out.spec) and overlap(_addresses(x.spec), _addresses(out.spec)):
-            return True  # a reversed output is computed in a tensor of its own
-    return False
+        # A reversed output is computed in a tensor of its own.
+        return not _reversed_axes(out.spec) and overlap(_addresses(x.spec), _addresses(out.spec))
+
+    read = set(range(len(call.operands))) - set(written)
+    return {x for x in read if any(is_harmed(x, *out) for out in outputs[roots[call.operands[x]]])}
 
 
 def _is_foreach(call: Node) -> bool:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cache, partial, update_wrapper
 
 from opgraph.ascend.chips import Chip, as_chip
-from opgraph.ascend.program.legalize import overlaps_an_output
+from opgraph.ascend.program.legalize import overlapped_slots
 from opgraph.ascend.program.trials import REFUSALS, Rejected, Survey, Trial, are_alike
 from opgraph.ascend.storage import stores
 from opgraph.ir import Graph, GraphError, Kind, Node, Primitive, Value
@@ -16,10 +17,12 @@ from opgraph.lowering.program import Call, call_node
 from opgraph.lowering.registry import find_api
 from opgraph.lowering.signatures.c_types import TENSOR
 from opgraph.lowering.signatures.parameters import Role
-from opgraph.passes.analysis.patterns import views_of
+from opgraph.passes.analysis.patterns import beneath_views, views_of
 from opgraph.passes.pipeline import Pass, run_until_settled
 from opgraph.passes.rewrite import Outcome, Rewrites, Rule, Sweep
 from opgraph.passes.rules import cse, dce
+
+_LONG_LIST = 16  # tensors in one call
 
 
 def simplify(program: Graph, chip: Chip | str = "910B") -> Graph:
@@ -63,12 +66,62 @@ def read_the_source(node: Node, sweep: Sweep, chip: Chip) -> Outcome:
     if source is None or not has_new_outputs(node):
         return None
     survey, copy = _survey(sweep, chip), sweep.original(node)
-    current = survey.operands(copy)[node.operands.index(source)]
-    trial = _harmless(lambda: Trial(survey, {copy: [current]}))
-    if trial is None:
+    if _list_readers(survey, copy):
         return None
-    survey.forwarded |= {x: trial.new[x] for x in views_of(survey.program, copy.result)}
-    return source
+    return source if _forward(survey, {copy: copy.operands[node.operands.index(source)]}) else None
+
+
+def read_the_sources(node: Node, sweep: Sweep, chip: Chip) -> Outcome:
+    """As `read_the_source`, for the copies in a long list. One trial decides all that are alike."""
+    if _batches not in sweep.memo:
+        has_lists = any(map(_has_long_list, sweep.graph.nodes))
+        batches = _batches(_survey(sweep, chip)) if has_lists else ()
+        sweep.memo[_batches] = {
+            copy for batch in batches if _forward(_survey(sweep, chip), batch) for copy in batch
+        }
+    return source_of(node) if sweep.original(node) in sweep.memo[_batches] else None
+
+
+def _forward(survey: Survey, sources: Mapping[Node, Value]) -> bool:
+    """Let the readers of each copy read its source, if that is harmless."""
+    current = {copy: [survey.forwarded.get(x, x)] for copy, x in sources.items()}
+    trial = _harmless(lambda: Trial(survey, current))
+    if trial:
+        views = [view for copy in sources for view in views_of(survey.program, copy.result)]
+        survey.forwarded |= {view: trial.new[view] for view in views}
+    return trial is not None
+
+
+def _has_long_list(node: Node) -> bool:
+    """A trial for each member of such a list would take quadratic time."""
+    return len(node.operands) > _LONG_LIST
+
+
+def _list_readers(survey: Survey, copy: Node) -> frozenset[Node]:
+    users = survey.program.users
+    readers = (x for view in views_of(survey.program, copy.result) for x in users[view])
+    return frozenset(filter(_has_long_list, readers))
+
+
+def _batches(survey: Survey) -> Iterable[dict[Node, Value]]:
+    """The copies in long lists and their sources, grouped by list and by what they change."""
+    listed = {
+        node: (source, readers)
+        for node in survey.program.nodes
+        if (source := source_of(node)) is not None
+        and has_new_outputs(node)
+        and (readers := _list_readers(survey, node))
+    }
+    batches: dict[Hashable, dict[Node, Value]] = defaultdict(dict)
+    for copy, (source, readers) in listed.items():
+        last_read = max(map(survey.step.__getitem__, readers))
+        is_intact = survey.is_intact(source, last_read) and survey.is_intact(copy.result)
+        # A copy of another listed copy waits for a later round, when its source is settled.
+        if is_intact and beneath_views(source, limit=None)[0].node not in listed:
+            is_returned = not survey.outputs.isdisjoint(views_of(survey.program, copy.result))
+            change = source.dtype, source.spec.is_contiguous, copy.result.dtype
+            batches[readers, change, is_returned][copy] = source
+    return batches.values()
 
 
 def write_the_destination(node: Node, sweep: Sweep, chip: Chip) -> Outcome:
@@ -94,7 +147,7 @@ def store_directly(survey: Survey, copy: Node) -> Trial:
     if find_api(call.attrs["api"]).layout_sensitive and not are_alike(source, copy.result):
         raise Rejected("the call would pick another kernel")
     direct = _redirected(call, copy)
-    if any(overlaps_an_output(direct, slot, survey.roots) for slot in range(len(direct.operands))):
+    if overlapped_slots(direct, survey.roots):
         raise Rejected("the call would overwrite its own input")
     return Trial(survey, {copy: direct.results})
 
@@ -138,5 +191,6 @@ def _passes(chip: Chip) -> tuple[Pass, ...]:
         dce.PASS,
         Rewrites("cse", rule(repeated_call, Call, Kind.VIEW)),
         Rewrites("sources", rule(read_the_source, Call), changes_dtypes=True),
+        Rewrites("lists", rule(read_the_sources, Call), changes_dtypes=True),
         Rewrites("destinations", rule(write_the_destination, Call)),
     )
