@@ -146,3 +146,10 @@ def test_an_argument_may_be_longer_than_a_file_name():
 
 def test_a_failed_write_names_the_users_file():
     assert "cannot write x.npy/y.npy" in opgraph("run aclnnAbs x.npy -o x.npy/y.npy").err
+
+
+def test_random_values_are_valid_weights_for_a_multinomial():
+    for line in "run aclnnMultinomial", "export aclnnMultinomial --verify":
+        assert opgraph(line).code == 0
+    graph = og.lower("Multinomial", "float32[4,64]", 2, True, 0)
+    assert og.verify(graph, og.optimize(graph)) is None

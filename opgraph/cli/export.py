@@ -22,7 +22,7 @@ from opgraph.ir.dtypes import as_dtype
 from opgraph.ir.graph import Array
 from opgraph.l0.core.structural import IndexOutOfRange
 from opgraph.targets.loading import load_target
-from opgraph.targets.tensors import random_tensor
+from opgraph.targets.tensors import with_values
 
 _SIZES = (3, 8, 16, 33, 64, 128, 256, 512)  # for named dimensions; the first two that fit are used
 
@@ -98,11 +98,8 @@ def _at_sizes(graph: Graph) -> Iterator[tuple[dict[str, int], Graph]]:
 
 def _reference_run(graph: Graph) -> tuple[list[Array], list[Array]]:
     """Random inputs and the outputs for them. Integers become 0 if they index past an axis."""
-    random = np.random.default_rng(0)
-    inputs = [
-        graph.weights[position] if position in graph.weights else random_tensor(value.spec, random)
-        for position, value in enumerate(graph.inputs)
-    ]
+    given = [graph.weights.get(position, x.spec) for position, x in enumerate(graph.inputs)]
+    inputs = with_values(graph, given, seed=0)
     results = (*graph.results, *[write.value for write in graph.writes])
     plan = stages.prepare(graph.replace(results=results, writes=(), program=None), "numpy").plan(
         inputs, {}

@@ -38,7 +38,7 @@ def command(
         read = [word for word in arguments or [] if Path(word.rpartition("=")[2]) not in files]
         overwritten = [path for path in files if _mentions(arguments or [], path) > 1]
         protect_inputs(paths, target, [*read, *map(str, overwritten)], force)
-        arrays = with_values(tensors, seed)
+        arrays = with_values(graph, tensors, seed)
         compiled = Compiled(graph, backend)
         returned = present_leaves(compiled(*arrays))
     written = [arrays[index] for index in compiled.written]

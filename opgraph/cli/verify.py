@@ -52,7 +52,7 @@ def _verify(
 ) -> Disagreement | None:
     with working(f"Verifying {target}"):
         graph, tensors, _ = load_with_tensors(target, arguments)
-        return first_difference(graph, with_values(tensors, seed), backend, slack)
+        return first_difference(graph, with_values(graph, tensors, seed), backend, slack)
 
 
 def _verify_every_api(backend: str, slack: float, seed: int) -> bool:

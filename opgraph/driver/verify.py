@@ -155,6 +155,8 @@ def _draw(
         values = np.frombuffer(random.bytes(size * dtype.itemsize), dtype.numpy).copy()
     elif dtype is dt.bool_ or (kind == "index" and dtype.is_integer):
         values = random.integers(0, 2, size).astype(dtype.numpy)
+    elif kind == "index" and dtype.is_float:  # as valid weights for Multinomial
+        values = abs(_plain(dtype, size, random))
     else:
         values = _plain(dtype, size, random)
     return values.reshape(shape)

@@ -13,6 +13,7 @@ from opgraph.ir import Graph, OpgraphError, TensorSpec
 from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Array
 from opgraph.ir.structure import leaves
+from opgraph.l0.families.random import Multinomial
 from opgraph.lowering.registry import find_api
 from opgraph.lowering.tracing.tracer import is_example
 from opgraph.pytorch import load_pt2
@@ -57,7 +58,7 @@ def load_with_tensors(target: str, arguments: Sequence[str]) -> tuple[Graph, lis
     return graph, [given[name] for name in names], []
 
 
-def random_tensor(spec: TensorSpec, random: np.random.Generator) -> Array:
+def _random_tensor(spec: TensorSpec, random: np.random.Generator) -> Array:
     if spec.names:
         raise OpgraphError(f"{spec} needs sizes to be run")
     shape: Any = spec.shape
@@ -68,6 +69,13 @@ def random_tensor(spec: TensorSpec, random: np.random.Generator) -> Array:
     )
 
 
-def with_values(tensors: Sequence[Array | TensorSpec], seed: int) -> list[Array]:
+def with_values(graph: Graph, tensors: Sequence[Array | TensorSpec], seed: int) -> list[Array]:
+    """Random values for the specs. None is negative if the graph may take them for weights."""
     random = np.random.default_rng(seed)
-    return [random_tensor(x, random) if isinstance(x, TensorSpec) else x for x in tensors]
+    is_signed = not any(node.op is Multinomial for node in graph.nodes)
+
+    def values(spec: TensorSpec) -> Array:
+        drawn = _random_tensor(spec, random)
+        return drawn if is_signed else np.abs(drawn, out=drawn, casting="unsafe")
+
+    return [values(x) if isinstance(x, TensorSpec) else x for x in tensors]
