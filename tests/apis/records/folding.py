@@ -33,6 +33,7 @@ def unfolded(make):
 
 def padded(make, rank):
     for batch, padding in (
+        ((2, 3), (1, 1, 0, 1, 1, 0)),  # which fits the sweep's smallest size
         ((2, 3), (2, 1, 0, 3, 1, 1)),
         ((2,), (-1, 3, 2, -2, 0, 1)),
         ((0, 2), (1,) * 6),

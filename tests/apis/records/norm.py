@@ -15,7 +15,8 @@ def one_bad_row(make, *shape):
 
 
 def rows(make):
-    yield make(3, 37), (37,), make(37), make(37), 1e-5
+    x = make(3, 37)
+    yield x, x.shape[1:], make(37), make(37), 1e-5
     yield make(2, 3, 4, layout="transposed"), (3, 4), make(3, 4, layout="stepped"), None, 0.5
     yield make(3, 37, low=20, high=28), (37,), None, make(37, dtype="float32"), 1e-5
     yield one_bad_row(make, 3, 8), (8,), None, None, 1e-5

@@ -124,8 +124,8 @@ def one_scale(make):
 def scale_by_channel(make):
     for x, axis in (make(5, 37), 0), (make(3, 4, 5, layout="reversed"), 1), (make(0, 2), 1):
         count = x.shape[axis]
-        scale = np.exp2(make(count, low=-6, high=-2, dtype="int32")).astype(np.float32)
-        yield x, scale, make(count, dtype="int32"), axis, -100, 100
+        scale = np.exp2(make.fitting([count], low=-6, high=-2, dtype="int32")).astype(np.float32)
+        yield x, scale, make.fitting([count], dtype="int32"), axis, -100, 100
     yield *near_ties(make), np.int32([1, -2]), 0, -100, 100
 
 
