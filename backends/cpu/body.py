@@ -66,6 +66,15 @@ class KernelBody:
         others = self.moving_along | self.rare | set(self.accumulations)
         return _cost([term for n, term in enumerate(self.terms) if n not in others])
 
+    def gathers_saved(self, slots: Container[int]) -> int:
+        """The part of `arithmetic` that goes if only these slots move along the vectors.
+
+        A Take whose index is the same in every lane is a plain load.
+        """
+        takes = [self.terms[number] for number in self.find({"Take"})]
+        moving = self.moving(slots, ACCUMULATIONS) if takes else ()
+        return _cost([take for take in takes if take.operands[0] not in moving])
+
     @cached_property
     def rare(self) -> frozenset[int]:
         """The terms that are needed only where a SelectRare picks its rare operand."""

@@ -112,9 +112,12 @@ class GraphRoots:
         for node in (*[value.node for value in graph.inputs], *graph.nodes):
             self._add(node, node)
 
+    def expanded(self, node: Node) -> Sequence[Value] | None:
+        return self._expand(node)
+
     def _add(self, node: Node, owner: Node) -> None:
         sources, mark = self.sources, watermark()
-        made = self._expand(node)
+        made = self.expanded(node)
         if made is not None:
             for part in reachable(made, stop=lambda other: other.serial < mark):
                 self._add(part, owner)

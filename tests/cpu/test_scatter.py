@@ -1,11 +1,13 @@
 """The core op Scatter on each back end, against a loop that takes one update at a time."""
 
 import random
+from functools import partial
 
 import numpy as np
 import pytest
 
 import opgraph as og
+from opgraph.backends.cpu.planning.scatters import MANY_UPDATES
 from opgraph.ir import Graph
 from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Write
@@ -187,3 +189,39 @@ def test_negative_zero_is_below_zero(backend):
     arrays = [np.float32([0.0, -0.0]), np.array([0, 1]), np.float32([-0.0, 0.0])]
     graph = graph_of(lambda *xs: [scatter(*xs, 0, "max"), scatter(*xs, 0, "min")], *arrays)
     assert np.signbit(run(graph, arrays, backend)).tolist() == [[False, False], [True, True]]
+
+
+@pytest.mark.parametrize("count", [MANY_UPDATES - 1, MANY_UPDATES, MANY_UPDATES + 3])
+@pytest.mark.parametrize("combine", ["set", "sum"])
+def test_many_single_elements(count, combine):
+    for dtype, layout, axis in (
+        ("complex128", "dense", 0),
+        ("int8", "stepped", 1),
+        ("f4", "dense", 1),
+    ):
+        make = Maker(np.dtype(dtype))
+        shapes = [(50, 1), (count, 1)] if axis == 0 else [(1, 50), (1, count)]
+        index = make(*shapes[1], low=-20, high=49, dtype="int32", layout=layout)
+        arrays = [make(*shapes[0]), index, make(*shapes[1], layout=layout)]
+        graph = graph_of(partial(scatter, axis=axis, combine=combine, skips=True), *arrays)
+        assert_matches_numpy(graph, arrays)
+        index.flat[-2] = 50
+        with pytest.raises(IndexOutOfRange, match="index 50 "):
+            run(graph, arrays)
+
+
+@pytest.mark.parametrize("layout", ["dense", "transposed"])
+def test_many_elements_in_rows_with_a_sink_for_skipped_ones(layout):
+    make = Maker()
+    index = make(300, 130, low=-3, high=8, dtype="int64", layout=layout)
+    arrays = [make(9, 130), index, make(300, 130)]
+    assert_matches_numpy(graph_of(lambda *xs: scatter(*xs, 0, skips=True), *arrays), arrays)
+
+
+@pytest.mark.parametrize("length", [2**16, 2**16 + 1, 2**17 + 5, 2**20 + 7])
+def test_long_counts_are_made_in_parts(length):
+    x = Maker("int16")(length, low=0, high=99)
+    assert_same_bits(og.aclnn.bincount(x), np.bincount(x))
+    x[length // 3] = -1
+    with pytest.raises(IndexOutOfRange, match="index -1 "):
+        og.aclnn.bincount(x)

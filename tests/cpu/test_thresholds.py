@@ -109,6 +109,7 @@ COMPUTATIONS = {
     "centred rows": Computation(lambda x: x - total(x, 1), ("AB",)),
     "centred columns": Computation(lambda x: [x - total(x, 0), total(x, 0)], ("AB",)),
     "centred in place": Computation(lambda x: Write(x, x - total(x, 1)), ("ABC",)),
+    "scaled in place": Computation(lambda x: [Write(x, x * 2), total(x, 1)], ("AB",)),
     "centred channels": Computation(lambda x: x - total(x, 0, 2), ("ABC",)),
     "centred planes": Computation(lambda x: x - total(x, 0, 1), ("ABC",)),
     "softmax of rows": Computation(lambda x: like_softmax(x, 1), ("AB",), FLOATS),

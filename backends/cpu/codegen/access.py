@@ -108,31 +108,58 @@ def take(
         return b.offset(address, pick, stride)
 
     if picks.lanes == 1:
-        return load(b, run._replace(address=checked(run.address, b.first_lane(picks))), span)
+        pick = b.convert("sext", b.first_lane(picks), "i64")
+        return load(b, run._replace(address=checked(run.address, pick)), span)
 
     def locate(spilled: Reg, lane: Reg) -> Reg:
         pick = b.load("i64", 0, b.offset(spilled, lane, 8))
         return checked(b.offset(run.address, lane, run.stride), pick)
 
     def by_lanes() -> Reg:
-        return _gather(b, run.dtype, span, partial(locate, b.spill(picks)))
+        return _gather(
+            b, run.dtype, span, partial(locate, b.spill(b.convert("sext", picks, "i64")))
+        )
+
+    def narrow(x: Reg) -> Reg:
+        return b.spread(b.convert("trunc", x, "i32"), span.lanes)
 
     def at_once() -> Reg:
-        element, lanes = _raw_type(run.dtype, span.lanes)
-        steps = b.op("mul", sequence("i64", range(lanes)), b.spread(stride.like(run.stride), lanes))
-        offsets = b.op("add", steps, b.op("mul", picks, b.spread(stride, lanes)))
+        steps = b.op("mul", sequence("i32", range(span.lanes)), narrow(stride.like(run.stride)))
+        return _gather_near(b, run, b.op("add", steps, b.op("mul", narrow(picks), narrow(stride))))
+
+    if span.active or run.dtype.is_complex:
+        return _unpacked(b, by_lanes(), run.dtype)
+    # Offsets of 32 bits are much quicker. Where they might overflow, no pick counts as near.
+    across = b.op("mul", _magnitude(b, stride.like(run.stride)), span.lanes)
+    reach = b.op("add", across, b.op("mul", b.intrinsic("umax", _magnitude(b, stride), 1), bound))
+    near = b.select(b.compare("uge", reach, 2**31), 0, bound)
+    near = b.spread(b.convert("trunc", near, picks.element), span.lanes)
+    gathered = b.branch(b.any_lane(b.compare("uge", picks, near)), by_lanes, at_once)
+    assert gathered
+    return _unpacked(b, gathered, run.dtype)
+
+
+def _magnitude(b: IRBuilder, x: Reg) -> Reg:
+    return b.intrinsic("abs", x, Reg("i1", 0, "false"))
+
+
+def _gather_near(b: IRBuilder, run: Run, offsets: Reg) -> Reg:
+    """The elements that lie `offsets` bytes from the run's address."""
+    element, lanes = _raw_type(run.dtype, offsets.lanes)
+    if b.target.has_masks:
         addresses = b.emit("ptr", lanes, f"getelementptr i8, {run.address}, {offsets}")
         kind, every = vector_type(element, lanes), constant("i1", lanes, 1)
         return b.emit(
             element, lanes, f"call {kind} @llvm.masked.gather({addresses}, {every}, {kind} poison)"
         )
-
-    if span.active or run.dtype.is_complex:
-        return _unpacked(b, by_lanes(), run.dtype)
-    outside = b.compare("uge", picks, b.spread(bound, span.lanes))
-    gathered = b.branch(b.any_lane(outside), by_lanes, at_once)
-    assert gathered
-    return _unpacked(b, gathered, run.dtype)
+    # Offsets from 2 GiB further back have no sign to extend.
+    origin, offsets = b.offset(run.address, -(2**31)), b.op("xor", offsets, 2**31)
+    gathered = Reg(element, lanes, "poison")
+    for lane in range(lanes):
+        offset = b.emit("i32", 0, f"extractelement {offsets}, i32 {lane}")
+        item = b.load(element, 0, b.offset(origin, b.convert("zext", offset, "i64")))
+        gathered = b.emit(element, lanes, f"insertelement {gathered}, {item}, i32 {lane}")
+    return gathered
 
 
 def _raw_type(dtype: DType, lanes: int) -> tuple[str, int]:

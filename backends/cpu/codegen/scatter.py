@@ -29,14 +29,20 @@ class _IndexedKernel:
         raise NotImplementedError
 
     def along_row(self, each: Callable[[Reg, Span], None]) -> None:
-        """Whole vectors without masks, and then the rest."""
+        """Whole vectors without masks, or `wide` single elements a turn, and then the rest."""
         b, lanes, length = self.b, self.variant.lanes, self.frame.sizes[-1]
-        if lanes == 1:
+        if lanes == 1 and not self.variant.wide:
             b.loop(length, lambda at, _: each(at, ONE))
             return
-        whole = b.op("and", length, -lanes)
-        b.loop(whole, lambda at, _: each(at, Span(lanes)), step=lanes, start=integer(0))
-        rest = Span(lanes, b.op("sub", length, whole))
+        step = self.variant.wide or lanes
+
+        def turn(at: Reg, _: object) -> None:
+            for first in range(0, step, lanes):
+                each(b.op("add", at, first), Span(lanes))
+
+        whole = b.op("and", length, -step)
+        b.loop(whole, turn, step=step, start=integer(0))
+        rest = Span(lanes, b.op("sub", length, whole)) if lanes > 1 else ONE
         b.loop(length, lambda at, _: each(at, rest), step=lanes, start=whole)
 
     def run(self, slot: int, start: Reg, position: Reg) -> Run:
@@ -101,10 +107,15 @@ class Scatter(_IndexedKernel):
             updates = b.offset(updates, gathered, self.gather_stride)
         pick = b.first_lane(picks)
         target = b.offset(row[2], pick, self.stride)
-        if self.skips:
-            b.branch(b.compare("slt", pick, 0), lambda: None, lambda: write(updates, target))
-        else:
+        if not self.skips:
             write(updates, target)
+        elif self.combine == "set" and self.variant.steps[0] != 0:
+            # A branch for each element would often be mispredicted, so skipped ones go to a sink.
+            sink = self.run(2, b.stack_space(16), b.op("sub", integer(0), position)).address
+            choice = f"select {b.compare('slt', pick, 0)}, {sink}, {target}, !unpredictable !{{}}"
+            write(updates, b.emit("ptr", 0, choice))
+        else:
+            b.branch(b.compare("slt", pick, 0), lambda: None, lambda: write(updates, target))
 
     def put(self, updates: Reg, target: Reg, position: Reg, span: Span) -> None:
         b, read, place = self.b, self.run(1, updates, position), self.run(2, target, position)

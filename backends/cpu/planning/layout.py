@@ -126,7 +126,9 @@ class _Costs(NamedTuple):
 
     def per_element(self, axis: Axis) -> float:
         body, lanes = self.nest.body, self.target.lanes
-        per_vector = 0.5 + (body.arithmetic - body.arithmetic_per_row * bool(self.reduced)) / 3
+        moving = {slot for slot, stride in zip(body.slots, axis.strides, strict=True) if stride}
+        arithmetic = body.arithmetic - body.gathers_saved(moving)
+        per_vector = 0.5 + (arithmetic - body.arithmetic_per_row * bool(self.reduced)) / 3
         for position, term in enumerate(body.accesses):
             repeats = not self.reduced or term.op == "Take" or term.detail in body.along
             if term.op != "Index" and repeats:
@@ -146,6 +148,8 @@ class _Costs(NamedTuple):
             return 0.75 if step in (0, 1) else 2
         dense = dense_axis(self.kept + self.reduced, position, dtype.itemsize)
         if dense and op != "Take":
-            copy = (6 if op == "Store" else 5) * lanes / min(lanes, dense.size)
+            copy: float = 6 if op == "Store" else 5
+            if op == "Load" or stride != dense.size * dtype.itemsize:  # or else it interleaves
+                copy *= lanes / min(lanes, dense.size)
             return 0.75 + copy / (min(reuse(self.kept, position), 32) if self.reduced else 1)
         return min(lanes, axis.size) * (4 if abs(stride) >= _CACHE_LINE else 1.5)

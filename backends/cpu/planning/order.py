@@ -144,7 +144,8 @@ def _in_parts(nest: BoundNest, axis: int, pieces: list[_Piece]) -> Iterator[Boun
     operands = dict(nest.operands)
     passes, last = _bodies_by_pass(nest.body)
     for of_parts, of_totals in passes:
-        written = [of_parts.terms[store] for store in of_parts.stores]
+        stores = [of_parts.terms[store] for store in of_parts.stores]
+        written = [store for store in stores if store.detail not in nest.operands]
         for part, total in zip(written, of_totals.stores, strict=True):
             operands[part.detail] = _partial_results(parts_shape, part.dtype.itemsize)
             operands[of_totals.terms[total].detail] = _partial_results(
@@ -157,7 +158,7 @@ def _in_parts(nest: BoundNest, axis: int, pieces: list[_Piece]) -> Iterator[Boun
             for term in of_parts.accesses:
                 region, offset, old = operands[term.detail]
                 strides = [*old, old[axis] * pieces[0].length]
-                if term.op == "Store":
+                if term in written:
                     strides[-1], strides[axis] = old[axis], 0
                 placed[term.detail] = Operand(region, offset + piece.first * strides[-1], strides)
             yield BoundNest(of_parts, sizes, placed, within, nest.scalars, nest.order)
@@ -172,10 +173,13 @@ def _partial_results(shape: Sequence[int], itemsize: int) -> Operand:
 
 @functools.lru_cache(maxsize=256)
 def _bodies_by_pass(body: KernelBody) -> tuple[list[tuple[KernelBody, KernelBody]], KernelBody]:
-    """For each pass, bodies that reduce the parts and join them; then the body that stores."""
+    """For each pass, bodies that reduce the parts and join them; then the body that stores.
+
+    A store that shares the last pass with a Reduce stays there, which saves a walk.
+    """
     terms = list(body.terms)
     free_slot = max(body.slots) + 1
-    passes = []
+    passes, later = [], body.stores
     for targets in body.passes:
         reduces = [number for number in targets if terms[number].op == "Reduce"]
         stores: list[Term] = []
@@ -192,8 +196,10 @@ def _bodies_by_pass(body: KernelBody) -> tuple[list[tuple[KernelBody, KernelBody
             loads[number] = Term("Load", dtype, (), free_slot + 1)
             free_slot += 2
         if reduces:
+            later = [number for number in later if number not in targets]
+            own = [number for number in targets if number not in reduces]
             last = range(len(terms), len(terms) + len(stores))
-            of_parts = pruned(terms + stores, last, body.along)
+            of_parts = pruned(terms + stores, [*own, *last], body.along)
             passes.append((of_parts, KernelBody(totals, [store.detail for store in stores])))
         terms = [loads.get(number, term) for number, term in enumerate(terms)]
-    return passes, pruned(terms, body.stores, body.along)
+    return passes, pruned(terms, later, body.along)

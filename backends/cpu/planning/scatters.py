@@ -15,6 +15,8 @@ from opgraph.backends.cpu.planning.grid import KernelCall, TaskGrid
 from opgraph.backends.cpu.planning.layout import Axis, merged_axes, unit_loop
 from opgraph.backends.cpu.planning.nests import BoundNest, Operand
 
+MANY_UPDATES = 2**15  # from here on, an unrolled kernel for these strides is worth compiling
+_UNROLLED = 4
 _THREAD_WORK = 24_000  # rough cycles
 _LEAST_RUN = 128  # elements of the innermost loop in a task, so that few cache lines are shared
 _LEAST_LOOPS = 2  # so that shapes share kernels
@@ -43,6 +45,10 @@ def scatter_grid(nest: BoundNest, target: Processor, threads: int) -> TaskGrid:
     if not any((index, *others)) and place == written and updates in (0, read):
         lanes = target.vector_bytes // min(max(read, written), 8)
         variant = variant._replace(lanes=lanes, steps=(0, updates // read, 1, *others))
+    elif math.prod(nest.sizes) >= MANY_UPDATES:
+        slots = zip(axes[-1].strides, nest.body.itemsizes, strict=True)
+        steps = tuple([stride // size if stride in (0, size) else None for stride, size in slots])
+        variant = variant._replace(steps=steps, wide=_UNROLLED)
     return _grid(nest, axes, along[0] if along else None, variant, threads)
 
 

@@ -15,6 +15,7 @@ from opgraph.l0.core.arithmetic import Floor, Minimum, Rint, SelectV2
 from opgraph.l0.core.sources import Iota, size_of
 from opgraph.l0.core.structural import Concat
 from opgraph.l0.declare import compound
+from opgraph.l0.families.reduce import index_dtype
 from opgraph.l0.helpers.taps import Taps, cubic, cubic_derivative, index_within
 
 _CHANNEL, _TAP = 1, 2  # axes of [batch, channel, tap, point]
@@ -69,16 +70,15 @@ def _sampling(sizes: Shape, grid: Value, **sampling: Any) -> tuple[Taps, list[_A
     """The taps into a flattened image, and their factors in the order of the grid's coordinates."""
     (batch, *points, _), rank = grid.shape, len(sizes)
     flat = views.reshaped(grid, (batch, *[1] * (rank + 1), dims.product(points), rank))
-    width, area = _WIDTHS[sampling["mode"]], dims.product(sizes)
-    index_dtype = dt.int32 if isinstance(area, int) and area <= dt.int32.max else dt.int64
+    width, dtype = _WIDTHS[sampling["mode"]], index_dtype(dims.product(sizes))
     axes, offsets = [], []
     for number, size in enumerate(reversed(sizes)):
         coordinate = views.squeeze(views.narrow(flat, rank + 3, number, 1), [rank + 3])
         others = [axis for axis in range(rank + 3) if axis != rank + 1 - number]
         tap = views.unsqueeze(Iota(size=width), others).to(grid.dtype)
         axes.append(_axis_taps(coordinate, tap, size, **sampling))
-        stride = size_of(dims.product(sizes[rank - number :]), index_dtype)
-        offsets.append(index_within(axes[-1].place, size, index_dtype) * stride)
+        stride = size_of(dims.product(sizes[rank - number :]), dtype)
+        offsets.append(index_within(axes[-1].place, size, dtype) * stride)
     weight = _at_corners(operator.mul, [axis.weight for axis in axes]) if width > 1 else None
     is_inside = _at_corners(operator.and_, [axis.is_inside for axis in axes])
     is_used = is_inside if sampling["padding"] == "zeros" else None

@@ -52,10 +52,10 @@ class Taps(NamedTuple):
         """The gradient of `interpolate`, whose operand has `size` elements along the axis."""
         shares = views.unsqueeze(grad, [axis])
         shares = shares if self.weight is None else shares * self.weight
-        index = self.picks if self.is_used is None else SelectV2(self.is_used, self.picks, -1)
+        if self.is_used is not None:  # adding -0 changes nothing, and is quicker than skipping
+            shares = SelectV2(self.is_used, shares, -0.0)
         zeros = views.broadcast_to(grad.like(0), views.replaced(grad.shape, axis, size))
-        skips = self.is_used is not None
-        return scatter(zeros, joined(index, axis), joined(shares, axis), axis, "sum", skips)
+        return scatter(zeros, joined(self.picks, axis), joined(shares, axis), axis, "sum")
 
 
 def joined(x: Value, axis: int) -> Value:
