@@ -51,7 +51,7 @@ class Term(NamedTuple):
     Literal       its bytes
     Reduce, Scan  how it combines
     Contract      none; it sums the products of its two operands
-    Argsort       the axis; it stands alone between a Load and a Store
+    Sort          an Argsort, OrderStatistic or Lexsort node; alone between Loads and a Store
     Scatter       how it combines, and whether it skips; see `scatter_launches`
     Check         whether negative indices pass; the operands are index and where to report a fault
     """

@@ -7,16 +7,18 @@ from functools import partial
 
 import numpy as np
 
-from opgraph.ir import Dim, DType, Expr, Graph, Node, Value
+from opgraph.ir import Dim, DType, Expr, Graph, Node, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.accumulate import Reduce, identity
+from opgraph.l0.core.arithmetic import SelectV2
 from opgraph.l0.core.casts import Bitcast, Cast
 from opgraph.l0.core.scatter import Scatter
-from opgraph.l0.core.sources import constant
-from opgraph.l0.core.structural import MatMul, Take
+from opgraph.l0.core.sources import Iota, constant
+from opgraph.l0.core.structural import Concat, MatMul, Take
 from opgraph.l0.core.views import broadcast_to
 from opgraph.l0.decompose import Override, expand
 from opgraph.l0.families.matmul import Contract
+from opgraph.l0.families.ordering import Lexsort, OrderStatistic
 from opgraph.passes.fusion import indexing
 from opgraph.passes.fusion.grouping import Group, Grouping, OpenNest
 from opgraph.passes.fusion.in_place import remove_copies
@@ -30,8 +32,11 @@ from opgraph.passes.fusion.launches import (
     Term,
     Terms,
 )
-from opgraph.passes.fusion.roots import GraphRoots, Root, Source
+from opgraph.passes.fusion.roots import Root, Source
 from opgraph.passes.fusion.scatters import check_launch, scatter_launches, with_checks_first
+from opgraph.passes.fusion.sparse_casts import SparseCastRoots
+
+INTERLEAVED_ROWS, _INTERLEAVED_COLUMNS = 2**16, 4
 
 
 def schedule(graph: Graph, override: Override | None = None) -> Schedule:
@@ -40,7 +45,7 @@ def schedule(graph: Graph, override: Override | None = None) -> Schedule:
     for kernel in graph.kernels:
         groups.update(dict.fromkeys(kernel, Group(list(kernel))))
     grouping = Grouping(graph, groups)
-    roots = GraphRoots(graph, partial(toward_core, override=override), grouping.may_fuse)
+    roots = SparseCastRoots(graph, partial(toward_core, override=override), grouping.may_fuse)
     grouping.run(roots)
     launches = [x for item in reversed(grouping.opened) for x in _launches(item, grouping)]
     if grouping.checks_first:
@@ -60,6 +65,10 @@ def toward_core(node: Node, override: Override | None = None) -> Sequence[Value]
         return [broadcast_to(constant(nothing, result.dtype), result.shape)]
     if op is Scatter and any(operand.spec.is_empty for operand in operands):
         return operands[:1]
+    if op is Concat and _is_interleaving(node):
+        return [_interleaved(operands)]
+    if op in (OrderStatistic, Lexsort) and not operands[0].spec.is_empty:
+        return expand(node) if operands[0].dtype.is_half else None
     if op is MatMul:
         return [Contract(*operands, depth=1, columns=1)]
     if op is Contract and not result.dtype.is_half:
@@ -68,6 +77,21 @@ def toward_core(node: Node, override: Override | None = None) -> Sequence[Value]
     if made is None:
         return expand(node)
     return None if tuple(made) == node.results else made
+
+
+def _is_interleaving(concat: Node) -> bool:
+    """Whether it joins a few long columns, which one launch each would write with gaps."""
+    *rows, columns = concat.result.shape
+    is_long = not dims.is_nonnegative(INTERLEAVED_ROWS - 1 - dims.product(rows))
+    is_few = 1 < len(concat.operands) == columns <= _INTERLEAVED_COLUMNS
+    return is_long and is_few and all(part.shape[-1] == 1 for part in concat.operands)
+
+
+def _interleaved(columns: Sequence[Value]) -> Value:
+    joined, place = columns[0], Iota(size=len(columns))
+    for number, column in enumerate(columns[1:], 1):
+        joined = SelectV2(place < number, joined, column)
+    return joined
 
 
 def _launches(item: OpenNest | Root, grouping: Grouping) -> list[Launch]:
@@ -84,15 +108,15 @@ def _launches(item: OpenNest | Root, grouping: Grouping) -> list[Launch]:
 
 
 def _sort(root: Root, homes: Mapping[Root, Storage]) -> Launch:
-    (operand,) = root.operands
-    read = Access(homes[operand.root], operand.positions, operand.flat)
-    write = Access(homes[root], indexing.identity(root.extent))
+    node, count = root.node, len(root.operands)
+    accesses = [Access(homes[x.root], x.positions, x.flat) for x in root.operands]
+    accesses.append(Access(homes[root], indexing.identity(root.extent)))
     terms = (
-        Term("Load", operand.root.value.dtype, (), 0),
-        Term("Argsort", dt.int64, (0,), root.node.attrs["axis"]),
-        Term("Store", dt.int64, (1,), 1),
+        *[Term("Load", x.dtype, (), slot) for slot, x in enumerate(node.operands)],
+        Term("Sort", root.value.dtype, tuple(range(count)), node),
+        Term("Store", root.value.dtype, (count,), count),
     )
-    return Launch((root.owner,), [read, write], {1}, root.extent, terms)
+    return Launch((root.owner,), accesses, {count}, node.operands[0].shape, terms)
 
 
 class _NestWriter:
@@ -157,8 +181,6 @@ class _NestWriter:
 
     def _take(self, node: Node, table: Source, picks: Source) -> Term:
         slot, index, add = self._slot_of(table), self._read(picks), self.terms.add
-        if picks.root.value.dtype is not dt.int64:
-            index = add(Term("Cast", dt.int64, (index,)))
         stride = add(self._scalar(dt.int64, TakenStride(slot)))
         bound = add(self._scalar(dt.int64, node.operands[0].shape[node.attrs["axis"]]))
         fault = add(Term("Index", dt.int64, (), self._slot(Access(FAULT, (indexing.FIRST,)))))

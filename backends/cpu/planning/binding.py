@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from opgraph.backends.cpu.body import KernelBody, copying
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import TaskGrid
-from opgraph.backends.cpu.planning.host import HostArray, HostCall, argsort
+from opgraph.backends.cpu.planning.host import HostArray, HostCall
 from opgraph.backends.cpu.planning.nests import (
     BoundNest,
     Operand,
@@ -20,8 +21,9 @@ from opgraph.backends.cpu.planning.order import with_settled_order
 from opgraph.backends.cpu.planning.products import product_steps
 from opgraph.backends.cpu.planning.scatters import check_grid, scatter_grid
 from opgraph.backends.cpu.planning.short_rows import with_longer_rows
+from opgraph.backends.cpu.planning.sorting import SORTS
 from opgraph.backends.cpu.planning.tiling import tiled
-from opgraph.ir import Dim, Expr, Shape, dims
+from opgraph.ir import Dim, Expr, Node, Shape, dims
 from opgraph.passes.fusion.indexing import Index, Position, packed, unflattened
 from opgraph.passes.fusion.launches import Access, Launch, Schedule, Storage, TakenStride
 
@@ -116,11 +118,8 @@ class Binding:
             self._keep_transposed(launch)
         with_picks = [self._operand(access, launch.sizes) for access in launch.accesses]
         operands = {slot: Operand(x[0], x[1], x[2][:-1]) for slot, x in enumerate(with_picks)}
-        if launch.terms[1].op == "Argsort":
-            load, sort, _ = launch.terms
-            x = HostArray(operands[0], sizes, load.dtype)
-            out = HostArray(operands[1], sizes, sort.dtype)
-            return [argsort(x, out, sort.detail)]
+        if launch.terms[-2].op == "Sort":
+            return [self._sort(launch.terms[-2].detail, operands)]
         scalars = [
             with_picks[x.slot].strides[-1] if isinstance(x, TakenStride) else self.sizes[x]
             for x in launch.scalars
@@ -136,6 +135,13 @@ class Binding:
         if launch.contraction and body.accumulations:
             return product_steps(nest, launch.contraction)
         return [nest]
+
+    def _sort(self, node: Node, operands: Mapping[int, Operand]) -> HostCall:
+        tensors = []
+        for slot, x in enumerate((*node.operands, node.result)):
+            operand = operands[slot]._replace(strides=operands[slot].strides[: x.ndim])
+            tensors.append(HostArray(operand, self.sizes.of(x.shape), x.dtype))
+        return HostCall(partial(SORTS[node.op.name], **node.attrs), tensors)
 
     def _keep_transposed(self, launch: Launch) -> None:
         """Store a function of a transposed matrix transposed too, since BLAS takes it so."""

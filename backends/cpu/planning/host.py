@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
 from opgraph.backends.cpu.planning.nests import Operand, Region
-from opgraph.backends.cpu.planning.sorting import stable_argsort
 from opgraph.ir import DType
 from opgraph.ir.graph import Array
 
@@ -47,10 +45,6 @@ class HostCall(NamedTuple):
 
     def run(self, address_of: Callable[[Region], int]) -> None:
         self.function(*[tensor.array(address_of) for tensor in self.tensors])
-
-
-def argsort(x: HostArray, out: HostArray, axis: int) -> HostCall:
-    return HostCall(partial(stable_argsort, axis=axis), [x, out])
 
 
 def multiply(x: Array, y: Array, out: Array) -> None:

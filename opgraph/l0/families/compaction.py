@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from opgraph.ir import DType, Kind, Value, dims
+from opgraph.ir import Kind, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
 from opgraph.l0.core.accumulate import Scan, positions, reduce
-from opgraph.l0.core.arithmetic import Floor, Maximum, NotEqual, SelectV2
+from opgraph.l0.core.arithmetic import Floor, NotEqual, SelectV2
 from opgraph.l0.core.scatter import scatter
 from opgraph.l0.core.sources import size_of
 from opgraph.l0.core.structural import Argsort, Concat, Take
 from opgraph.l0.declare import compound
+from opgraph.l0.families.ordering import Lexsort, starts_run
+from opgraph.l0.families.reduce import index_dtype
 
 _counting = compound(Kind.OPAQUE, widens=False)
 
@@ -23,15 +25,9 @@ def _flat(x: Value) -> Value:
     return views.reshaped(x, (x.spec.size,))
 
 
-def _index_dtype(x: Value) -> DType:
-    """int32 where it will do, which halves the memory of every step."""
-    size = x.spec.size
-    return dt.int32 if isinstance(size, int) and size <= dt.int32.max else dt.int64
-
-
 def _places(keep: Value, axis: int) -> Value:
     """For each element, how many were kept up to it, less one."""
-    return Scan(keep.to(_index_dtype(keep)), combine="sum", axes=(axis,)) - 1
+    return Scan(keep.to(index_dtype(keep.spec.size)), combine="sum", axes=(axis,)) - 1
 
 
 def _compacted(x: Value, keep: Value, places: Value, axis: int) -> tuple[Value, Value]:
@@ -51,7 +47,8 @@ def MaskedSelectV3(x: Value, mask: Value) -> tuple[Value, Value]:
 def Nonzero(x: Value, *, transpose: bool) -> tuple[Value, Value]:
     """A row, or with transpose a column, of coordinates for each nonzero element; their number."""
     keep = _flat(NotEqual(x, 0))
-    rest, count = _compacted(positions(keep, 0).to(_index_dtype(keep)), keep, _places(keep, 0), 0)
+    dtype = index_dtype(x.spec.size)
+    rest, count = _compacted(positions(keep, 0).to(dtype), keep, _places(keep, 0), 0)
     axis = 0 if transpose else 1
     rest = views.unsqueeze(rest, [axis])
     if x.ndim < 2:
@@ -60,21 +57,15 @@ def Nonzero(x: Value, *, transpose: bool) -> tuple[Value, Value]:
     coordinates = []
     for size in reversed(x.shape[1:]):
         outer = Floor(rest / size_of(size, dt.float64))
-        coordinates.append((rest - outer * size_of(size, dt.float64)).to(dt.int64))
+        coordinates.append((rest - outer * size_of(size, dt.float64)).to(dtype))
         rest = outer
-    return Concat(rest.to(dt.int64), *coordinates[::-1], axis=axis), count
-
-
-def _starts_run(x: Value, axis: int) -> Value:
-    """Whether each element is the first along axis, or differs from the one before it."""
-    place = positions(x, axis)
-    return NotEqual(x, Take(x, Maximum(place - 1, 0), axis=axis)) | (place < 1)
+    return Concat(rest.to(dtype), *coordinates[::-1], axis=axis).to(dt.int64), count
 
 
 @_counting
 def UniqueConsecutive(x: Value, *, axis: int) -> list[Value]:
     """The first of each run of equal slices, each slice's run, the runs' lengths, their number."""
-    starts = _starts_run(x, axis)
+    starts = starts_run(x, axis)
     if others := tuple([other for other in range(x.ndim) if other != axis]):
         starts = reduce(starts, "max", others)
     places = _places(starts, axis)
@@ -97,25 +88,10 @@ def UniqueWithCountsAndSorting(x: Value) -> list[Value]:
     return [values, views.reshaped(inverse, x.shape), counts, count]
 
 
-def _ranks(rows: Value) -> Value:
-    """For each element, how many distinct values in its row are smaller."""
-    order = Argsort(rows, axis=1)
-    ranks = _places(_starts_run(Take(rows, order, axis=1), 1), 1)
-    return scatter(zeros_like(ranks), order, ranks, 1).to(dt.int64)
-
-
 @_counting
 def UniqueWithCountsExt2(x: Value, *, axis: int) -> list[Value]:
     """UniqueWithCountsAndSorting of the slices along axis, in lexicographic order."""
     others = [other for other in range(x.ndim) if other != axis]
     width = dims.product([x.shape[other] for other in others])
-    width, length = dims.fixed(width, "it sets the rounds of sorting"), x.shape[axis]
-    keys = views.reshaped(views.permute(x, [*others, axis]), (width, length))
-    while width > 1:  # each round merges neighbouring keys in pairs
-        ranks, pairs = _ranks(keys), width // 2
-        major, minor = (views.narrow(ranks, 0, start, pairs, 2) for start in (0, 1))
-        keys = major * size_of(length, dt.int64) + minor
-        if width % 2:
-            keys = Concat(keys, views.narrow(ranks, 0, width - 1, 1), axis=0)
-        width -= pairs
-    return _unique_in_order(x, Argsort(_flat(keys), axis=0), axis)
+    keys = views.reshaped(views.permute(x, [axis, *others]), (x.shape[axis], width))
+    return _unique_in_order(x, Lexsort(keys), axis)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from opgraph.ir import Dim, DType, Expr, Kind, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
-from opgraph.l0.core.accumulate import reduce
-from opgraph.l0.core.arithmetic import Equal, IntDiv, Minimum, SelectV2
+from opgraph.l0.core.accumulate import Scan, reduce
+from opgraph.l0.core.arithmetic import Equal, IntDiv, Minimum, NotEqual, SelectV2
 from opgraph.l0.core.sources import size_of
-from opgraph.l0.core.structural import Argsort, Concat, Take
+from opgraph.l0.core.structural import Concat, Take
 from opgraph.l0.declare import compound
+from opgraph.l0.families.ordering import OrderStatistic
+from opgraph.l0.families.reduce import index_dtype
 
 _BITS_OF_NAMED_SIZE = 40  # no memory holds a longer sequence
 
@@ -39,7 +41,18 @@ def SearchSorted(sequence: Value, x: Value, *sorter: Value, right: bool, dtype: 
 def _index_of_rank(x: Value, rank: Value, axis: int) -> Value:
     """The position of the element that a stable sort would put at `rank`, which counts from 0."""
     rank = views.broadcast_to(rank, views.replaced(x.shape, axis, 1))
-    return Take(Argsort(x, axis=axis), rank, axis=axis)
+    x, length = x.to(x.dtype.widened), x.shape[axis]
+    value = OrderStatistic(x, rank, axis=axis)
+    is_below, is_equal = x < value, Equal(x, value)
+    if x.dtype.is_float:
+        wants_nan = NotEqual(value, value)
+        is_below = is_below | (wants_nan & Equal(x, x))
+        is_equal = is_equal | (wants_nan & NotEqual(x, x))
+    dtype = index_dtype(length)
+    # Of the elements that equal the value, find the one with so many before it.
+    equals_before = rank.to(dtype) - reduce(is_below.to(dtype), "sum", (axis,))
+    is_before = Scan(is_equal.to(dtype), combine="sum", axes=(axis,)) <= equals_before
+    return reduce(is_before.to(dtype), "sum", (axis,)).to(dt.int64)
 
 
 @compound(Kind.OPAQUE, widens=False)
