@@ -47,7 +47,8 @@ def following_methods(recorder: Recorder) -> Iterator[None]:
         @wraps(method)
         def call(tensor: Any, *args: Any, **keywords: Any) -> Any:
             result = method(tensor, *args, **keywords)
-            if torch.compiler.is_compiling():
+            # A function mode makes the call again, with itself off.
+            if torch.compiler.is_compiling() or torch._C._is_torch_function_mode_enabled():
                 return result
             if recorder.is_listening and type(tensor) in PLAIN and torch._C._has_storage(tensor):
                 note(recorder, tensor, result)

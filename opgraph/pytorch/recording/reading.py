@@ -20,6 +20,7 @@ from opgraph.pytorch.interpreter import Interpreter, Use
 from opgraph.pytorch.layouts import Layouts, Strides
 from opgraph.pytorch.operation import filled
 from opgraph.pytorch.recording.checks import ROUNDING, Checks
+from opgraph.pytorch.recording.host import TO_HOST
 from opgraph.pytorch.recording.inputs import Inputs
 from opgraph.pytorch.recording.spans import Step, resolved
 from opgraph.pytorch.recording.tape import (
@@ -225,6 +226,10 @@ class _ShownReading(_Reading):
             self.interpreter.host_scalars[traced.handle] = 1
 
     def run(self, entry: Entry) -> None:
+        if entry.operator.name() == "npu::_to_host":  # the stand-in for torch_npu makes a real copy
+            self.read(Read(entry.args[0], None, TO_HOST, entry.place))
+            self._is_on_host[entry.result.storage] = True
+            return super().run(entry)
         self._copied = self._copied if entry.is_view else None
         operands = entry.operands
         is_on_host = bool(operands) and all(map(self._on_host, operands))

@@ -138,7 +138,8 @@ class _Translation(TorchFunctionMode):  # type: ignore[misc]
             return _call_compiled(function, args, keywords)
         if not STATE.is_installed:  # in a thread that outlives the block
             return function(*args, **keywords)
-        return _HANDLERS.get(function, _call)(function, *args, **keywords)
+        unwrapped = getattr(function, "__wrapped__", function)  # a recording wraps some methods
+        return _HANDLERS.get(unwrapped, _call)(function, *args, **keywords)
 
 
 def _call_compiled(function: Any, args: Any, keywords: Any) -> Any:
@@ -174,7 +175,7 @@ def _call(function: Any, /, *args: Any, **keywords: Any) -> Any:
 
 def _move(function: Any, tensor: Any, /, *args: Any, **keywords: Any) -> Any:
     """A move between the host and a card is a copy, so that a later write shows on one side."""
-    place = "cpu" if function is torch.Tensor.cpu else keywords.get("device", (*args, None)[0])
+    place = "cpu" if function.__name__ == "cpu" else keywords.get("device", (*args, None)[0])
     source = target = card_of(tensor)
     if isinstance(place, torch.Tensor):
         target = card_of(place)
@@ -189,10 +190,19 @@ def _move(function: Any, tensor: Any, /, *args: Any, **keywords: Any) -> Any:
     result = function(tensor, *args, **keywords)
     storage = _storage(result)
     if target != source and storage is not None and storage is _storage(tensor):
-        is_transformed = torch._C._functorch.is_functorch_wrapped_tensor(result)
-        result = result.clone() if is_transformed else torch.ops.npu._transfer(result)
+        transfer = torch.ops.npu._to_host if target is None else torch.ops.npu._to_card
+        result = result if torch.nn.parameter.is_lazy(result) else transfer(result)
     put_on(target, result)
     return result
+
+
+def _as_tensor(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """These would share the memory of an array or a tensor, even for a card."""
+    place = keywords.get("device")
+    card = as_npu(_device.CURRENT_DEVICE if place is None else place)
+    if card is None:
+        return function(*args, **keywords)
+    return _move(torch.Tensor.to, function(*args, **keywords | {"device": "cpu"}), card)
 
 
 def _parse_to(function: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -226,6 +236,7 @@ _HANDLERS: dict[Any, Any] = {
     torch.Tensor.device.__get__: partial(whereabouts, numbered),
     torch.Tensor.is_cpu.__get__: partial(whereabouts, lambda card: False),
     torch.Tensor.get_device: partial(whereabouts, int),
+    **dict.fromkeys((torch.as_tensor, torch.asarray), _as_tensor),
     torch._C._nn._parse_to: _parse_to,
     torch.device: _make_device,
     torch.Tensor.pin_memory: lambda _, tensor, *__, **___: tensor.clone(),

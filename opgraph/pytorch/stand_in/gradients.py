@@ -6,11 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd.function import _SingleLevelFunction
 from torch.utils import _pytree as pytree
 
 from opgraph.ir.errors import Unsupported
 from opgraph.pytorch.operation import camel_case
 from opgraph.pytorch.rules.npu.declare import Arguments, Gradient
+from opgraph.pytorch.stand_in.running import tensors_in
 
 
 def autograd_kernel(overload: Any, gradient: Gradient | None) -> Callable[[Arguments], Any]:
@@ -21,12 +24,13 @@ def autograd_kernel(overload: Any, gradient: Gradient | None) -> Callable[[Argum
             return overload(**arguments)
 
     def forward(context: Any, arguments: Arguments, layout: list[Any], *_: Any) -> Any:
-        results, structure = pytree.tree_flatten(below_autograd(arguments))
+        with torch.enable_grad():  # for the outer transforms of torch.func
+            results, structure = pytree.tree_flatten(below_autograd(arguments))
         layout.append(structure)
-        context.owners = [name for name, arg in arguments.items() for _ in _tensors(arg)]
+        context.owners = [name for name, arg in arguments.items() for _ in tensors_in(arg)]
         context.set_materialize_grads(False)
         if gradient:
-            context.mark_non_differentiable(*_tensors(results[1:]))
+            context.mark_non_differentiable(*tensors_in(results[1:]))
             _save(context, _backward_arguments(gradient, arguments, results))
         return tuple(results)
 
@@ -43,22 +47,19 @@ def autograd_kernel(overload: Any, gradient: Gradient | None) -> Callable[[Argum
         return None, None, *[found.get(name) if is_needed else None for name, is_needed in needs]
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    function: Any = type(camel_case(overload._opname), (torch.autograd.Function,), methods)
+    function: Any = type(camel_case(overload._opname), (_SingleLevelFunction,), methods)
 
     def kernel(arguments: Arguments) -> Any:
-        if not (torch.is_grad_enabled() and any(x.requires_grad for x in _tensors(arguments))):
+        if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(arguments))):
             return below_autograd(arguments)
         if gradient and gradient.settle:
             arguments = arguments | gradient.settle(arguments)
         layout: list[Any] = []
-        results = function.apply(arguments, layout, *_tensors(arguments))
+        with enable_single_level_autograd_function():
+            results = function.apply(arguments, layout, *tensors_in(arguments))
         return pytree.tree_unflatten(results, layout[0])
 
     return kernel
-
-
-def _tensors(tree: Any) -> list[Any]:
-    return list(filter(torch.is_tensor, pytree.tree_leaves(tree)))
 
 
 def _backward_arguments(gradient: Gradient, forward: Arguments, results: list[Any]) -> Arguments:
@@ -87,6 +88,6 @@ def _run(context: Any, gradient: Gradient, grad: Any) -> list[Any]:
         return [grad]
     incoming = {name: grad for name, source in gradient.sources.items() if source == "grad"}
     saved = dict(zip(context.saved_names, context.saved_tensors, strict=True))
-    return _tensors(
+    return tensors_in(
         getattr(torch.ops.npu, gradient.operator)(**incoming, **saved, **context.settings)
     )

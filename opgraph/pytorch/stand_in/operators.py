@@ -12,7 +12,7 @@ import torch
 from opgraph.ir import OpgraphError
 from opgraph.pytorch.rules.npu import OPERATORS
 from opgraph.pytorch.rules.npu.declare import Arguments, Operator
-from opgraph.pytorch.stand_in import gradients, running
+from opgraph.pytorch.stand_in import gradients, running, shapes
 
 NAMES = sorted({name.partition(".")[0] for name in OPERATORS})
 
@@ -54,7 +54,7 @@ def _implement(library: Any, operator: Operator) -> Any:
         library.impl(operator.name, operator.kernel, "CompositeExplicitAutograd")
     else:
         library.impl(operator.name, by_name(partial(running.values, operator.name, schema)), "CPU")
-        fake = by_name(partial(running.shapes, operator.name, schema))
+        fake = by_name(partial(shapes.shapes, operator.name, schema))
         torch.library.register_fake(overload, fake, lib=library)
     if not schema.is_mutable:
         kernel = gradients.autograd_kernel(overload, operator.gradient)

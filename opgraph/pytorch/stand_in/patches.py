@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorConverter
 from torch.utils import _device
 
 from opgraph.pytorch.stand_in import device
-from opgraph.pytorch.stand_in.device import STATE, as_npu, card_of, index_of
+from opgraph.pytorch.stand_in.device import STATE, as_npu, card_of, index_of, translating
 
 _ABSENT = object()
 _GENERATOR = torch.Generator
@@ -39,8 +39,9 @@ def wrap(undo: ExitStack, owner: Any, name: str, wrapper: Callable[..., Any]) ->
 
 
 def to_npu(self: Any, device: Any = None, non_blocking: bool = False, **keywords: Any) -> Any:
-    """`Tensor.npu` and `Module.npu`."""
-    return self.to("npu" if device is None else device, non_blocking=non_blocking, **keywords)
+    """`Tensor.npu` and `Module.npu`. `torch.compile` calls the first with the modes off."""
+    with translating():
+        return self.to("npu" if device is None else device, non_blocking=non_blocking, **keywords)
 
 
 is_npu = property(lambda tensor: card_of(tensor) is not None)
@@ -73,7 +74,7 @@ class _Generator(_GENERATOR, metaclass=_AnyGenerator):  # type: ignore[misc,vali
 
 
 def _translated(function: Any, *args: Any, **keywords: Any) -> Any:
-    with device.translating():
+    with translating():
         return function(*args, **keywords)
 
 

@@ -1,4 +1,4 @@
-"""An operator's values and shapes, from the rule that maps it to aclnn calls."""
+"""An operator's values, from the rule that maps it to aclnn calls."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from opgraph.driver.cache import Cache
 from opgraph.driver.compiled import Compiled
-from opgraph.ir import TensorSpec, dims
+from opgraph.ir import TensorSpec
 from opgraph.lowering.tracing import arrays
 from opgraph.lowering.tracing.overlap import place_arguments
 from opgraph.lowering.tracing.traced import Traced
@@ -20,7 +20,7 @@ from opgraph.pytorch.generator import reseeder
 from opgraph.pytorch.operation import NoApi, Operation
 from opgraph.pytorch.rules.npu import OPERATORS
 from opgraph.pytorch.rules.npu.declare import Arguments
-from opgraph.pytorch.tensors import DATA_SIZES, SYMBOLIC, number_of, spec_of, stride_of, to_torch
+from opgraph.pytorch.tensors import number_of, to_torch
 
 
 class _Program(NamedTuple):
@@ -32,7 +32,7 @@ class _Program(NamedTuple):
 _PROGRAMS: Cache[_Program] = Cache(256)
 
 
-def _trace(name: str, schema: Any, arguments: Arguments, example: Any) -> tuple[Tracer, Any]:
+def trace(name: str, schema: Any, arguments: Arguments, example: Any) -> tuple[Tracer, Any]:
     """Apply the rule. `example` gives the array or the spec that stands for a tensor."""
     tracer = Tracer()
 
@@ -59,15 +59,15 @@ def _as_array(tensor: Any) -> Any:
     return arrays.as_array(tensor.detach())
 
 
-def _tensors(arguments: Any) -> list[Any]:
+def tensors_in(arguments: Any) -> list[Any]:
     return list(filter(torch.is_tensor, pytree.tree_leaves(arguments)))
 
 
-def _written(schema: Any, arguments: Arguments) -> list[Any]:
+def written_by(schema: Any, arguments: Arguments) -> list[Any]:
     return [arguments[item.name] for item in schema.arguments if item.is_write]
 
 
-def _returned(schema: Any, written: list[Any], results: Any) -> Any:
+def returned(schema: Any, written: list[Any], results: Any) -> Any:
     """An operator that writes returns the tensors that it wrote, or nothing."""
     if not (written and schema.returns):
         return results
@@ -78,7 +78,7 @@ def values(name: str, schema: Any, arguments: Arguments) -> Any:
     """The kernel for tensors with memory. It runs on `numpy`, which needs no time to compile."""
 
     def build() -> _Program:
-        tracer, results = _trace(name, schema, arguments, _as_array)
+        tracer, results = trace(name, schema, arguments, _as_array)
         made = [x for x in pytree.tree_leaves(results) if isinstance(x, Traced)]
         graph = tracer.run(lambda: [] if written else made)
         compiled = Compiled(graph, "numpy", optimize=False)
@@ -86,7 +86,7 @@ def values(name: str, schema: Any, arguments: Arguments) -> Any:
         return _Program(compiled, specs, reseeder(compiled.graph))
 
     with torch._C.DisableTorchFunction(), _disable_current_modes():
-        tensors, written = _tensors(arguments), _written(schema, arguments)
+        tensors, written = tensors_in(arguments), written_by(schema, arguments)
         given = list(map(_as_array, tensors))
         positions = [n for n, x in enumerate(tensors) if any(x is other for other in written)]
         key = name, _forms(arguments), place_arguments(given, positions)
@@ -98,7 +98,7 @@ def values(name: str, schema: Any, arguments: Arguments) -> Any:
         made = map(to_torch, program.compiled.apply(given)[0])
     torch.autograd.graph.increment_version([x for x in written if not x.is_inference()])
     if written:
-        return _returned(schema, written, None)
+        return returned(schema, written, None)
     return pytree.tree_map_only(TensorSpec, lambda _: next(made), program.results)
 
 
@@ -107,38 +107,3 @@ def _forms(arguments: Arguments) -> Hashable:
         return (leaf.dtype, leaf.shape, leaf.stride()) if torch.is_tensor(leaf) else repr(leaf)
 
     return tuple([tuple(map(form, x)) if type(x) is list else form(x) for x in arguments.values()])
-
-
-def shapes(name: str, schema: Any, arguments: Arguments) -> Any:
-    """The kernel for meta and fake tensors. PyTorch's symbols become named dimensions, and back."""
-    tensors = _tensors(arguments)
-    numbers = [
-        *pytree.tree_leaves(arguments),
-        *[n for x in tensors for n in (*x.shape, *x.stride())],
-    ]
-    symbols = {
-        symbol: number.node.shape_env.create_symintnode(symbol, hint=None)
-        for number in numbers
-        if isinstance(number, SYMBOLIC)
-        for symbol in number.node.expr.free_symbols
-    }
-    token = DATA_SIZES.set({symbol: dims.named(str(symbol)) for symbol in symbols})
-    try:
-        with torch._C.DisableTorchFunction():
-            _, results = _trace(name, schema, arguments, _strided_spec)
-    finally:
-        DATA_SIZES.reset(token)
-    sizes = {str(symbol): size for symbol, size in symbols.items()}
-
-    def empty(result: Any) -> Any:
-        if not isinstance(result, Traced):
-            return dims.substitute(result, sizes)
-        dtype = getattr(torch, result.spec.dtype.name)
-        return tensors[0].new_empty(dims.substitute(result.shape, sizes), dtype=dtype)
-
-    return _returned(schema, _written(schema, arguments), pytree.tree_map(empty, results))
-
-
-def _strided_spec(tensor: Any) -> TensorSpec:
-    spec = spec_of(tensor)
-    return TensorSpec(spec.shape, spec.dtype, map(stride_of, tensor.stride()))

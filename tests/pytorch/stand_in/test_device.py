@@ -36,6 +36,8 @@ WAYS_TO_A_CARD = {
     "to a tensor": lambda x: x.to(torch.zeros(1, device=torch.device(type="npu", index=1))),
     "type_as": lambda x: x.type_as(torch.zeros(1, device="npu:1")),
     "a factory": lambda x: torch.tensor([1.0, 1.0], device="npu:1"),
+    "an array": lambda x: torch.as_tensor(x.numpy(), device="npu:1"),
+    "as_tensor": lambda x: torch.asarray(x, device="npu:1"),
     "a like": lambda x: torch.ones_like(x, device=x.npu(1).device),
     "a result": lambda x: torch.cat([x.npu(1)[:1].exp().log().round()] * 2),
     "a block": lambda x: in_block("npu:1"),
@@ -205,3 +207,24 @@ def test_what_is_missing_is_named(torch_npu):
     assert not hasattr(torch_npu, "npu_mla_prolog")
     with pytest.raises(og.OpgraphError, match=r"has no torch_npu\.npu\.NPUGraph"):
         torch.npu.NPUGraph()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [lambda x: x.cpu().tolist(), lambda x: x.to("cpu"), torch.Tensor.cpu, lambda x: x.tolist()],
+)
+def test_a_recording_shows_one_wait_for_a_copy_to_the_host(read):
+    graph = og.record(lambda x: read(x.npu().exp()), randn(3))
+    assert calls(graph) == ["aclnnExp"]
+    assert [node.op.name for node in graph.torch_npu.nodes].count("NotLaunched") == 1
+
+
+def test_torch_func_and_torch_compile(torch_npu):
+    def function(x):
+        return torch_npu.npu_swiglu(x.npu() + torch.ones(2, device="npu")).sum()
+
+    x = randn(2).requires_grad_()
+    (expected,) = torch.autograd.grad(F.silu(x[0] + 1) * (x[1] + 1), x)
+    torch.testing.assert_close(torch.func.grad(function)(x.detach()), expected)
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(torch.autograd.grad(compiled(x), x)[0], expected)

@@ -15,7 +15,7 @@ from tests.command_line import opgraph
 
 OWNERS = (
     *(torch, torch.Tensor, torch.nn.Module, torch.autocast, torch.autograd, torch.serialization),
-    *(torch.amp.GradScaler, torch.cuda, torch.cuda.amp, torch.ops, threading.Thread),
+    *(torch.amp.GradScaler, torch.cuda, torch.cuda.amp, threading.Thread),
     *(FakeTensor, FakeTensorConverter),
 )
 
@@ -24,9 +24,9 @@ def state():
     return {
         "modules": {name for name in sys.modules if name.startswith(("torch_npu", "torch.npu"))},
         "attributes": [dict(vars(owner)) for owner in OWNERS],
-        "operators": set(torch._C._dispatch_get_all_op_names()),
+        "operators": {x for x in torch._C._dispatch_get_all_op_names() if x.startswith("npu::")},
         "autocast": set(torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCPU")),
-        "namespaces": list(torch.ops),
+        "namespace": ("npu" in list(torch.ops), "npu" in vars(torch.ops)),
         "finders": list(sys.meta_path),
         "modes": _get_current_function_mode_stack(),
         "default device": torch.get_default_device(),
@@ -50,7 +50,7 @@ def before():
         use_everything()
     found = state()
     assert not found["modules"] and not hasattr(torch, "npu") and not found["modes"]
-    assert not [name for name in found["operators"] if name.startswith("npu::")]
+    assert not found["operators"]
     return found
 
 

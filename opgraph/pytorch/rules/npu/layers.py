@@ -153,11 +153,14 @@ OPERATORS = [
         _format_cast,
         Gradient("self", None),
     ),
-    # The stand-in's copy between the host and a card, which launches no kernel.
-    Operator(
-        "_transfer(Tensor self) -> Tensor",
-        lambda op: op.x.copy() if op.keeps_values else op.x,
-        Gradient("self", "_transfer", {"self": "grad"}),
-        kernel=torch.clone,
-    ),
+    # The stand-in's copies between the host and a card, which launch no kernel.
+    *[
+        Operator(
+            f"{name}(Tensor self) -> Tensor",
+            lambda op: op.x.copy() if op.keeps_values else op.x,
+            Gradient("self", back, {"self": "grad"}),
+            kernel=torch.clone,
+        )
+        for name, back in (("_to_card", "_to_host"), ("_to_host", "_to_card"))
+    ],
 ]
