@@ -88,7 +88,8 @@ def test_a_recorded_training_step_replays(torch_npu):
 def test_a_step_without_memory_makes_the_same_calls(torch_npu):
     with torch.device("meta"):
         layer = Layer(keep_prob=0.9).npu()
-    graph = og.record(loss_and_gradients, layer, layer, *[x.to("meta") for x in inputs()])
+    tensors = [x.to("meta") for x in inputs()]
+    graph = og.record(lambda: loss_and_gradients(layer, layer, *tensors))
     assert fused(graph) == [*FORWARD[:3], "DropoutGenMaskV2", *FORWARD[3:], *BACKWARD]
 
 

@@ -1,6 +1,7 @@
 """The stand-in's operators against their formulas."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -78,19 +79,66 @@ def test_from_torch(torch_npu, case):
         assert any(node.origin.decomposed for node in graph.torch_npu.nodes if node.origin)
 
 
-def gradients(module, case):
+def with_gradients(module, case):
+    """A function that gives the gradients of the case's first result, and its tensors."""
     function, tensors = as_function(module, case)
     constants = [x.shape for x in map(case.keywords.get, ("pse", "bias")) if x is not None]
-    inputs = [
-        x.requires_grad_() for x in tensors if x.is_floating_point() and x.shape not in constants
+    positions = [
+        n for n, x in enumerate(tensors) if x.is_floating_point() and x.shape not in constants
     ]
-    result = tree_leaves(function(*tensors))[0]
-    return torch.autograd.grad(result, inputs, randn(*result.shape, dtype=result.dtype))
+
+    def gradients(*tensors):
+        tensors = [x.detach().requires_grad_(n in positions) for n, x in enumerate(tensors)]
+        result = tree_leaves(function(*tensors))[0]
+        incoming = torch.arange(result.numel()).cos().reshape(result.shape).to(result.dtype)
+        return torch.autograd.grad(result, [tensors[n] for n in positions], incoming)
+
+    return gradients, tensors
 
 
 @each(WITH_GRADIENTS)
-def test_gradients(torch_npu, case):
-    assert_close(gradients(torch_npu, case), gradients(formulas, case))
+def test_gradients_and_their_replay(torch_npu, case):
+    gradients, tensors = with_gradients(torch_npu, case)
+    expected = with_gradients(formulas, case)[0](*tensors)
+    assert_close(gradients(*tensors), expected)
+    graph = og.record(gradients, *tensors)
+    assert_close(outputs(og.compile(graph, "numpy")(*tensors)), expected)
+
+
+def test_a_backward_pass_without_a_gradient_is_refused(torch_npu):
+    x = randn(1, 1, 4, 4).requires_grad_()
+    y = torch_npu.npu_add_rms_norm(x, x, torch.ones(4))[0]
+    with pytest.raises(og.OpgraphError, match="no gradient for npu_add_rms_norm"):
+        (y + x).sum().backward()
+    y = torch_npu.npu_fusion_attention(x, x, x, 1, "BNSD", pse=x)[0]
+    with pytest.raises(og.OpgraphError, match="for pse is not modelled"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("device", ["npu", "meta"])
+def test_bad_arguments_are_named(torch_npu, device):
+    x = torch.ones(1, 2, 2, 8, device=device)
+    for cause, call in {
+        "gamma has shape": lambda: torch_npu.npu_rms_norm(x, x[0, 0, 0, :3]),
+        "npu_rotary_mul: rotary_mode is 'x'": lambda: torch_npu.npu_rotary_mul(x, x, x, "x"),
+        "inputLayout": lambda: torch_npu.npu_fusion_attention(x, x, x, 2, "ABC"),
+        "sink is given": lambda: torch_npu.npu_fusion_attention(x, x, x, 2, "BSND", sink=x),
+        "numbered 290": lambda: torch_npu.npu_dynamic_quant(x.half(), dst_type=290),
+        "group_type is None": lambda: torch_npu.npu_grouped_matmul([x[0, 0]], [x[0, 0].T]),
+    }.items():
+        with pytest.raises(og.OpgraphError, match=cause):
+            call()
+
+
+def test_a_write_to_parts_of_one_tensor(torch_npu):
+    heads, cos, sin = randn(1, 3, 4, 64), randn(1, 3, 1, 64), randn(1, 3, 1, 64).flip(1)
+    expected = torch.cat([formulas.npu_rotary_mul(heads[:, :, :3], cos, sin), heads[:, :, 3:]], 2)
+    saved = (heads * torch.ones(1, requires_grad=True)).sum()
+    query, key = heads[:, :, :2], heads[:, :, 2:3]
+    assert torch_npu.npu_apply_rotary_pos_emb(query, key, cos, sin)[1] is key
+    torch.testing.assert_close(heads, expected)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        saved.backward()
 
 
 def test_every_operator_has_a_case_and_every_gradient_is_compared():
@@ -125,3 +173,10 @@ def test_a_schema_is_torch_npus(name):
         (x["name"], x.get("keyword_only", False), x.get("default", ...)) for x in row["params"]
     ]
     assert (ours, len(schema.returns)) == (theirs, len(row["returns"]))
+
+
+def test_the_manual_lists_the_operators_and_marks_those_with_gradients():
+    page = (Path(__file__).parents[3] / "docs" / "torch_npu.md").read_text("utf-8")
+    table = page.partition("have gradients |")[2].partition("\n\n")[0]
+    assert set(re.findall(r"\w+_\w+", table)) == {case.name for case in CASES}
+    assert set(re.findall(r"\*\*(\w+)", table)) == {case.name for case in WITH_GRADIENTS}

@@ -23,60 +23,41 @@ from opgraph.pytorch.rules.npu.declare import (
     refuse_given,
 )
 
-_ACL_CODES = {dt.int8: 2, dt.int4: 3}  # int4 is asked for as the int32 that hold it
+_ACL_CODES = {dt.int8: 2, dt.int4: 3, dt.int32: 3}  # int4 is asked for as the int32 that hold it
 _GROUP_SCALES = "bias scale offset antiquant_scale antiquant_offset"
 _ACTIVATIONS = "activation_input activation_quant_scale activation_quant_offset"
 
 
-def _packed_int4(x: Traced) -> Traced:
+def _convert_to_int4pack(op: Operation) -> Any:
     """Eight of the last axis in each int32, the first in the lowest bits."""
+    x = op.x
     if x.spec.dtype is not dt.int32 or not x.ndim or x.shape[-1] % INT4_IN_INT32 != 0:
-        raise NoApi(f"cannot pack {x.spec} as int4; expected int32, with rows of a multiple of 8")
+        raise NoApi(f"weight is {x.spec}; expected int32, with rows of a multiple of 8")
+    in_parts(op, "npu_convert_weight_to_int4pack")
     nibbles = x & 0xF
     placed = [nibbles[..., n::INT4_IN_INT32] << 4 * n for n in range(INT4_IN_INT32)]
-    packed: Traced = reduce(operator.or_, placed)
-    return packed
+    return reduce(operator.or_, placed)
 
 
-def _convert_to_int4pack(op: Operation) -> Any:
-    in_parts(op, "npu_convert_weight_to_int4pack")
-    return _packed_int4(op.x)
-
-
-def _rounded(op: Operation, x: Traced, low: int, high: int) -> Traced:
-    rounded: Traced = op.call("Clamp", op.call("Round", x), low, high)
-    return rounded
+def _level_code(op: Operation, name: str) -> int:
+    dtype = dtype_argument(op, name, dt.int8)
+    if dtype not in _ACL_CODES:
+        raise NoApi(f"{name} is {dtype}; only int8 and quint4x2 are modelled")
+    return _ACL_CODES[dtype]
 
 
 def _quantize(op: Operation) -> Any:
-    dtype = dtype_argument(op, "dtype", dt.int8)
+    tensors = op.values[:3]
     if op["div_mode"]:
-        return op.call("Quantize", *op.values[:3], dtype, op["axis"])
-    if dtype not in _ACL_CODES:
-        raise NoApi(f"dtype is {dtype}; expected qint8 or quint4x2 without div_mode")
-    in_parts(op, "npu_quantize")
-
-    def along_axis(parameter: Traced) -> Traced:
-        """Every axis but -2 means the last one."""
-        is_by_row = op["axis"] == -2 and parameter.ndim == 1
-        wide = cast(parameter.unsqueeze(1) if is_by_row else parameter, dt.float32)
-        return wide.expand(op.x.shape)
-
-    steps = cast(op.x, dt.float32) * along_axis(op["scales"])
-    if op["zero_points"] is not None:
-        steps = steps + along_axis(op["zero_points"])
-    if dtype is dt.int8:
-        return cast(_rounded(op, steps, -128, 127), dtype)
-    return _packed_int4(cast(_rounded(op, steps, -8, 7), dt.int32))
+        return op.call("Quantize", *tensors, dtype_argument(op, "dtype", dt.int8), op["axis"])
+    code, axis = _level_code(op, "dtype"), min(op["axis"], -1)
+    return op.call("AscendQuantV3", *tensors, False, "round", code, axis)
 
 
 def _dynamic_quant(op: Operation, *, has_offset: bool) -> Any:
-    dtype = dtype_argument(op, "dst_type", dt.int8)
-    if dtype not in _ACL_CODES or op.get("quant_mode", "pertoken") != "pertoken":
-        raise NoApi("only int8 and quint4x2 are modelled, with quant_mode 'pertoken'")
-    if op.get("dst_type_max"):
-        raise NoApi("dst_type_max is given, which is not modelled")
-    inputs = *picked(op, "input smooth_scales group_index"), _ACL_CODES[dtype]
+    if op.get("quant_mode", "pertoken") != "pertoken" or op.get("dst_type_max"):
+        raise NoApi("only quant_mode 'pertoken' is modelled, without dst_type_max")
+    inputs = *picked(op, "input smooth_scales group_index"), _level_code(op, "dst_type")
     results = op.call("DynamicQuantV2", *inputs, out=(None, None, None if has_offset else ABSENT))
     return results if has_offset else results[:2]
 
@@ -89,7 +70,8 @@ def _packed_scale(op: Operation, scale: Traced, offset: Traced | None) -> Traced
     in_parts(op, "npu_trans_quant_param")
     word = cast(scale.view(dt.int32), dt.int64) & 0xFFFFE000 | 1 << 46
     if offset is not None:
-        word = word | (cast(_rounded(op, offset, -256, 255), dt.int64) & 0x1FF) << 37
+        whole = cast(op.call("Clamp", op.call("Round", offset), -256, 255), dt.int64)
+        word = word | (whole & 0x1FF) << 37
     op.tracer.location = outside
     return word
 
