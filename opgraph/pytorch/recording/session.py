@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -142,6 +143,6 @@ def _named_tensors(
     for name, given in *positional.items(), *keywords.items():
         for path, leaf in pytree.tree_leaves_with_path(given):
             if isinstance(leaf, torch.Tensor):
-                steps = [str(next(iter(vars(step).values()))) for step in path]
+                steps = [str(*dataclasses.astuple(step)) for step in path]
                 named.append((as_name("_".join([name, *steps])), leaf))
     return named
