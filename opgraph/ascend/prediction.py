@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from opgraph.ascend.chips import DEFAULT_CHIP, Chip, as_chip
 from opgraph.ascend.model import CallLaunch, Launches, launch, launch_l0_graph, with_sizes
+from opgraph.ascend.model.results import Wait
 from opgraph.ascend.program.legalize import legalize
 from opgraph.ascend.program.rewrites import simplify
 from opgraph.ascend.storage import Roots
@@ -79,7 +80,9 @@ def launch_calls(
 ) -> Launches:
     """A program's calls as they stand, with fixed sizes. `documented` has their l0 nodes."""
     roots, documented = Roots(), documented or {}
-    launched = []
+    launched: list[CallLaunch] = []
+    waits = []
+    counting = {size.value.node for size in program.data_sizes}
     for node in program.nodes:
         if node.op is Call:
             launched.append(launch(node, roots, documented.get(node.origin, ()), chip))
@@ -88,4 +91,7 @@ def launch_calls(
         elif node.op is NotLaunched and node.attrs["refusal"]:
             refusal = AclnnError(*node.attrs["refusal"])
             launched.append(CallLaunch(refusal.api, node, (), (), (), refusal))
-    return Launches(tuple(launched), chip=chip)
+        if node.origin and (node.origin.wait or node in counting):
+            why = node.origin.wait or "a size is read from the device"
+            waits.append(Wait(why, node.origin, len(launched)))
+    return Launches(tuple(launched), chip=chip, waits=tuple(waits))

@@ -18,6 +18,7 @@ COMMANDS = {
     "explore": "explore",
     "export": "export",
     "opt": "opt",
+    "record": "record",
     "report": "report",
     "launches": "launches",
     "chips": "chips",

@@ -27,6 +27,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 # Begins the name of a size from data that counts the values which a recorded program read at one
 # line, and which are now different. The graph requires it to be 0.
 CHANGED = "changed_in_"
+ROLES = ("weight", "gradient", "optimizer state", "argument", "other")
 
 
 class Write(NamedTuple):
@@ -42,6 +43,14 @@ class DataSize(NamedTuple):
     size: Dim  # a number only where `Graph.at` has assumed one
     value: Value
     limit: Dim | None = None  # the largest that it can be, if that is known
+
+
+class Held(NamedTuple):
+    """What a recorded program kept in the buffer that `value` lies in, and for how long."""
+
+    value: Value
+    role: str  # one of `ROLES`
+    until: Value | None  # a result of the last call before it was freed; None if it never was
 
 
 class Argument(NamedTuple):
@@ -86,6 +95,7 @@ class Graph:
     conditions: tuple[str, ...] = ()  # on the named dimensions, such as `N <= 512`
     data_sizes: tuple[DataSize, ...] = ()  # each depends only on those before it
     layouts: tuple[FixedLayout, ...] = ()
+    held: tuple[Held, ...] = ()  # only in the `torch_npu` of a recording
     account: Any = None  # what `optimize` did to get here
     passes_ran: bool = False  # it comes from `optimize`. Unlike the account, a file keeps this.
 
@@ -114,10 +124,15 @@ class Graph:
     def opaque_calls(self) -> tuple[Node, ...]:
         return tuple([node for node in self.nodes if node.op is Opaque])
 
+    @cached_property
+    def waits(self) -> tuple[Node, ...]:
+        """Among torch_npu's calls: where the host takes values from the device."""
+        return tuple([node for node in self.nodes if node.origin and node.origin.wait])
+
     @property
     def needed(self) -> tuple[Value, ...]:
-        """What must be computed: the outputs, and each opaque call, for its effects."""
-        return (*self.outputs, *[call.result for call in self.opaque_calls])
+        """What must be computed: the outputs, and each opaque call and wait, for its effects."""
+        return (*self.outputs, *[node.result for node in (*self.opaque_calls, *self.waits)])
 
     def refuse_opaque_calls(self) -> None:
         """For whatever runs or exports the graph."""
@@ -185,6 +200,12 @@ class Graph:
             writes=tuple([Write(new.get(t, t), new.get(v, v)) for t, v in self.writes]),
             data_sizes=tuple(
                 [x._replace(value=new.get(x.value, x.value)) for x in self.data_sizes]
+            ),
+            held=tuple(
+                [
+                    Held(new.get(x, x), role, None if y is None else new.get(y, y))
+                    for x, role, y in self.held
+                ]
             ),
             kernels=(),
         )

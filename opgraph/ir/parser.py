@@ -12,7 +12,7 @@ from opgraph.ir.calls import Scalar
 from opgraph.ir.conditions import holds, names_in_condition
 from opgraph.ir.dims import as_dim
 from opgraph.ir.errors import GraphError, OpgraphError
-from opgraph.ir.graph import Argument, DataSize, FixedLayout, Graph, Write
+from opgraph.ir.graph import ROLES, Argument, DataSize, FixedLayout, Graph, Held, Write
 from opgraph.ir.node import PRIMITIVES, Input, Node, Origin, Value
 from opgraph.ir.opaque import Opaque
 from opgraph.ir.printer import FORMAT_VERSION
@@ -46,6 +46,7 @@ class Parser:
         self.arguments: list[Argument] = []
         self.conditions: list[str] = []
         self.layouts: list[FixedLayout] = []
+        self.held: list[Held] = []
         self.nodes: list[Node] = []
         self.positions: dict[Node, int] = {}
         self.kernels: list[tuple[Node, ...]] = []
@@ -153,12 +154,19 @@ class Parser:
                 if start is None or stop is None:
                     raise GraphError("a kernel runs from one l0 node to another")
                 self.kernels.append(tuple(self.nodes[start : stop + 1]))
+            case "Held", (Value() as x, str(role), Value() | None as until), {} if role in ROLES:
+                if self.program is None or self.torch_npu:
+                    raise GraphError("Held stands only among torch_npu's calls")
+                own = [y for y in (x, until) if y is not None and y.op is not Input]
+                if not all(y.node in self.positions for y in own):
+                    raise GraphError("Held takes inputs and the results of torch_npu's calls")
+                self.held.append(Held(x, role, until))
             case "Optimized", (), {}:
                 self.passes_ran = True
             case "Calls", results, options if self.program is None:
                 self.program = self._close(results, **options)
             case "TorchNpuCalls", results, options if self.program and self.torch_npu is None:
-                self.torch_npu = self._close(results, **options)
+                self.torch_npu = self._close(results, **options).replace(held=tuple(self.held))
             case "Output", results, options:
                 self.graph = self._finish(self._close(results, **options))
             case other, _, _:

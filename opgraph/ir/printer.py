@@ -88,6 +88,8 @@ def _lines(graph: Graph) -> Iterator[str]:
         yield ""
         for node in graph.torch_npu.nodes:
             yield _node_line(node, names, steps.get(node.origin) or _source(node.origin))
+        for held in graph.torch_npu.held:
+            yield f"Held{format_attribute(tuple(held), names)}"
         yield f"TorchNpuCalls({_outputs(graph.torch_npu, names)})"
     yield ""
     if graph.passes_ran:

@@ -6,9 +6,12 @@ import importlib.util
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from opgraph.ir import Graph, OpgraphError
+
+if TYPE_CHECKING:
+    from opgraph.pytorch.recording.script import Script
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -40,6 +43,13 @@ def record(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
     from opgraph.pytorch.recording import session
 
     return session.record(function, args, kwargs)
+
+
+def script_to_record(path: Path, steps: range | None, file: str, line: int) -> Script:
+    _require_torch("opgraph record")
+    from opgraph.pytorch.recording.script import Script
+
+    return Script(path, steps, file, line)
 
 
 def map_operator(operator: Any) -> Callable[[_Function], _Function]:

@@ -27,12 +27,13 @@ class NoDecomposition(NoApi):
         self.operator = operator
 
 
-def _attention(
+def attention_by_products(
     query: Any, key: Any, value: Any, attn_mask: Any = None, *rest: Any, **more: Any
 ) -> Any:
     """What the operator does where it has no fused kernel. Left alone, it would pick the CPU's."""
     if attn_mask is not None and attn_mask.dtype is torch.bool:
-        attn_mask = torch.where(attn_mask, torch.zeros((), dtype=query.dtype), -torch.inf)
+        zero = torch.zeros((), dtype=query.dtype, device=query.device)
+        attn_mask = torch.where(attn_mask, zero, -torch.inf)
     math = aten._scaled_dot_product_attention_math.default
     return math.decompose(query, key, value, attn_mask, *rest, **more)[0]
 
@@ -41,7 +42,7 @@ def _definition(operator: Any, autocast_dtype: Any) -> Any:
     if autocast_dtype and autocast.has_policy(operator):
         return partial(autocast.with_casts, operator)
     if operator is aten.scaled_dot_product_attention.default:
-        return _attention
+        return attention_by_products
     if foreach.is_foreach(operator):
         return partial(foreach.one_by_one, operator)
     if operator._can_decompose():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -13,9 +12,12 @@ from torch.utils import _pytree as pytree
 from opgraph.ir import Graph, Node, Origin, TensorSpec, Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import pinned_sizes
+from opgraph.ir.graph import Held
+from opgraph.ir.opaque import Opaque
 from opgraph.l0.families.layout import Empty
 from opgraph.lowering.errors import AclnnError, Meaningless
-from opgraph.lowering.tracing.tape import Handle, RecordedCall
+from opgraph.lowering.program import Call, NotLaunched
+from opgraph.lowering.tracing.tape import Handle
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.pytorch import autocast, foreach, rules
 from opgraph.pytorch.decompose import Decompositions
@@ -53,18 +55,30 @@ class TorchNpu(Interpreter):
     def __init__(self, decompositions: Decompositions, autocast_dtype: Any) -> None:
         super().__init__(decompositions, _OwnLayouts(Strides.CONTIGUOUS), autocast_dtype)
         self.host_scalars: dict[Handle, Any] = {}
+        # For a recording's buffers: the role, and how many calls were made before it was freed.
+        self.held: dict[Handle, tuple[str, int | None]] = {}
 
     def calls(self, run: Callable[[Interpreter], Any]) -> Graph:
         calls = self.tracer.program(self.tracer.record(lambda: self._results(run)))
+        calls = calls.replace(held=self._held_in(calls))
         sizes = pinned_sizes(self.tracer.conditions)  # a recording knows the sizes from its data
         return calls.at(sizes) if calls.names and calls.names <= sizes.keys() else calls
 
-    def wait(self, why: str, x: Traced) -> None:
-        """The host waits until the device has computed `x`."""
-        origin = dataclasses.replace(self.tracer.origin(), wait=why)
-        nothing = Handle(TensorSpec([0], dt.uint8))  # every node has a result
-        attrs = {"results": (nothing.spec,), "refusal": None}
-        self.tracer.steps.append(RecordedCall(origin, (), [x.handle], [nothing], attrs))
+    def _held_in(self, calls: Graph) -> tuple[Held, ...]:
+        tracer = self.tracer
+        inputs = {x.node.attrs["name"]: x for x in calls.inputs}
+        named = [(name, handle) for name, handle, _ in tracer.arguments]
+        named += [(name, weight.handle) for name, weight, _, _ in tracer.weights.values()]
+        values = {handle: inputs[name] for name, handle in named if name in inputs}
+        steps = [node for node in calls.nodes if node.op in (Call, NotLaunched, Opaque)]
+        for step, node in zip(tracer.steps, steps, strict=True):
+            for handle, value in zip(step.stored, node.results, strict=True):
+                values.setdefault(handle.root, value)
+        return tuple(
+            Held(values[x], role, None if count is None else steps[max(count, 1) - 1].result)
+            for x, (role, count) in self.held.items()
+            if x in values and steps
+        )
 
     def _operation(self, use: Use, arguments: dict[str, Any], fakes: dict[str, Any]) -> Operation:
         pairs = zip(pytree.tree_leaves(arguments), pytree.tree_leaves(fakes), strict=True)
@@ -144,6 +158,7 @@ def _on_inputs_of(graph: Graph, calls: Graph) -> Graph:
         nodes=(*[x.node for x in inputs if x.op is Empty], *moved.nodes),
         results=moved.results,
         data_sizes=moved.data_sizes,
+        held=moved.held,
         writes=tuple([write for write in moved.writes if write.target.op is not Empty]),
     )
 

@@ -15,7 +15,7 @@ from opgraph import ascend
 from opgraph.ascend.chips import as_chip
 from opgraph.ascend.model import with_sizes
 from opgraph.ascend.model.duration import ai_core_us
-from opgraph.ascend.model.text import ranking_lines
+from opgraph.ascend.model.text import ranking_lines, wait_lines
 from opgraph.ascend.model.work import flops
 from opgraph.ascend.storage import Roots
 from opgraph.display.labels import printable
@@ -89,6 +89,7 @@ class Report:
             "opaque": opaque.to_dict(self.launches),
             "warnings": self.warnings,
             "differences": self.differences,
+            "waits": [{"source": x.source, "why": x.why} for x in self.launches.waits],
             "account": self.optimized.account.to_dict(),
         }
 
@@ -186,6 +187,7 @@ def summary(report: Report) -> Iterator[RenderableType]:
     yield from (Text(printable(f"The {chip} refuses {x}"), "red") for x in report.refusals)
     yield from (Text(f"Not promised: {warning}", "yellow") for warning in report.warnings)
     yield from (Text(printable(f"Under torch_npu, {x}"), "yellow") for x in report.differences)
+    yield from (Text(printable(line), "yellow") for line in wait_lines(report.launches.waits))
 
 
 def render(report: Report) -> Iterator[RenderableType]:

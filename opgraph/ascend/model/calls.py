@@ -37,14 +37,15 @@ def with_sizes(graph: Graph, given: Mapping[str, int]) -> tuple[Graph, dict[str,
             raise GraphError(f"dimension {name} is given {size!r}; expected a size of 0 or more")
     if not graph.names:
         return graph, {}
-    failures, given = [], {**pinned_sizes(graph.conditions), **given}
+    failures, pinned = [], pinned_sizes(graph.conditions)
+    given = {**pinned, **given}
     for sample in _SAMPLE_SIZES:
         sizes = {name: given.get(name, sample) for name in sorted(graph.input_names)}
         for counted, _, limit in graph.data_sizes:
             largest = sample if limit is None else dims.substitute(limit, sizes)
             sizes[str(counted)] = given.get(str(counted), largest)
         try:
-            return graph.at(sizes), sizes
+            return graph.at(sizes), {name: n for name, n in sizes.items() if name not in pinned}
         except OpgraphError as error:
             failures.append(f"sizes {sizes} do not fit the graph; give others: {error}")
     raise GraphError(failures[0])

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from opgraph.ascend.chips import DEFAULT_CHIP, Chip, Core
-from opgraph.ascend.model.results import CallLaunch, Kernel, KernelTotal, total_us
-from opgraph.ascend.model.text import call_lines, counted, format_us, ranking_lines
+from opgraph.ascend.model.results import CallLaunch, Kernel, KernelTotal, Wait, total_us
+from opgraph.ascend.model.text import call_lines, counted, format_us, ranking_lines, wait_lines
 from opgraph.ir import Node, Value
 from opgraph.ir.cached import cached_property
 from opgraph.ir.spec import ND
@@ -30,6 +30,7 @@ class Launches:
     calls: tuple[CallLaunch, ...]
     sizes: Mapping[str, int] = field(default_factory=dict)  # of the named dimensions
     chip: Chip = DEFAULT_CHIP
+    waits: tuple[Wait, ...] = ()
 
     @cached_property
     def kernels(self) -> list[Kernel]:
@@ -92,6 +93,7 @@ class Launches:
         lines = [line for call in self.calls for line in (*call_lines(call), "")]
         if len(self.calls) > 1 and self.kernels:
             lines += [*ranking_lines(self.ranking), ""]
+        lines += wait_lines(self.waits)
         cores = [kernel.core for kernel in self.kernels]
         flagged = (f", {cores.count(x)} on {where}" for x, where in _FLAGGED.items() if x in cores)
         refused = sum(call.refusal is not None for call in self.calls)

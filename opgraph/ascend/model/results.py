@@ -104,6 +104,18 @@ class CallLaunch:
         return workspace_size(self.buffers)
 
 
+class Wait(NamedTuple):
+    """The host waits for the device, and launches nothing meanwhile."""
+
+    why: str
+    origin: Origin
+    after: int  # so many of the calls
+
+    @property
+    def source(self) -> str:
+        return self.origin.source
+
+
 class KernelTotal(NamedTuple):
     """All the launches of one kernel."""
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from opgraph.ascend.chips import Core
-from opgraph.ascend.model.results import CallLaunch, Kernel, KernelTotal
+from opgraph.ascend.model.results import CallLaunch, Kernel, KernelTotal, Wait
 from opgraph.ir import Value
 
 _RANKED = 10  # kernels that a ranking names
@@ -41,6 +41,14 @@ def ranking_lines(ranking: Sequence[KernelTotal]) -> Iterator[str]:
     yield f"{'time':>{width}}  share  launches  kernel"
     for duration, launches, name in rows:
         yield f"{format_us(duration):>{width}}  {duration / whole:5.0%}  {launches:8,}  {name}"
+
+
+def wait_lines(waits: Sequence[Wait]) -> Iterator[str]:
+    """A heading, then each line that waits, with its reason and how often."""
+    if waits:
+        yield f"The host waits for the device {counted(len(waits), 'time')}, at a cost not counted:"
+    for (source, why), count in Counter((wait.source, wait.why) for wait in waits).items():
+        yield f"  {count}x {source}{source and ': '}{why}"
 
 
 def _core_mark(core: Core) -> str:

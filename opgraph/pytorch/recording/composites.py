@@ -19,7 +19,7 @@ from torch._C import _functorch
 from torch.autograd.graph import get_gradient_edge
 
 from opgraph.pytorch.operation import by_name
-from opgraph.pytorch.recording.recorder import PLAIN, Recorder, run_parts, saving_hooks
+from opgraph.pytorch.recording.recorder import Recorder, is_plain, run_parts, saving_hooks
 from opgraph.pytorch.recording.tape import Entry, Span, Storage, Variable, mapped, variables_in
 from opgraph.pytorch.recording.whole import WHOLE
 
@@ -32,6 +32,8 @@ _FAITHFUL_HOOKS = ("torch.utils.checkpoint", "torch.autograd.graph")
 class Forward(Span):
     operator: Any = None
     arguments: dict[str, Any] = field(default_factory=dict)  # by name, with variables
+    needs_gradient: tuple[bool, ...] = ()  # for each leading argument
+    is_rehearsed: bool = False
     end: int = 0  # its position on the tape
 
     @property
@@ -77,13 +79,19 @@ class Composites:
         given = by_name(operator, args, keywords)
         tensors = [x for x in given.values() if isinstance(x, torch.Tensor)]
         has_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
-        if not all(_is_plain(_unwrapped(x)) for x in tensors) or (
-            has_gradient and not _can_follow_gradient(operator, given)
+        if not all(is_plain(_unwrapped(x)) for x in tensors) or (
+            has_gradient and not WHOLE[operator].is_whole_with_gradient(given)
         ):
             return run_parts(operator, *args, **keywords)
         span = Forward(recorder.places.here(), operator=operator)
         span.arguments = recorder.variables(mapped(torch.Tensor, _unwrapped, given))
-        span.is_shown_only = WHOLE[operator].draws(given)
+        span.is_shown_only = WHOLE[operator].draws(given) or (
+            has_gradient and not _saves_faithfully()
+        )
+        if has_gradient:
+            leading = tensors[: WHOLE[operator].differentiable]
+            span.needs_gradient = tuple([x.requires_grad for x in leading])
+            span.is_rehearsed = WHOLE[operator].is_rehearsed(given)
         if torch._C._current_autograd_node():
             self._recomputed[_site(span)].append(span)
         first_node = torch.autograd._get_sequence_nr()
@@ -137,6 +145,9 @@ class Composites:
             return
         recorder = self._recorder
         recorder.enter(None)
+        if not all(x is None or is_plain(_unwrapped(x)) for x in (*results, *operands)):
+            span.keeps_parts = True  # as under `vmap`
+            return
         if is_top and operands[0] is not None:
             span.gradient = recorder.variable(_unwrapped(operands[0]))
         for index, position in exits.items():
@@ -174,7 +185,7 @@ class Composites:
             return forward
         (second,) = candidates
         if second.whole is None and WHOLE[forward.operator].saves_state:
-            second.whole = second.use(self._recorder.new_variable(forward.whole.result.form))
+            second.whole = second.use(Variable.unseen(forward.whole.result.form))
         return second
 
 
@@ -183,10 +194,9 @@ def _site(span: Forward) -> Hashable:
     return span.operator, file, line, id(module), torch._C._current_graph_task_id()
 
 
-def _can_follow_gradient(operator: Any, given: dict[str, Any]) -> bool:
+def _saves_faithfully() -> bool:
     hooks = saving_hooks()
-    is_faithful = hooks is None or getattr(hooks[0], "__module__", "") in _FAITHFUL_HOOKS
-    return is_faithful and WHOLE[operator].is_whole_with_gradient(given)
+    return hooks is None or getattr(hooks[0], "__module__", "") in _FAITHFUL_HOOKS
 
 
 def _edge_of(tensor: Any) -> tuple[Any, int]:
@@ -199,8 +209,3 @@ def _unwrapped(tensor: Any) -> Any:
     while _functorch.is_gradtrackingtensor(tensor):
         tensor = _functorch.get_unwrapped(tensor)
     return tensor
-
-
-def _is_plain(tensor: Any) -> bool:
-    is_dense = tensor.layout is torch.strided and not tensor.is_nested
-    return type(tensor) in PLAIN and is_dense and not _functorch.is_functorch_wrapped_tensor(tensor)

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import torch
 
-from opgraph.pytorch.recording.recorder import PLAIN, Recorder, copy_of
+from opgraph.pytorch.recording.recorder import Recorder, copy_of, is_plain
 from opgraph.pytorch.recording.tape import Read
 
 TO_HOST = "a tensor is copied to the host"
@@ -24,6 +24,12 @@ def _values_read(recorder: Recorder, tensor: Any, _result: Any) -> None:
         recorder.add(Read(variable, copy_of(tensor), TO_HOST, recorder.places.here()))
 
 
+def _memory_shared(recorder: Recorder, tensor: Any, _result: Any) -> None:
+    variable = recorder.variable(tensor)
+    if variable and variable.storage.has_data:
+        recorder.share(variable, is_read=True, wait=TO_HOST)
+
+
 def _copied_to_host(recorder: Recorder, tensor: Any, _result: Any) -> None:
     if variable := recorder.variable(tensor):
         recorder.add(Read(variable, None, TO_HOST, recorder.places.here()))
@@ -35,7 +41,8 @@ def _contiguous(recorder: Recorder, tensor: Any, result: Any) -> None:
 
 
 _NOTES: dict[str, Note] = {
-    **dict.fromkeys(("tolist", "numpy", "__dlpack__"), _values_read),
+    "tolist": _values_read,
+    **dict.fromkeys(("numpy", "__dlpack__"), _memory_shared),
     **dict.fromkeys(("cpu", "__repr__"), _copied_to_host),
     "contiguous": _contiguous,
 }
@@ -50,7 +57,7 @@ def following_methods(recorder: Recorder) -> Iterator[None]:
             # A function mode makes the call again, with itself off.
             if torch.compiler.is_compiling() or torch._C._is_torch_function_mode_enabled():
                 return result
-            if recorder.is_listening and type(tensor) in PLAIN and torch._C._has_storage(tensor):
+            if recorder.is_listening and is_plain(tensor):
                 note(recorder, tensor, result)
             return result
 

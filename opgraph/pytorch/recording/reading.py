@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from opgraph.pytorch.operation import filled
 from opgraph.pytorch.recording.checks import ROUNDING, Checks
 from opgraph.pytorch.recording.host import TO_HOST
 from opgraph.pytorch.recording.inputs import Inputs
+from opgraph.pytorch.recording.rehearsal import Rehearsals
 from opgraph.pytorch.recording.spans import Step, resolved
 from opgraph.pytorch.recording.tape import (
     Entry,
@@ -35,6 +37,7 @@ from opgraph.pytorch.recording.tape import (
     Variable,
     mapped,
 )
+from opgraph.pytorch.rules.torch_npu import wait_for
 from opgraph.pytorch.torch_npu import TorchNpu
 
 aten = torch.ops.aten
@@ -50,6 +53,7 @@ class Recording:
 
     def __post_init__(self) -> None:
         self._mode = FakeTensorMode(shape_env=ShapeEnv())
+        self._rehearsals = Rehearsals()
         self._fakes: dict[Form, Any] = {}
 
     @cached_property
@@ -75,7 +79,7 @@ class Recording:
 
     def read(self, interpreter: Interpreter) -> Any:
         is_shown = isinstance(interpreter, TorchNpu)
-        steps = resolved(self.events, self.results, is_shown)
+        steps = list(self._rehearsals.expand(resolved(self.events, self.results, is_shown)))
         return (_ShownReading if is_shown else _RunningReading)(self, interpreter, steps).results()
 
 
@@ -109,6 +113,7 @@ class _Reading:
             self.add_input(variable, traced)
         for step in self.steps:
             if isinstance(step, Freed):
+                self.free(step.storage)
                 continue
             self.tracer.location = self._origin(step.place)
             if isinstance(step, Read):
@@ -133,8 +138,11 @@ class _Reading:
     def read(self, read: Read) -> None:
         raise NotImplementedError
 
-    def finish(self) -> None:
+    def free(self, storage: Storage) -> None:
         pass
+
+    def finish(self) -> None:
+        raise NotImplementedError
 
     def run(self, entry: Entry) -> None:
         given = entry.args, entry.keywords
@@ -216,6 +224,7 @@ class _ShownReading(_Reading):
         super().__init__(recording, interpreter, steps)
         self._is_on_host: dict[Storage, bool] = {}
         self._copied: Storage | None = None  # to the host, by the step before
+        self._freed: dict[Storage, int] = {}  # after how many calls
 
     def _on_host(self, variable: Variable) -> bool:
         return self._is_on_host.get(variable.storage, variable.storage.is_on_host)
@@ -247,8 +256,22 @@ class _ShownReading(_Reading):
     def read(self, read: Read) -> None:
         if read.wait and not self._on_host(read.variable):
             if self._copied is not read.variable.storage:
-                self.interpreter.wait(read.wait, self.values[read.variable])
+                wait_for(self.values[read.variable], read.wait)
             self._copied = read.variable.storage if read.value is None else None
+
+    def free(self, storage: Storage) -> None:
+        self._freed[storage] = len(self.tracer.steps)
+
+    def finish(self) -> None:
+        """Two storages may be one buffer on an NPU, and then the later to be freed decides."""
+
+        def end(variable: Variable) -> float:
+            return self._freed.get(variable.storage, 0 if variable.storage.is_freed else math.inf)
+
+        for x in sorted(self.values, key=end):
+            if not self._on_host(x):
+                count = None if end(x) == math.inf else end(x)
+                self.interpreter.held[self.values[x].handle.root] = x.storage.role, count
 
     def _result(self, leaf: Any) -> Any:
         if isinstance(leaf, bool | int | float):

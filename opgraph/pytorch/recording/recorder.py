@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch._C._functorch import is_functorch_wrapped_tensor
 from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
@@ -21,6 +22,7 @@ from opgraph.pytorch.recording.tape import (
     Freed,
     Place,
     Read,
+    Shared,
     Span,
     Storage,
     Variable,
@@ -28,13 +30,13 @@ from opgraph.pytorch.recording.tape import (
     mapped,
     unobserved,
 )
+from opgraph.pytorch.rules.torch_npu import NUMBER_READ
 
 aten = torch.ops.aten
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _KERNELS = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
-PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor)
+_MAKE_GRADIENTS = (aten.detach.default, aten.new_empty_strided.default, aten.clone.default)
 _UNRECORDED = ("prim", "profiler")
-_ITEM = "a number is read from the device"
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -45,7 +47,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.refusal = ""  # why no graph can come of this run, which still goes on
         self.run_composite = run_parts  # what inference mode's composite operators go to
         self.storages: list[Storage] = []
-        self._alive: dict[int, tuple[Storage, Any]] = {}  # by address, with a weak reference
+        self._alive: dict[int, Storage] = {}  # by address
         self._span: Span | None = None
         self._span_began_in: Any = None
 
@@ -77,7 +79,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         keywords = keywords or {}
         if operator.namespace in _UNRECORDED:
             return operator(*args, **keywords)
-        if not all(kind in PLAIN for kind in types):
+        if any(map(_dispatches_itself, types)):
             return NotImplemented  # the subclass runs it, by operators on plain tensors
         if _is_composite(operator):  # inference mode skips the layer that splits these
             with self:
@@ -94,13 +96,17 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         place = self.places.here()
         keywords.pop("generator", None)  # a graph has its own
         if operator is aten._local_scalar_dense.default:
-            return self.add(Read(args[0], result, _ITEM, place))
+            return self.add(Read(args[0], result, NUMBER_READ, place))
         if operator._opname == "_assert_async":
             return self.add(Read(args[0], True, "", place))
         if operator._opname == "set_":  # the tensor now goes by its new storage
             return None
-        if operator is aten.detach.default and place.backward == "AccumulateGrad":
-            self._note_contiguous(args[0], place)  # only then may a gradient stay where it is
+        if place.backward == "AccumulateGrad" and operator in _MAKE_GRADIENTS:
+            self.results(result).storage.role = "gradient"
+            if operator is aten.detach.default:  # it stays where it is only if it is contiguous
+                self._note_contiguous(args[0], place)
+        if operator._opname in ("resize_", "resize_as_"):
+            return self._note_resize(args[0], self.results(result), place)
         is_view = gives_view(operator)
         if is_view and torch.is_tensor(result) and self._known(result):
             return None
@@ -113,19 +119,50 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.add(entry)
         for variable in written:
             variable.storage.last_write = len(self.events)
+            if shared := variable.storage.shared:
+                self.share(shared.variable, shared.is_read, wait="")
+
+    def share(self, variable: Variable, is_read: bool, wait: str) -> None:
+        """NumPy has the tensor's memory, with the values that it holds now."""
+        values = copy_of(self._tensor_of(variable))
+        variable.storage.shared = Shared(variable, values, is_read)
+        if is_read:
+            self.add(Read(variable, values, wait, self.places.here()))
+
+    def _note_unseen_write(self, shared: Shared) -> None:
+        now = self._tensor_of(shared.variable)
+        with unobserved():
+            is_unchanged = torch.allclose(now, shared.values, 0, 0, equal_nan=True)
+        if not is_unchanged:
+            args = shared.variable, self.constant(now)
+            self.add(Entry(aten.copy_.default, args, {}, shared.variable, self.places.here()))
+            shared.variable.storage.last_write = len(self.events)
+            shared.variable.storage.shared = shared._replace(values=args[1].tensor)
+
+    def _tensor_of(self, variable: Variable) -> Any:
+        shape, strides, offset, dtype, *_ = variable.form
+        memory = variable.storage.memory()
+        with unobserved():
+            return torch.empty(0, dtype=dtype, device="cpu").set_(memory, offset, shape, strides)
+
+    def _note_resize(self, old: Variable, new: Variable, place: Place) -> None:
+        if 0 in old.form.shape:
+            self.add(Entry(aten.empty.memory_format, (new.form.shape,), {}, new, place))
+        elif new is not old:
+            self.add(Entry(aten.as_strided.default, (old, *new.form[:3]), {}, new, place))
 
     def _note_answer(self, entry: Entry, answer: Any) -> None:
         """An operator such as `equal`, which gives Python a number that the device computes."""
-        entry.result = self.new_variable(Form((), (), 0, torch.bool))
+        entry.result = Variable.unseen(Form((), (), 0, torch.bool))
         self.add(entry)
-        self.add(Read(entry.result, answer, _ITEM, entry.place))
+        self.add(Read(entry.result, answer, NUMBER_READ, entry.place))
 
     def _renew_resized(self, entry: Entry) -> None:
         """An `out=` tensor that the operator resized is a new one."""
         outs = [item.name for item in entry.operator._schema.arguments if item.is_out]
         for name, new in zip(outs, entry.results, strict=False):
             if type(entry.keywords[name]) is Variable and entry.keywords[name] is not new:
-                self.add(Entry(aten.empty.memory_format, (new.form.shape,), {}, new, entry.place))
+                self._note_resize(entry.keywords[name], new, entry.place)
                 entry.keywords[name] = new
 
     def _literal(self, tensor: Any) -> Any:
@@ -138,6 +175,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if not self.refusal:
             made.storage.is_on_host = not tensor.ndim
             self.add(Entry(aten.lift_fresh_copy.default, (self.constant(tensor),), {}, made, place))
+            if made.storage.has_data and not tensor.untyped_storage().resizable():  # from_numpy
+                self.share(made, is_read=False, wait="")
         return result
 
     def constant(self, tensor: Any) -> Any:
@@ -169,6 +208,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         storage = self.storage(tensor, is_outside=True)
         if storage is None:
             return None
+        if storage.shared:
+            self._note_unseen_write(storage.shared)
         form = Form.of(tensor)
         if form in storage.variables:
             return storage.variables[form]
@@ -178,17 +219,16 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 variable.tensor = tensor.detach() if storage.has_data else None
         else:  # a view that went round the dispatcher, as by `set_`
             whole = next(reversed(storage.variables.values()))
-            geometry = form.shape, form.strides, form.offset
             place = self.places.here()
-            self.add(Entry(aten.as_strided.default, (whole, *geometry), {}, variable, place))
+            self.add(Entry(aten.as_strided.default, (whole, *form[:3]), {}, variable, place))
         storage.variables[form] = variable
         return variable
 
     def find(self, tensor: Any) -> Variable | None:
         """The tensor's variable, if the tape has one."""
-        if type(tensor) not in PLAIN or tensor.layout is not torch.strided:
+        if not (isinstance(tensor, torch.Tensor) and is_plain(tensor)):
             return None
-        storage, _ = self._alive.get(tensor.untyped_storage()._cdata, (None, None))
+        storage = self._alive.get(tensor.untyped_storage()._cdata)
         return storage.variables.get(Form.of(tensor)) if storage else None
 
     def results(self, tree: Any) -> Any:
@@ -210,32 +250,44 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         known = storage and storage.variables.get(Form.of(tensor))
         return known if known and known.private_to in (None, self.span) else None
 
-    def new_variable(self, form: Form) -> Variable:
-        """One that no tensor of this run stands behind."""
-        storage = Storage(0, has_data=False, is_outside=False, is_freed=True)
-        return Variable(storage, form, self.span)
-
     def storage(self, tensor: Any, is_outside: bool) -> Storage | None:
-        if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
-            self.refusal = "the program uses a sparse, nested or quantized tensor"
+        if not is_plain(tensor):
+            self.refusal = "the program uses a sparse, nested, quantized or wrapped tensor"
             return None
         memory = tensor.untyped_storage()
         address = memory._cdata
         if address not in self._alive:
             storage = Storage(memory.nbytes(), memory.device.type == "cpu", is_outside)
             storage.span = None if is_outside else self.span
-            self._alive[address] = storage, weakref.ref(memory, lambda _: self._free(address))
+            storage.memory = weakref.ref(memory, lambda _: self._free(address))
+            self._alive[address] = storage
             self.storages.append(storage)
-        return self._alive[address][0]
+        return self._alive[address]
 
     def _free(self, address: int) -> None:
-        storage, _ = self._alive.pop(address)
-        storage.is_freed = True
+        storage = self._alive.pop(address)
+        storage.is_freed, storage.shared = True, None
         self.events.append(Freed(storage))
 
     def stop(self) -> None:
         """What is freed from now on outlived the run."""
+        for address, storage in list(self._alive.items()):
+            ours = sum(x.tensor is not None for x in storage.variables.values())
+            if ours and torch._C._storage_Use_Count(address) <= ours + 1:  # and its Python object
+                storage.is_freed = True  # at some time, had the tape not kept it
+            storage.memory = None
         self._alive.clear()
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether the tensor's values lie in its own storage, at its strides."""
+    if _dispatches_itself(type(tensor)) or is_functorch_wrapped_tensor(tensor):
+        return False
+    return torch._C._has_storage(tensor) and not (tensor.is_nested or tensor.is_quantized)
+
+
+def _dispatches_itself(kind: Any) -> bool:
+    return kind is not FakeTensor and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 def copy_of(tensor: Any) -> Any:

@@ -51,6 +51,8 @@ class Session:
         self.modules: list[Any] = []  # that hold those which run
         self._arguments: list[tuple[str, Variable]] = []
         self._returned: Any = None
+        self._optimizers: set[Any] = set()
+        self._paths: dict[int, str] = {}
 
     def add_argument(self, name: str, tensor: Any) -> None:
         if variable := self.recorder.variable(tensor):
@@ -65,7 +67,7 @@ class Session:
         with ExitStack() as stack:
             stack.callback(_UNDER_WAY.release)
             stack.callback(recorder.stop)
-            stack.callback(self._name_weights)
+            stack.callback(self._name_tensors)
             stack.enter_context(register_optimizer_step_post_hook(self._note_optimizer))
             stack.enter_context(recorder.places.following_modules())
             stack.enter_context(Composites(recorder).intercepting())
@@ -82,31 +84,34 @@ class Session:
         self._returned = map_leaves(leaf, returned)
 
     def _note_optimizer(self, optimizer: Any, _args: Any, _keywords: Any) -> None:
-        for group in optimizer.param_groups:
-            counts_on_host = not (group.get("fused") or group.get("capturable"))
-            for weight in group["params"]:
-                self._label(weight, "weight")
-                self._label(weight.grad, "gradient")
-                for key, state in optimizer.state.get(weight, {}).items():
-                    if variable := self._label(state, "optimizer state", key):
-                        variable.storage.is_on_host = key == "step" and counts_on_host
+        self._optimizers.add(optimizer)
 
-    def _label(self, tensor: Any, role: str, name: str = "") -> Variable | None:
-        variable = self.recorder.find(tensor) if isinstance(tensor, torch.Tensor) else None
-        if variable:
-            variable.storage.role, variable.name = role, variable.name or name
-        return variable
-
-    def _name_weights(self) -> None:
+    def _name_tensors(self) -> None:
         modules = [*self.modules, *self.recorder.places.modules.values()]
         self._paths = module_paths(modules)
         self.modules = list({id(x): x for module in modules for x in module.modules()}.values())
         for module in self.modules:
             for key, tensor in (module._parameters | module._buffers).items():
-                name = f"{self._paths[id(module)]}.{key}".removeprefix(".")
-                self._label(tensor, "weight", name)
-                if key in module._parameters and tensor is not None and tensor.is_leaf:
-                    self._label(tensor.grad, "gradient", f"{name}.grad")
+                self._name_weight(tensor, f"{self._paths[id(module)]}.{key}".removeprefix("."))
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                counts_on_host = not (group.get("fused") or group.get("capturable"))
+                for weight in group["params"]:
+                    name = self._name_weight(weight, "weight")
+                    for key, state in optimizer.state.get(weight, {}).items():
+                        if variable := self._name(state, "optimizer state", f"{name}.{key}"):
+                            variable.storage.is_on_host = key == "step" and counts_on_host
+
+    def _name_weight(self, tensor: Any, name: str) -> str:
+        if variable := self._name(tensor, "weight", name):
+            name = variable.name
+            self._name(tensor.grad if tensor.is_leaf else None, "gradient", f"{name}.grad")
+        return name
+
+    def _name(self, tensor: Any, role: str, name: str) -> Variable | None:
+        if variable := self.recorder.find(tensor):
+            variable.storage.role, variable.name = role, variable.name or name
+        return variable
 
     def graph(self) -> Graph:
         if self.recorder.refusal:
@@ -114,13 +119,18 @@ class Session:
         events, kept = self.recorder.events, self._kept()
         recording = Recording(events, self._arguments, self._returned, kept, self._paths)
         # Reading the tape must leave the program's modes and its random numbers alone.
-        with _disable_current_modes(), torch.random.fork_rng(devices=()), collector_paused():
+        with (
+            _UNDER_WAY,
+            _disable_current_modes(),
+            torch.random.fork_rng(devices=()),
+            collector_paused(),
+        ):
             graph = interpret_with_torch_npu(recording.read, None, RecordedLayouts)
-        Holders(self.modules, []).attach(graph)
-        assert isinstance(graph.weights, SharedWeights)
-        for position in graph.weights.keys() & set(graph.written_inputs):
-            graph.weights.weights[position].is_trained = True
-        refuse_tangled_weights(graph)
+            Holders(self.modules, []).attach(graph)
+            assert isinstance(graph.weights, SharedWeights)
+            for position in graph.weights.keys() & set(graph.written_inputs):
+                graph.weights.weights[position].is_trained = True
+            refuse_tangled_weights(graph)
         returns = graph.returns[0]
         return graph.replace(returns=returns).with_programs(lambda x: x.replace(returns=returns))
 

@@ -37,12 +37,22 @@ class Storage:
     nbytes: int
     has_data: bool  # unlike those of meta and fake tensors
     is_outside: bool  # no recorded operator made it
+    memory: Any = None  # a weak reference to PyTorch's storage, during the run
     span: Span | None = None  # the one whose parts made it
     variables: dict[Form, Variable] = field(default_factory=dict)
     last_write: int = -1  # a position on the tape
-    role: str = ""
+    role: str = "other"
     is_on_host: bool = False  # even where a program runs on an NPU
     is_freed: bool = False
+    shared: Shared | None = None
+
+
+class Shared(NamedTuple):
+    """A tensor whose memory NumPy can read and write, unseen."""
+
+    variable: Variable
+    values: Any  # as the tape has them
+    is_read: bool  # the program asked for the array, and so may look at it again
 
 
 @dataclass(eq=False)
@@ -55,6 +65,11 @@ class Variable:
     is_outside: bool = False  # no recorded operator gave it
     tensor: Any = None  # kept only for one from outside that has data
     name: str = ""
+
+    @classmethod
+    def unseen(cls, form: Form) -> Variable:
+        """One that no tensor of the run stands behind."""
+        return cls(Storage(0, has_data=False, is_outside=False, is_freed=True), form)
 
 
 @dataclass(eq=False)

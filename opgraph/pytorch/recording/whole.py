@@ -25,6 +25,8 @@ class Whole(NamedTuple):
     is_whole_with_gradient: Callable[[Arguments], bool] = lambda given: True
     # Whether it draws. The graph's own draws are not the ones that torch_npu's calls take.
     draws: Callable[[Arguments], bool] = lambda given: False
+    # Whether torch_npu runs other parts than the CPU, which a rehearsal must then find.
+    is_rehearsed: Callable[[Arguments], bool] = lambda given: False
     saves_state: bool = False  # its forward call keeps more than its operands for the derivative
 
 
@@ -39,10 +41,10 @@ def _attention(gradient: Any, given: Arguments, _needed: Sequence[bool]) -> Any:
     return operator, args, {"attn_mask": mask, "scale": scale}
 
 
-def _is_fused_attention(given: Arguments) -> bool:
+def _is_unfused(given: Arguments) -> bool:
     query, key, value, mask = list(given.values())[:4]
     mask = None if mask is None else spec_of(mask)
-    return is_fused(spec_of(query), spec_of(key), spec_of(value), mask)
+    return not is_fused(spec_of(query), spec_of(key), spec_of(value), mask)
 
 
 def _dropout(gradient: Any, given: Arguments, _needed: Sequence[bool]) -> Any:
@@ -65,7 +67,10 @@ WHOLE: dict[Any, Whole] = {
     aten.scaled_dot_product_attention.default: Whole(
         _attention,
         differentiable=3,
-        is_whole_with_gradient=_is_fused_attention,
+        is_whole_with_gradient=lambda given: (
+            not getattr(given["attn_mask"], "requires_grad", False)
+        ),
+        is_rehearsed=_is_unfused,
         draws=lambda given: given["dropout_p"] > 0,
         saves_state=True,
     ),

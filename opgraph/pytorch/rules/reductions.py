@@ -25,6 +25,11 @@ def _truth(api: str, op: Operation) -> Any:
     return op.x != 0 if op.get("dim") == [] else _over_axes(api, op)
 
 
+def _all_close(op: Operation) -> Any:
+    close = op.call("IsClose", *op.values)
+    return op.call("All", close, list(range(close.ndim)), False)
+
+
 def _accumulate(api: str, op: Operation) -> Any:
     return op.call(api, op.x, axes_of(op), op.get("keepdim", False), op.dtype)
 
@@ -108,6 +113,9 @@ RULES: dict[str, Rule] = {
     "argmin": partial(_position, "ArgMin"),
     "logsumexp": _logsumexp,
     "prod": _product,
+    # These give Python a bool, which a recording reads from their result.
+    "allclose": _all_close,
+    "equal": partial(as_given, "Equal"),
     "linalg_vector_norm": _vector_norm,
     "sort": _sort,
     "argsort": _argsort,

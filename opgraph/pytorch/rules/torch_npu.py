@@ -31,6 +31,7 @@ TAKE_HOST_SCALARS = {
     *("bitwise_and", "bitwise_or", "bitwise_xor", "__and__", "__or__", "__xor__"),
     *_COMPARISONS,
 }
+NUMBER_READ = "a number is read from the device"
 _MASKED_FILL_DTYPES = dt.CORE_FLOATS | {dt.bool_, dt.int8, dt.int32, dt.int64}
 
 
@@ -73,6 +74,21 @@ class TorchNpuOperation(Operation):
         attrs = {"results": tuple([x.spec for x in stored]), "refusal": why}
         self.tracer.steps.append(RecordedCall(self.tracer.origin(), (), operands, stored, attrs))
         return results
+
+
+def wait_for(x: Traced, why: str = NUMBER_READ) -> None:
+    """The host waits until the device has computed `x`."""
+    origin = dataclasses.replace(x.tracer.origin(), wait=why)
+    nothing = Handle(TensorSpec([0], dt.uint8))  # every node has a result
+    attrs = {"results": (nothing.spec,), "refusal": None}
+    x.tracer.steps.append(RecordedCall(origin, (), [x.handle], [nothing], attrs))
+
+
+def _as_number(op: TorchNpuOperation, x: Traced) -> Any:
+    """A value on the device is read back. It is not known here, and does not change the kernels."""
+    if x.handle not in op.host_scalars:
+        wait_for(x)
+    return op.host_scalars.get(x.handle, 0)
 
 
 def _empty_like(op: TorchNpuOperation) -> Traced:
@@ -137,14 +153,13 @@ def _index_put(op: TorchNpuOperation) -> Any:
     mask, values = scatters.filling_mask(op), op["values"]
     if mask is None or not {op.x.spec.dtype, values.spec.dtype} <= _MASKED_FILL_DTYPES:
         return scatters.put_by_indices(op)
-    # A value on the device is read back. It is not known here, and does not change the kernels.
-    number = op.host_scalars.get(values.handle, 0)
+    number = _as_number(op, values)
     return op.call("InplaceMaskedFillScalar", copies.writeable_copy(op), mask, number)
 
 
 def _index_fill(op: TorchNpuOperation) -> Any:
-    if isinstance(op["value"], Traced):  # read back, as in `_index_put`
-        op.arguments["value"] = op.host_scalars.get(op["value"].handle, 0)
+    if isinstance(op["value"], Traced):
+        op.arguments["value"] = _as_number(op, op["value"])
     return scatters.RULES["index_fill"](op)
 
 
@@ -201,6 +216,12 @@ def _max_pool2d_with_indices(op: TorchNpuOperation) -> Any:
         op.differs("max pooling gives an int8 mask of another shape in place of the indices")
     pooled = layers.RULES["max_pool2d"](dataclasses.replace(op, fake_result=op.fake_result[0]))
     return pooled, op.tracer.empty(op.shape, dt.int64)
+
+
+def _adaptive_avg_pool2d(op: TorchNpuOperation) -> Any:
+    if op.shape[-2:] == (1, 1):
+        return op.call("Mean", op.x, [-1, -2], True, op.dtype)
+    return layers.RULES["adaptive_avg_pool2d"](op)
 
 
 def _log_softmax(op: TorchNpuOperation) -> Any:
@@ -271,6 +292,7 @@ RULES: dict[str, Any] = {
     "max_pool2d_with_indices": _max_pool2d_with_indices,
     **dict.fromkeys(("cat", "concat", "concatenate"), partial(elementwise.direct, "Cat")),
     "stack": partial(elementwise.direct, "Stack"),
+    "adaptive_avg_pool2d": _adaptive_avg_pool2d,
     "log_softmax": _log_softmax,
     "logsumexp": _logsumexp,
     "linalg_vector_norm": _vector_norm,
