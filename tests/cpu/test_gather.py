@@ -1,6 +1,7 @@
 """Gathers by narrow offsets, casts of only what is reached, and interleaved columns."""
 
 import mmap
+from functools import partial
 
 import numpy as np
 import pytest
@@ -61,3 +62,26 @@ def test_columns_are_joined_in_one_launch(rows, columns, dtype):
     is_interleaved = rows >= INTERLEAVED_ROWS and columns < 5
     assert len(plan_memory(graph).launches) == (1 if is_interleaved else columns)
     assert_same_bits(*run(graph, arrays), np.concatenate(arrays, 1))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("indices", [[4], [7, 0, 7, 3, 7, 2, 3], [1, 5, 5, 1]])
+def test_an_embedding_gradient_is_a_float32_sum_rounded_once(dtype, indices):
+    make = Maker(dtype)
+    grad = np.concatenate([make(len(indices), 30), [make.special()] * len(indices)], 1)
+    sums = np.zeros((9, grad.shape[1]), np.float32)
+    with np.errstate(all="ignore"):
+        np.add.at(sums, indices, grad.astype(np.float32))
+        expected = sums.astype(grad.dtype)
+    graph = graph_of(
+        partial(l0.EmbeddingDenseGrad, rows=9, padding=None, by_frequency=False),
+        *(arrays := [grad, np.array(indices)]),
+    )
+    for backend in "numpy", "cpu":
+        assert_same_bits(*run(graph, arrays, backend), expected, backend)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_every_half_value_is_compared_with_zero(dtype):
+    x = np.arange(2**16, dtype=np.uint16).view(dt.as_dtype(dtype).numpy)
+    assert_matches_numpy(graph_of(lambda x: [l0.Equal(x, 0), l0.NotEqual(x, -0.0)], x), [x])

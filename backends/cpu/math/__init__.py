@@ -14,11 +14,13 @@ from opgraph.ir import Node, Primitive, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.complex_parts import in_real_parts
 from opgraph.l0.core import transcendental as core
-from opgraph.l0.core.arithmetic import Abs, Mod, Neg
+from opgraph.l0.core.arithmetic import Abs, Equal, Mod, Neg, NotEqual
 from opgraph.l0.core.casts import Bitcast
+from opgraph.l0.core.views import broadcast_to
 from opgraph.l0.families.binary import Gcd
 from opgraph.l0.families.special import NormalCdf
 from opgraph.l0.families.trigonometric import Tan
+from opgraph.passes.analysis.patterns import constant_of
 
 
 def _change_sign_bit(node: Node) -> Value:
@@ -26,6 +28,11 @@ def _change_sign_bit(node: Node) -> Value:
     bits = Bitcast(*node.operands, dtype=dt.int16)
     changed = bits ^ dt.int16.min if node.op is Neg else bits & dt.int16.max
     return Bitcast(changed, dtype=node.result.dtype)
+
+
+def _compare_magnitude_bits(node: Node) -> Value:
+    """Whether a half type equals 0, or differs from it, likewise."""
+    return node.op(Bitcast(node.operands[0], dtype=dt.int16) & dt.int16.max, 0)
 
 
 _VECTOR_FORMS: dict[Primitive, Callable[..., Value]] = {
@@ -57,6 +64,9 @@ def expand(node: Node) -> Sequence[Value] | None:
         return [parts]
     if node.op in (Neg, Abs) and node.result.dtype.is_half:
         return [_change_sign_bit(node)]
+    is_half_test = node.op in (Equal, NotEqual) and node.operands[0].dtype.is_half
+    if is_half_test and constant_of(node.operands[1]) == 0:
+        return [broadcast_to(_compare_magnitude_bits(node), node.result.shape)]
     if node.op is NormalCdf and node.result.dtype is dt.float32:
         return [exponential.normal_cdf(*node.operands)]
     if node.op not in _VECTOR_FORMS or node.result.dtype not in (dt.float32, dt.float64):

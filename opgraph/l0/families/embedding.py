@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from opgraph.ir import Dim, Kind, Value
+from opgraph.ir import Dim, Kind, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
 from opgraph.l0.core.accumulate import Scan, reduce
-from opgraph.l0.core.arithmetic import Equal, Maximum, Minimum, SelectV2
+from opgraph.l0.core.arithmetic import Equal, Maximum, Minimum, NotEqual, SelectV2
 from opgraph.l0.core.sources import Iota, constant, size_of
 from opgraph.l0.core.structural import BadData, Concat, Take
 from opgraph.l0.core.views import Update, Window, broadcast_to, reshaped, unsqueeze
@@ -29,11 +29,29 @@ def EmbeddingDenseGrad(
     if by_frequency:
         counts = take_slices(occurrences(indices, rows), indices, 0)
         terms = terms.to(grad.dtype.widened) / unsqueeze(counts, [1]).to(grad.dtype.widened)
-    table = scatter_slices(zeros((rows, width), grad.dtype), indices, terms, 0, "sum")
+    if grad.dtype.is_half and not dims.is_nonnegative(indices.spec.size - rows):
+        table = _half_sums(reshaped(grad, terms.shape), terms, indices, rows)
+    else:
+        table = scatter_slices(zeros((rows, width), grad.dtype), indices, terms, 0, "sum")
     if padding is None:
         return table
     row = Window.whole((1, width))._replace(starts=(padding, 0))
     return Update(table, zeros(row.shape, grad.dtype), **row._asdict())
+
+
+def _half_sums(grad: Value, terms: Value, indices: Value, rows: Dim) -> Value:
+    """Only the rows that are named twice or more are summed in float32. The others are copied."""
+    count, width = grad.shape
+    counts, blank = occurrences(indices, rows), size_of(count // 2, dt.int64)
+    slots = Scan((counts > 1).to(dt.int64), combine="sum", axes=(0,)) - 1
+    targets = take_slices(SelectV2(counts > 1, slots, -1), indices, 0)
+    sums = zeros((count // 2 + 1, width), grad.dtype.widened)
+    sums = scatter_slices(sums, targets, terms, 0, "sum", skips=True).to(grad.dtype)
+    summed = take_slices(sums, SelectV2(counts > 1, slots, blank), 0)
+    turns = scatter_slices(zeros((rows,), dt.int64), indices, Iota(size=count), 0)
+    copied = take_slices(grad, turns, 0)
+    is_copied = unsqueeze(Equal(counts, 1), [1]) & NotEqual(copied, 0)  # a sum turns -0 into 0
+    return SelectV2(is_copied, copied, summed)
 
 
 @compound(Kind.OPAQUE, widens=False)

@@ -12,7 +12,7 @@ from opgraph.l0.core.casts import Complex, Imag, Real
 from opgraph.l0.core.sources import constant
 from opgraph.l0.core.structural import Concat, MatMul, Take
 from opgraph.l0.core.transcendental import Cos, Sin
-from opgraph.l0.core.views import View, broadcast_to, unsqueeze
+from opgraph.l0.core.views import View, broadcast_to, narrow, unsqueeze
 from opgraph.l0.declare import compound
 from opgraph.l0.families.shape import pad_with
 
@@ -63,8 +63,9 @@ def Stft(
     if x.dtype.is_complex:
         a, b = Real(frames), Imag(frames)
         parts = MatMul(cos, a) - MatMul(sin, b), MatMul(sin, a) + MatMul(cos, b)
-    else:
-        parts = MatMul(cos, frames), MatMul(sin, frames)
+    else:  # one product, so that the frames are windowed and packed once
+        both = MatMul(Concat(cos, sin, axis=0), frames)
+        parts = narrow(both, x.ndim - 1, 0, rows), narrow(both, x.ndim - 1, rows, rows)
     if return_complex:
         return Complex(*parts)
     return Concat(*[unsqueeze(part, [frames.ndim]) for part in parts], axis=frames.ndim)
