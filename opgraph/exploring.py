@@ -13,7 +13,7 @@ from opgraph.explorer import render_page
 from opgraph.files import write_atomically
 from opgraph.ir import Graph, OpgraphError
 from opgraph.passes.pipeline import Choice
-from opgraph.targets.loading import is_api, is_own_program, load_target, title_of
+from opgraph.targets.loading import is_api, is_onnx, is_own_program, load_target, title_of
 
 
 def explore(
@@ -47,6 +47,8 @@ def _graph_and_name(target: Any, examples: tuple[Any, ...]) -> tuple[Graph, str]
         return graph, type(target).__name__
     if callable(target):
         return opgraph.trace(target, *examples), getattr(target, "__name__", "function")
+    if isinstance(target, str | Path) and is_onnx(target):
+        return opgraph.from_onnx(target, *examples), title_of(str(target))
     if isinstance(target, str) and is_api(target) and examples:
         return opgraph.lower(target, *examples), title_of(target)
     if not isinstance(target, Graph | str | Path):

@@ -14,8 +14,8 @@ from opgraph.cli.terminal import working
 from opgraph.driver import verify as verifier
 from opgraph.files import write_atomically
 from opgraph.ir import OpgraphError
-from opgraph.passes.pipeline import ensure_optimized
-from opgraph.targets.loading import load_target
+from opgraph.passes.pipeline import Choice, ensure_optimized
+from opgraph.targets.loading import is_onnx, load_target
 
 
 def command(
@@ -33,7 +33,17 @@ def command(
     ] = False,
     force: Force = False,
 ) -> None:
-    """Rewrite a graph with the passes, and print it in the graph file format."""
+    """Rewrite a graph with the passes, and print it in the graph file format.
+
+    From one .onnx file to another, take out the nodes that the passes show to be needless.
+    """
+    if output and is_onnx(output):
+        if arguments or not is_onnx(target):
+            raise OpgraphError(
+                "opt writes a .onnx file only from another, whose input shapes it keeps; use export"
+            )
+        protect_inputs([output, Path(f"{output}.data")], target, pass_files(passes), force)
+        return _edit_model(target, output, read_passes(passes), explain, verify)
     protect_inputs([output], target, [*(arguments or []), *pass_files(passes)], force)
     with working("Optimizing"):
         graph = load_target(target, arguments)
@@ -47,3 +57,27 @@ def command(
         write_atomically(output, str(optimized))
     else:
         print(optimized, end="")
+
+
+def _edit_model(
+    target: str, output: Path, passes: list[Choice] | None, explain: bool, verify: bool
+) -> None:
+    from opgraph.onnx_import.editing import Editor
+    from opgraph.onnx_import.reading import read_model
+
+    with working("Optimizing"):
+        editor = Editor(read_model(target), passes)
+        before = editor.census()
+        editor.edit()
+        for edit in editor.edits if verify else ():
+            if difference := verifier.verify(*edit.graphs):
+                raise OpgraphError(f"the passes change a value: {edit}: {difference}")
+    if explain:
+        print(
+            *editor.edits,
+            ensure_optimized(editor.imported, passes).account,
+            sep="\n",
+            file=sys.stderr,
+        )
+    editor.save(output)
+    print(f"{output}: {editor.census()}, from {before}")

@@ -11,9 +11,10 @@ import typer
 
 from opgraph.ir import OpgraphError
 from opgraph.targets import arguments
+from opgraph.targets.loading import files_of
 
 Target = Annotated[
-    str, typer.Argument(help="An API's name, a graph file, program.py:function or model.pt2.")
+    str, typer.Argument(help="An API's name, a graph file, program.py:function, .pt2 or .onnx.")
 ]
 Arguments = Annotated[list[str] | None, typer.Argument(help=arguments.HELP, show_default=False)]
 ChipName = Annotated[
@@ -27,10 +28,9 @@ def protect_inputs(
 ) -> None:
     """Refuse an output that is one of the files that the command reads."""
     positional, named = arguments.split(words or [])
-    parts = [target, target.rpartition(":")[0], *positional, *named.values()]
-    inputs = [Path(part) for word in parts for part in {word, *word.split("+")}]
     for output in outputs:
         if output and output.is_file() and not force:
-            for path in inputs:
+            parts = [*files_of(target), *positional, *named.values()]
+            for path in [part for word in parts for part in {word, *word.split("+")}]:
                 if os.path.isfile(path) and output.samefile(path):
                     raise OpgraphError(f"{output} is also an input; add --force to replace it")

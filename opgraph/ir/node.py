@@ -39,7 +39,7 @@ class Origin:
     file: str = ""
     line: int = 0
     module: str = ""  # the path of the torch module
-    decomposed: str = ""  # the ATen operator, where it has no API of its own
+    decomposed: str = ""  # the ATen or ONNX operator, where it has no API of its own
     difference: str = ""  # how torch_npu's result differs from PyTorch's, beyond rounding
     backward: str = ""  # in a backward pass, autograd's node; the line is then its forward one
     wait: str = ""  # why the host waits for the device here

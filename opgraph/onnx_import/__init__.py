@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,15 +11,13 @@ if TYPE_CHECKING:
     import onnx
 
 
-def from_onnx(
-    model: onnx.ModelProto | str | Path, inputs: Sequence[Any] | Mapping[str, Any] = ()
-) -> Graph:
+def from_onnx(model_or_path: onnx.ModelProto | str | Path, *examples: Any, **named: Any) -> Graph:
     """An ONNX model, or the file of one, as aclnn calls.
 
     The compiled graph takes the model's inputs in order, initializers aside, and returns its one
-    output or a tuple of them. `inputs` are arrays or specs, in order or by name, whose shapes
-    replace those that the model declares.
+    output or a tuple of them. Arrays or specs for the inputs, in order or by name, replace the
+    shapes that the model declares.
     """
     from opgraph.onnx_import import program, reading
 
-    return program.Program(reading.read_model(model), inputs).graph()
+    return program.Program(reading.read_model(model_or_path), examples, named).graph()

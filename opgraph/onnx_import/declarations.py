@@ -39,14 +39,12 @@ def as_expression(text: str) -> Expr | None:
 
 
 def input_specs(
-    inputs: Sequence[onnx.ValueInfoProto], given: Sequence[Any] | Mapping[str, Any]
+    inputs: Sequence[onnx.ValueInfoProto], given: Sequence[Any], named: Mapping[str, Any]
 ) -> dict[str, TensorSpec]:
-    """By name, in the model's order. `given` replaces what the model declares."""
+    """By name, in the model's order. The examples replace what the model declares."""
     names = [item.name for item in inputs]
-    if isinstance(given, str) or not isinstance(given, Sequence | Mapping):
-        given = [given]
-    examples = dict(given) if isinstance(given, Mapping) else dict(zip(names, given, strict=False))
-    if len(given) > len(names) or not examples.keys() <= set(names):
+    examples = {**dict(zip(names, given, strict=False)), **named}
+    if len(examples) < len(given) + len(named) or not examples.keys() <= set(names):
         raise OpgraphError(f"the model's inputs are ({', '.join(map(str, names))})")
     shapes = {item.name: declared_shape(item.type) for item in inputs}
     specs = {name: arrays.spec(example).dense() for name, example in examples.items()}

@@ -12,7 +12,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.ir.errors import Unsupported
 from opgraph.ir.structure import leaves
 from opgraph.onnx_import.declarations import as_expression, declared_shape
-from opgraph.onnx_import.reading import domain_of, dtype_of
+from opgraph.onnx_import.reading import domain_of, dtype_of, subgraphs
 from opgraph.onnx_import.values import Recorder, Tensor
 
 
@@ -20,11 +20,6 @@ class Untyped(NamedTuple):
     """A value that no tensor can stand for. Only a node that reads it fails."""
 
     error: OpgraphError
-
-
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for item in node.attribute:
-        yield from [item.g] if item.type == item.GRAPH else item.graphs
 
 
 def captured_names(node: onnx.NodeProto) -> Iterator[str]:

@@ -76,9 +76,13 @@ class Operation:
 
     def sizes(self, name: str, default: Sequence[Dim] = ()) -> list[Dim]:
         """Integers that may be named, or be read from the data."""
+        return list(map(self.recorder.size, self.elements(name, default)))
+
+    def elements(self, name: str, default: Sequence[Dim] = ()) -> list[Any]:
+        """As `sizes`, but with 0-d tensors for those from the data, whose signs are unknown."""
         given = self.get(name, default)
         if isinstance(given, Known | Traced):
-            return self.recorder.sizes(given)
+            return list(self.recorder.elements(given))
         return [given] if isinstance(given, int | Expr) else list(given)
 
     def numbers(self, name: str, default: Sequence[Any] = ()) -> list[Any]:

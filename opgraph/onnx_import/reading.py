@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -43,6 +43,13 @@ class Model(NamedTuple):
             count = f"{math.prod(tensor.dims)} {dtype} values"
             raise InvalidModel(f"the tensor {tensor.name!r} lacks its {count}: {error}") from None
 
+    def external_tensors(self) -> list[onnx.TensorProto]:
+        return list(filter(external_data_helper.uses_external_data, _tensors(self.proto)))
+
+    def data_files(self) -> set[Path]:
+        entries = [entry for tensor in self.external_tensors() for entry in tensor.external_data]
+        return {Path(self.folder or "", str(x.value)) for x in entries if x.key == "location"}
+
     def loaded(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
         """A copy with its external data. onnx refuses a file that is not inside the folder."""
         if self.folder is None:
@@ -59,6 +66,21 @@ class Model(NamedTuple):
                 f" regular file inside {self.folder}: {error}"
             ) from None
         return copy
+
+
+def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """The initializers and the attributes' tensors, at any depth."""
+    owners: list[Any] = [model.graph, *model.functions]
+    for owner in owners:
+        yield from getattr(owner, "initializer", ())
+        for node in owner.node:
+            yield from (item.t for item in node.attribute if item.type == item.TENSOR)
+            owners.extend(subgraphs(node))
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for item in node.attribute:
+        yield from [item.g] if item.type == item.GRAPH else item.graphs
 
 
 def read_model(given: onnx.ModelProto | str | Path) -> Model:

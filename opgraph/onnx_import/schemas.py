@@ -11,7 +11,7 @@ from onnx import defs, helper, numpy_helper, shape_inference
 from opgraph.ir import Expr
 from opgraph.ir.errors import Unsupported
 from opgraph.onnx_import.folding import MAX_FOLDED
-from opgraph.onnx_import.reading import OPSETS, InvalidModel, domain_of, element_type_of
+from opgraph.onnx_import.reading import OPSETS, InvalidModel, domain_of, element_type_of, subgraphs
 from opgraph.onnx_import.values import Known, Tensor
 
 
@@ -39,8 +39,7 @@ def infer_types(
 ) -> dict[str, onnx.TypeProto]:
     """The outputs' types, by name. This also checks the node against its schema."""
     given = {name: x for name, x in zip(node.input, inputs, strict=True) if name}
-    has_body = any(item.type == item.GRAPH for item in node.attribute)
-    if has_body or not all(isinstance(x, Tensor) for x in given.values()):
+    if any(subgraphs(node)) or not all(isinstance(x, Tensor) for x in given.values()):
         return {}
     types = {name: type_of(x) for name, x in given.items()}
     known = {name: x for name, x in given.items() if reads_values and isinstance(x, Known)}

@@ -72,15 +72,16 @@ class Recorder:
         self.tracer = Tracer()
         # The operands of each Concat of vectors, since a shape may be known only in part.
         self.pieces: dict[Handle, Sequence[Tensor]] = {}
-        self._sizes: dict[Handle, list[Dim]] = {}
+        self._elements: dict[Handle, list[Dim | Traced]] = {}
+        self._sizes: dict[Handle, Dim] = {}
 
     def call(self, api: str, *inputs: Any, out: Any = None) -> Any:
-        """`api` is the C name without `aclnn`. The result may have a wider dtype than an input."""
+        """`api` may leave out `aclnn`. The result may have a wider dtype than an input."""
         if api in _ONLY_COMPARE and inputs[0].spec.dtype is dt.uint64:
             offset = dt.int64.min
             moved = [x.to(dt.int64) + offset if isinstance(x, Traced) else x for x in inputs]
             return (self.call(api, *moved) + offset).to(dt.uint64)
-        found = find_api(f"aclnn{api}")
+        found = find_api(api)
         pairs = zip(found.inputs, inputs, strict=False)
         widened = [_widened(given, item.dtypes or dt.ALL, api) for item, given in pairs]
         return self.tracer.call(found, found.arrange(widened, {}, out))
@@ -105,19 +106,27 @@ class Recorder:
         joined: Traced = self.call("Cat", elements)
         return joined.to(given.dtype).reshape(given.shape)
 
-    def sizes(self, given: Tensor) -> list[Dim]:
-        """The elements as sizes. Those that the data decides become new named dimensions."""
+    def elements(self, given: Tensor) -> list[Dim | Traced]:
+        """Of a shape or the like: sizes, and a 0-d int64 for each that the data decides."""
         if isinstance(given, Known):
             return [x if isinstance(x, Expr) else int(x) for x in given.array.flat]
         if given.handle in self.pieces:
-            return [size for piece in self.pieces[given.handle] for size in self.sizes(piece)]
-        if given.handle not in self._sizes:
+            return [x for piece in self.pieces[given.handle] for x in self.elements(piece)]
+        if given.handle not in self._elements:
             count = dims.fixed(given.size, "it is the length of a shape")
             if count > 2 * MAX_RANK:
                 raise Unsupported(f"{count} sizes would be read from the data")
             vector = given.to(dt.int64).reshape(-1)
-            self._sizes[given.handle] = [self.tracer.read_size(vector[i]) for i in range(count)]
-        return self._sizes[given.handle]
+            self._elements[given.handle] = [vector[i, ...] for i in range(count)]
+        return self._elements[given.handle]
+
+    def size(self, element: Dim | Traced) -> Dim:
+        """One that the data decides is a new named dimension, so a run refuses a negative one."""
+        if not isinstance(element, Traced):
+            return element
+        if element.handle not in self._sizes:
+            self._sizes[element.handle] = self.tracer.read_size(element)
+        return self._sizes[element.handle]
 
 
 def _widened(given: Any, accepted: dt.DTypes, api: str) -> Any:

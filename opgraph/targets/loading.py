@@ -30,6 +30,10 @@ def is_pt2(target: str) -> bool:
     return target.lower().endswith(".pt2")
 
 
+def is_onnx(target: str | Path) -> bool:
+    return str(target).lower().endswith(".onnx")
+
+
 def load_target(target: str, words: Sequence[str] | None = None) -> Graph:
     """The documented graph of the target. An API without arguments gets an example's."""
     words = words or []
@@ -39,6 +43,8 @@ def load_target(target: str, words: Sequence[str] | None = None) -> Graph:
         return lower_arguments(api, args)
     if target.lower().endswith(".py") or ".py:" in target.lower():
         return trace_program(target, *read_examples(words))
+    if is_onnx(target):
+        return _load_onnx(target, *read_examples(words))
     if words:
         raise OpgraphError(f"{target} holds its own input types; unexpected {' '.join(words)}")
     if is_pt2(target):
@@ -47,6 +53,23 @@ def load_target(target: str, words: Sequence[str] | None = None) -> Graph:
         return parse(read_text(target))
     except GraphError as error:
         raise GraphError(f"{target}: {error}") from None
+
+
+def _load_onnx(path: str, examples: Sequence[Any], named: dict[str, Any]) -> Graph:
+    """It returns a dict, so that an export keeps the names of the outputs."""
+    from opgraph.onnx_import.program import Program
+    from opgraph.onnx_import.reading import read_model
+
+    return Program(read_model(path), examples, named).graph(returns_dict=True)
+
+
+def files_of(target: str) -> list[str]:
+    """The files that loading the target may read."""
+    if not (is_onnx(target) and Path(target).is_file()):
+        return [target, target.rpartition(":")[0]]
+    from opgraph.onnx_import.reading import read_model
+
+    return [target, *map(str, read_model(target).data_files())]
 
 
 def read_examples(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:

@@ -19,7 +19,14 @@ from opgraph.lowering.tracing.tracer import is_example
 from opgraph.pytorch import load_pt2
 from opgraph.targets import arguments as words
 from opgraph.targets.examples import example_arguments
-from opgraph.targets.loading import is_api, is_pt2, load_target, read_examples, trace_program
+from opgraph.targets.loading import (
+    is_api,
+    is_onnx,
+    is_pt2,
+    load_target,
+    read_examples,
+    trace_program,
+)
 
 
 def load_with_tensors(target: str, arguments: Sequence[str]) -> tuple[Graph, list[Any], list[Path]]:
@@ -45,7 +52,7 @@ def load_with_tensors(target: str, arguments: Sequence[str]) -> tuple[Graph, lis
         if examples and not arguments:
             return graph, examples, []
     else:
-        graph = load_target(target)
+        graph = load_target(target, arguments if is_onnx(target) else [])
     names = [argument.name for argument in graph.arguments]
     tensors = list(filter(is_example, positional))
     given = dict(zip(names, tensors, strict=False)) | {

@@ -1,7 +1,8 @@
 """ONNX's own node tests through `og.from_onnx` and `og.compile`, against their expected outputs.
 
 `python -m tests.onnx_import.node_tests [PATTERN...]` runs them all. A test is refused if opgraph
-raises one of its own errors, and wrong if it gives other values or fails in another way.
+raises one of its own errors, and wrong if it gives other values or fails in another way. Some tests
+expect the very roundings of NumPy; one that misses only those is counted apart, and does not pass.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import onnx
 from onnx import numpy_helper
 
 import opgraph as og
+from opgraph.ir.dtypes import as_dtype
 
 ORDINARY = {
     getattr(onnx.TensorProto, name)
@@ -41,6 +43,10 @@ def is_ordinary(case):
     graph = case.model.graph
     types = {item.type.tensor_type.elem_type for item in (*graph.input, *graph.output)}
     return types <= ORDINARY and not re.search(RANDOM, case.name)
+
+
+def is_tensor(given):
+    return not isinstance(given, list | None)
 
 
 def as_array(given):
@@ -70,31 +76,37 @@ def with_constants(model, feeds, names):
 
 
 def outcome(case, backend="numpy"):
-    """The verdict, which is passes, refused or wrong, and the reason for the last two."""
+    """The verdict, which is passes, refused, off by rounding or wrong, and the reason."""
     names = [item.name for item in case.model.graph.input]
+    ((inputs, outputs),) = case.data_sets
+    feeds = {name: as_array(x) for name, x in zip(names, inputs, strict=True) if is_tensor(x)}
+    model, arrays = with_constants(case.model, feeds, shape_operands(case))
     try:
-        for inputs, expected in case.data_sets:
-            feeds = dict(zip(names, inputs, strict=True))
-            feeds = {name: as_array(x) for name, x in feeds.items() if not isinstance(x, list)}
-            model, arrays = with_constants(case.model, feeds, shape_operands(case))
-            found = og.compile(og.from_onnx(model), backend)(*arrays)
-            _compare(case, found if isinstance(found, tuple) else [found], expected)
+        found = og.compile(og.from_onnx(model), backend)(*arrays)
+        pairs = list(zip(found if isinstance(found, tuple) else [found], outputs, strict=True))
+        if all(_agree(ours, as_array(theirs), case.rtol, case.atol) for ours, theirs in pairs):
+            return "passes", ""
+        if all(_agree(ours, as_array(theirs), 0, _roundings(ours)) for ours, theirs in pairs):
+            return "off by rounding", "by at most two roundings of the largest value"
     except og.OpgraphError as error:
         return "refused", str(error)
     except Exception as error:
         return "wrong", f"{type(error).__name__}: {error}"
-    return "passes", ""
+    return "wrong", "other values"
 
 
-def _compare(case, found, expected):
-    """With the tolerances of onnx.backend.test's runner."""
-    for ours, theirs in zip(found, map(as_array, expected), strict=True):
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), (ours.dtype, ours.shape)
-        if ours.dtype.kind in "biu":
-            np.testing.assert_array_equal(ours, theirs)
-        else:
-            rtol = max(case.rtol, 2**-6) if ours.dtype.name == "bfloat16" else case.rtol
-            np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol, case.atol)
+def _agree(ours, theirs, rtol, atol):
+    """As onnx.backend.test's runner compares, which is laxer with bfloat16."""
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), (ours.dtype, ours.shape)
+    if ours.dtype.kind in "biu":
+        return np.array_equal(ours, theirs)
+    rtol = 2**-6 if rtol and ours.dtype.name == "bfloat16" else rtol
+    return np.allclose(ours.astype(complex), theirs.astype(complex), rtol, atol, equal_nan=True)
+
+
+def _roundings(x):
+    sizes = abs(x.astype(complex))
+    return 2.0 ** (2 - as_dtype(x.dtype).precision) * sizes[np.isfinite(sizes)].max(initial=0)
 
 
 if __name__ == "__main__":

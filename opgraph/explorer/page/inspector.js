@@ -303,7 +303,7 @@ function callSection(call, withName) {
   const facts = Object.entries({
     call: withName && call.api,
     module: call.module,
-    ATen: call.decomposed,
+    Operator: call.decomposed,
   });
   return [
     section(

@@ -13,6 +13,7 @@ from opgraph.onnx_import.rules import (  # noqa: F401
     reductions,
     resampling,
     sources,
+    spectral,
     views,
 )
 

@@ -48,30 +48,23 @@ def constant_of_shape(op: Operation) -> Any:
 @rule("Range")
 def range_(op: Operation) -> Any:
     """ONNX defines it by a loop, which could not have a named length."""
-    (step,) = op.numbers("delta")
-    if all(isinstance(x, Known) and not x.is_named for x in op.inputs):
-        (start,), (limit,) = op.numbers("start"), op.numbers("limit")
-        count = (
-            math.ceil((limit - start) / step) if op.dtype.is_float else -((start - limit) // step)
-        )
-        return _counted(op, start, max(count, 0), step)
-    if not all(_is_whole(x) for x in op.inputs):
-        raise Unsupported("its bounds are fractions that are not constants")
-    (first,), (last,) = op.sizes("start"), op.sizes("limit")
-    return _counted(op, first, dims.maximum(-((first - last) // int(step)), 0), int(step))
-
-
-def _is_whole(bound: Any) -> bool:
-    if bound.spec.dtype.is_integer:
-        return True
-    number = bound.array.item() if isinstance(bound, Known) else math.nan
-    return isinstance(number, Expr) or float(number).is_integer()
-
-
-def _counted(op: Operation, start: Any, count: Any, step: Any) -> Any:
-    if isinstance(step, int):
+    bounds: list[Any] = [x.array.item() if isinstance(x, Known) else None for x in op.inputs]
+    start, limit, step = [int(x) if isinstance(x, float) and x.is_integer() else x for x in bounds]
+    if isinstance(step, int) and all(isinstance(x, int | Expr) for x in (start, limit)):
+        count = dims.maximum(-((start - limit) // step), 0)
         return op.call("Arange", start, start + count * step, step)
-    return op.positions(count).to(dt.float64) * step + start
+    wide = dt.int64 if op.dtype.is_integer else dt.float64
+    first, last, stride = [x.to(wide).reshape(()) for x in op.tensors]
+    if all(isinstance(x, int | float) for x in bounds):
+        count = max(math.ceil((limit - start) / step), 0)
+    else:
+        steps = (
+            op.call("Ceil", (last - first) / stride)
+            if wide.is_float
+            else -((first - last) // stride)
+        )
+        count = op.recorder.size(op.call("ClampMin", steps.to(dt.int64), 0))
+    return op.positions(count).to(wide) * stride + first
 
 
 @rule("EyeLike")

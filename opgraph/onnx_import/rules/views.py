@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -44,12 +45,24 @@ def identity(op: Operation) -> Any:
 
 @rule("Reshape")
 def reshape(op: Operation) -> Any:
-    x, given = op.x, op.sizes("shape")
-    copies_zeros = not op.get("allowzero")
-    shape = [x.shape[i] if size == 0 and copies_zeros else size for i, size in enumerate(given)]
+    x, given = op.x, op.elements("shape")
+    for axis, size in enumerate(x.shape[: 0 if op.get("allowzero") else len(given)]):
+        given[axis] = _replacing(op, given[axis], 0, size)
+    from_data = [size for size in given if isinstance(size, Traced)]
+    if from_data:
+        known = dims.product([size for size in given if not isinstance(size, Traced)])
+        missing = op.filled(x.size, dt.int64) // -math.prod(from_data, start=known)
+        given = [_replacing(op, n, -1, missing) if isinstance(n, Traced) else n for n in given]
+    shape = list(map(op.recorder.size, given))
     if -1 in shape:
         shape[shape.index(-1)] = x.size // -dims.product(shape)
     return sizes.reshaped(x, shape)
+
+
+def _replacing(op: Operation, size: Dim | Traced, marker: int, meaning: Dim | Traced) -> Any:
+    if isinstance(size, Traced):
+        return op.where(size != marker, size, meaning)
+    return meaning if size == marker else size
 
 
 @rule("Flatten")
@@ -83,10 +96,14 @@ def transpose(op: Operation) -> Any:
 @rule("Expand")
 def expand(op: Operation) -> Any:
     x, wanted = op.x, tuple(op.sizes("shape"))
-    shape = sizes.broadcast_shape(x.shape, wanted)
-    for size, common in zip(wanted[::-1], shape[::-1], strict=False):
-        if size not in (1, common):
-            x.tracer.conditions.append(f"{size} == {common} or {size} == 1")
+    own = [*[1] * len(wanted), *x.shape][-len(wanted) :] if wanted else []
+    targets = []
+    for size, target in zip(own, wanted, strict=True):
+        if isinstance(target, Expr) and size not in (1, target):
+            x.tracer.conditions.append(f"{target} == {size} or {target} == 1")
+            target = size
+        targets.append(target)
+    shape = sizes.broadcast_shape(x.shape, tuple(targets))
     x = sizes.fitted(x, shape)
     return x if x.shape == shape else x.expand(shape)
 
@@ -101,21 +118,24 @@ def tile(op: Operation) -> Any:
 
 @rule("Slice")
 def slice_(op: Operation) -> Any:
-    x, starts, ends = op.x, op.sizes("starts"), op.sizes("ends")
+    x, starts, ends = op.x, op.elements("starts"), op.elements("ends")
     axes = normalize_axis_tuple(op.numbers("axes", range(len(starts))), x.ndim)
     steps = op.numbers("steps", [1] * len(starts))
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         size = x.shape[axis]
         if step > 0:
-            first, stop = (_bound(bound, size, 0, size) for bound in (start, end))
+            first, stop = (_bound(op, bound, size, 0, size) for bound in (start, end))
         else:
-            first, stop = _bound(start, size, 0, size - 1), _bound(end, size, -1, size - 1)
+            first, stop = _bound(op, start, size, 0, size - 1), _bound(op, end, size, -1, size - 1)
         length = -((first - stop) // step)
         x = narrow(x, axis, first, sizes.clamp(length, 0, dims.maximum(length, 0)), step)
     return x
 
 
-def _bound(bound: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
+def _bound(op: Operation, bound: Dim | Traced, size: Dim, low: int, high: Dim) -> Dim:
+    if isinstance(bound, Traced):
+        inside = op.call("Clamp", op.where(bound < 0, bound + size, bound), low, high)
+        return op.recorder.size(inside - low) + low
     if isinstance(bound, int) and abs(bound) >= dt.int32.max:  # how exporters say "to the end"
         if abs(bound) < dt.int64.max // 2:
             sizes.require_nonnegative(abs(bound) - size)
