@@ -118,7 +118,8 @@ class Compiled:
                     raise Meaningless(self._input_name(position), "overlaps itself", api=COMPILED)
             if not self.graph.data_sizes:  # each stage asks for itself
                 require_memory(self.graph.results, sizes)
-            plan = self.executable.plan(inputs, sizes)
+            with collector_paused():
+                plan = self.executable.plan(inputs, sizes)
             if plan.workspace_size:
                 require_memory(self.graph.results, sizes, plan.workspace_size)
             return plan

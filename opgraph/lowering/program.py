@@ -23,7 +23,7 @@ from opgraph.lowering.variables import with_numbers
 Effects = tuple[tuple[Parameter, int | None, TensorSpec], ...]
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=8192)  # every stage asks, and a decoding loop has thousands of distinct calls
 def effects(api: str, args: tuple[Any, ...], operands: tuple[TensorSpec, ...]) -> Effects:
     """Check a call, and say what it stores."""
     values = [Input(spec=spec, name="") for spec in operands]
