@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from opgraph import aclnn as aclnn
     from opgraph import l0 as l0
     from opgraph.ascend import launches as launches
+    from opgraph.ascend.memory import device_memory as device_memory
     from opgraph.backends.cpu import get_num_threads as get_num_threads
     from opgraph.backends.cpu import set_num_threads as set_num_threads
     from opgraph.driver.compiled import compile as compile
@@ -58,6 +59,7 @@ _HOMES = {
     "compare_chips": "views.chips",
     "compile": "driver.compiled",
     "default_passes": "passes.pipeline",
+    "device_memory": "ascend.memory",
     "explore": "exploring",
     "from_onnx": "onnx_import",
     "from_torch": "pytorch",

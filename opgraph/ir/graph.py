@@ -95,7 +95,7 @@ class Graph:
     conditions: tuple[str, ...] = ()  # on the named dimensions, such as `N <= 512`
     data_sizes: tuple[DataSize, ...] = ()  # each depends only on those before it
     layouts: tuple[FixedLayout, ...] = ()
-    held: tuple[Held, ...] = ()  # only in the `torch_npu` of a recording
+    held: tuple[Held, ...] = ()  # only in `torch_npu`; for an exported model, only its weights
     account: Any = None  # what `optimize` did to get here
     passes_ran: bool = False  # it comes from `optimize`. Unlike the account, a file keeps this.
 

@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 
 from opgraph.ir import Graph
 from opgraph.ir.errors import Unsupported
+from opgraph.ir.graph import Held
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.pytorch import autocast
 from opgraph.pytorch.capture import Captured
@@ -31,12 +32,22 @@ def to_graph(captured: Captured) -> Graph:
     captured.holders.attach(graph)
     refuse_tangled_weights(graph)
     _refuse_lost_assertions(program)
+    graph = _with_weights_marked(graph, program)
     if not graph.input_names:
         return graph
     fakes = [node.meta.get("val") for node in _user_inputs(program)]
     needs_layout_guards = captured.tests_sizes or bool(graph.layouts)
     assumed = conditions_of(program, fakes, graph.input_names, needs_layout_guards)
     return graph.requiring([*assumed, *captured.conditions])
+
+
+def _with_weights_marked(graph: Graph, program: Any) -> Graph:
+    """For the memory model, since weights without data, or in a file, look like arguments."""
+    assert graph.torch_npu
+    count = sum(torch.is_tensor(node.meta.get("val")) for node in _user_inputs(program))
+    given = {argument.input for argument in graph.arguments[:count]}
+    held = [Held(x, "weight", None) for i, x in enumerate(graph.inputs) if i not in given]
+    return graph.replace(torch_npu=graph.torch_npu.replace(held=tuple(held)))
 
 
 def _refuse_lost_assertions(program: Any) -> None:

@@ -12,7 +12,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from opgraph import ascend
-from opgraph.ascend.chips import as_chip
+from opgraph.ascend.memory import DeviceMemory, device_memory
 from opgraph.ascend.model import with_sizes
 from opgraph.ascend.model.duration import ai_core_us
 from opgraph.ascend.model.text import ranking_lines, wait_lines
@@ -31,7 +31,7 @@ from opgraph.passes.analysis.patterns import beneath_views
 from opgraph.passes.fusion.launches import Launch
 from opgraph.passes.fusion.memory import MemoryPlan, place_by_lifetime, plan_memory
 from opgraph.passes.pipeline import Choice, ensure_optimized
-from opgraph.views import opaque
+from opgraph.views import memory, opaque
 
 _COLUMNS = {"written": "as written", "today": "{chip} today", "fused": "fully fused"}
 _EXAMPLES = 20  # lines for each kind of refusal; the JSON form has them all
@@ -59,6 +59,7 @@ class Report:
     launches: ascend.Launches  # as written
     optimized: Graph  # with its account
     plan: MemoryPlan  # the kernels of the fully fused graph
+    memory: DeviceMemory  # as written
 
     @property
     def refusals(self) -> list[str]:
@@ -90,6 +91,7 @@ class Report:
             "warnings": self.warnings,
             "differences": self.differences,
             "waits": [{"source": x.source, "why": x.why} for x in self.launches.waits],
+            "memory": self.memory.to_dict(),
             "account": self.optimized.account.to_dict(),
         }
 
@@ -107,17 +109,16 @@ def report(
     """
     # A graph that is already optimized still has the calls that it came from.
     graph, sizes = with_sizes(graph, sizes or {})
-    chip = as_chip(chip)
-    program = ascend.written_program(graph, chip)
-    launches = ascend.launch_calls(program, chip) if program else ascend.launches(graph, chip=chip)
-    launches = replace(launches, sizes=sizes)
+    held = device_memory(graph, chip=chip)
+    launches = replace(held.launches, sizes=sizes)
+    program = ascend.written_program(graph, launches.chip)
     written = today = _launched(launches, program)
     if program:
         simplified = ascend.simplify(program, chip)
-        today = _launched(ascend.launch_calls(simplified, chip), simplified)
+        today = _launched(ascend.launch_calls(simplified, launches.chip), simplified)
     optimized = ensure_optimized(graph, passes)
     plan = plan_memory(_with_shared_results(optimized))
-    return Report(written, today, _fused(plan, launches.chip), launches, optimized, plan)
+    return Report(written, today, _fused(plan, launches.chip), launches, optimized, plan, held)
 
 
 def _launched(launches: ascend.Launches, program: Graph | None) -> Cost:
@@ -196,6 +197,7 @@ def render(report: Report) -> Iterator[RenderableType]:
     if report.launches.kernels:
         yield Text("\nCostliest kernels, as written", "bold")
         yield from (Text(f"  {line}") for line in ranking_lines(report.launches.ranking))
+    yield from memory.render(report.memory)
     account = report.optimized.account
     fired = Counter(item.label for item in account.fired if item.removed)
     if fired:

@@ -68,18 +68,24 @@ def _around_opaque_calls(graph: Graph) -> Graph:
     )
 
 
+def lifetimes(touched: Iterable[Iterable[T]]) -> dict[T, list[int]]:
+    """For each item, the first and the last step that touches it."""
+    spans: dict[T, list[int]] = {}
+    for step, items in enumerate(touched):
+        for item in items:
+            spans.setdefault(item, [step, step])[1] = step
+    return spans
+
+
 def place_by_lifetime(
     touched: Iterable[Iterable[T]], size_of: Callable[[T], int]
 ) -> tuple[dict[T, Placement], int]:
     """Place the items that each step touches, and give the size of the whole."""
-    lifetimes: dict[T, list[int]] = {}
-    for step, items in enumerate(touched):
-        for item in items:
-            lifetimes.setdefault(item, [step, step])[1] = step
-    needs = [(size_of(item), first, last) for item, (first, last) in lifetimes.items()]
+    spans = lifetimes(touched)
+    needs = [(size_of(item), first, last) for item, (first, last) in spans.items()]
     offsets, size = assign_offsets(needs)
     placements = [Placement(*need, offset) for need, offset in zip(needs, offsets, strict=True)]
-    return dict(zip(lifetimes, placements, strict=True)), size
+    return dict(zip(spans, placements, strict=True)), size
 
 
 def assign_offsets(
