@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from opgraph.passes.pipeline import default_passes as default_passes
     from opgraph.passes.pipeline import optimize as optimize
     from opgraph.passes.rewrite import rule as rule
+    from opgraph.profiles import read_profile as read_profile
     from opgraph.pytorch import from_torch as from_torch
     from opgraph.pytorch import map_operator as map_operator
     from opgraph.pytorch import npu_stand_in as npu_stand_in
@@ -72,6 +73,7 @@ _HOMES = {
     "npu_stand_in": "pytorch",
     "optimize": "passes.pipeline",
     "parse": "lowering.program",
+    "read_profile": "profiles",
     "record": "pytorch",
     "rule": "passes.rewrite",
     "set_num_threads": "backends.cpu",

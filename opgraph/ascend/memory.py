@@ -5,13 +5,13 @@ from __future__ import annotations
 import enum
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from opgraph.ascend.chips import Chip, as_chip
-from opgraph.ascend.model import Launches, with_sizes
-from opgraph.ascend.prediction import launch_calls, launches, written_program
+from opgraph.ascend.chips import Chip
+from opgraph.ascend.model import Launches
+from opgraph.ascend.prediction import written_calls
 from opgraph.ascend.storage import Roots
 from opgraph.ir import Graph, GraphError, Input, Node, Origin, TensorSpec, Value
 from opgraph.ir.cached import cached_property
@@ -135,11 +135,7 @@ def device_memory(
     """
     if not isinstance(graph, Graph):
         raise GraphError(f"device_memory takes a graph, not a {type(graph).__name__}; see og.trace")
-    graph, sizes = with_sizes(graph, sizes or {})
-    chip = as_chip(chip)
-    program = written_program(graph, chip)
-    launched = launch_calls(program, chip) if program else launches(graph, chip=chip)
-    return _memory(program or graph, replace(launched, sizes=sizes))
+    return _memory(*written_calls(graph, sizes, chip))
 
 
 def _memory(program: Graph, launched: Launches) -> DeviceMemory:

@@ -95,3 +95,21 @@ def launch_calls(
             why = node.origin.wait or "a size is read from the device"
             waits.append(Wait(why, node.origin, len(launched)))
     return Launches(tuple(launched), chip=chip, waits=tuple(waits))
+
+
+def written_launches(
+    graph: Graph, sizes: Mapping[str, int] | None = None, chip: Chip | str = "910B"
+) -> Launches:
+    """The kernels of the calls as they were written, also if the graph has been optimized."""
+    return written_calls(graph, sizes, chip)[1]
+
+
+def written_calls(
+    graph: Graph, sizes: Mapping[str, int] | None, chip: Chip | str
+) -> tuple[Graph, Launches]:
+    """`written_launches`, after the graph with fixed sizes whose nodes it refers to."""
+    graph, sizes = with_sizes(graph, sizes or {})
+    chip = as_chip(chip)
+    program = written_program(graph, chip)
+    found = launch_calls(program, chip) if program else launches(graph, chip=chip)
+    return program or graph, replace(found, sizes=sizes)

@@ -21,6 +21,8 @@ COMMANDS = {
     "record": "record",
     "report": "report",
     "launches": "launches",
+    "profile": "profile",
+    "diff": "diff",
     "chips": "chips",
     "doctor": "doctor",
     "verify": "verify",

@@ -20,6 +20,8 @@ Arguments = Annotated[list[str] | None, typer.Argument(help=arguments.HELP, show
 ChipName = Annotated[
     str, typer.Option("--chip", help="910B, A3, 950, 310P or 910, or a variant such as 910B4.")
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ShowAll = Annotated[bool, typer.Option("--all", help="Every row of a list, not only the top ten.")]
 Force = Annotated[bool, typer.Option("--force", help="Allow an output to replace an input file.")]
 
 

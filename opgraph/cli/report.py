@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import enum
-import json
 from typing import Annotated
 
 import typer
 
-from opgraph.cli.options import Arguments, ChipName, Target
+from opgraph.cli.options import Arguments, AsJson, ChipName, ShowAll, Target
 from opgraph.cli.passes import Passes, read_passes
 from opgraph.cli.sizes import Sizes, read_sizes
-from opgraph.cli.terminal import show, working
+from opgraph.cli.terminal import show, show_json, working
 from opgraph.targets.loading import load_target
 from opgraph.views import breakdown
 from opgraph.views.report import render, report, summary
@@ -32,22 +31,23 @@ def command(
         list[GroupBy] | None,
         typer.Option(help="Casts and copies by source line, with edits; or costs by module."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    show_all: ShowAll = False,
+    as_json: AsJson = False,
 ) -> None:
     """Tabulate time, kernels, casts, bytes moved and workspace before and after the passes."""
     with working("Optimizing"):
         graph = load_target(target, arguments)
         made = report(graph, read_passes(passes), read_sizes(size), chip)
-        data, shown = made.to_dict(), list(summary(made) if by else render(made))
+        data, shown = made.to_dict(), list(summary(made) if by else render(made, show_all))
         if GroupBy.MODULE in (by or ()):
             modules = breakdown.by_module(made)
             data["modules"] = {path: module.to_dict() for path, module in modules.items()}
-            shown += ["", *breakdown.render_modules(modules)]
+            shown += ["", *breakdown.render_modules(modules, show_all)]
         if GroupBy.LINE in (by or ()):
             lines = breakdown.by_line(graph, made)
             data["lines"] = [line.to_dict() for line in lines]
-            shown += ["", *breakdown.render_lines(lines)]
+            shown += ["", *breakdown.render_lines(lines, show_all)]
     if as_json:
-        print(json.dumps(data, indent=2))
+        show_json(data)
     else:
         show(*shown)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,10 @@ def show(*items: RenderableType) -> None:
         for item in items:
             console.print(item)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def show_json(data: object) -> None:
+    print(json.dumps(data, indent=2))
 
 
 @contextmanager

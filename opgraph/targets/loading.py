@@ -34,6 +34,14 @@ def is_onnx(target: str | Path) -> bool:
     return str(target).lower().endswith(".onnx")
 
 
+def is_python(target: str) -> bool:
+    return target.lower().endswith(".py") or ".py:" in target.lower()
+
+
+def takes_arguments(target: str) -> bool:
+    return is_api(target) or is_python(target) or is_onnx(target)
+
+
 def load_target(target: str, words: Sequence[str] | None = None) -> Graph:
     """The documented graph of the target. An API without arguments gets an example's."""
     words = words or []
@@ -41,7 +49,7 @@ def load_target(target: str, words: Sequence[str] | None = None) -> Graph:
         api = find_api(target)
         args = arguments.read_call(api, words)[0] if words else example_arguments(api)
         return lower_arguments(api, args)
-    if target.lower().endswith(".py") or ".py:" in target.lower():
+    if is_python(target):
         return trace_program(target, *read_examples(words))
     if is_onnx(target):
         return _load_onnx(target, *read_examples(words))

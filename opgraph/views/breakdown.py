@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,24 +14,15 @@ from rich.text import Text
 from opgraph import ascend
 from opgraph.advice import advise
 from opgraph.ascend.model import Kernel, with_sizes
-from opgraph.ascend.model.results import total_us
+from opgraph.ascend.model.results import Place, total_us
 from opgraph.ascend.model.text import counted, format_us
-from opgraph.ascend.reasons import Reason
+from opgraph.ascend.model.totals import Role, Runs, add_up_by
 from opgraph.display.labels import printable, source_line
 from opgraph.ir import Graph, Origin
 from opgraph.views.report import Report, fused_us
+from opgraph.views.totals import columns, heading, top
 
-_PLAIN_COPIES = ("Memcpy", "TensorMove", "Identity")  # Identity is TensorMove on AI CPU
 _MODULE_HEADERS = ["time", "kernels", "casts", "copies", "moved", "time", "kernels", "moved"]
-
-
-def is_cast(kernel: Kernel) -> bool:
-    return kernel.op == "Cast"
-
-
-def is_copy(kernel: Kernel) -> bool:
-    is_copied = kernel.reason is not Reason.WORK or kernel.op in _PLAIN_COPIES
-    return is_copied and not is_cast(kernel)
 
 
 class Edit(NamedTuple):
@@ -68,6 +58,10 @@ class Line:
     findings: dict[Finding, list[Kernel]] = field(default_factory=dict)
 
     @property
+    def place(self) -> Place:
+        return Place(self.file, self.line)
+
+    @property
     def kernels(self) -> list[Kernel]:
         return [kernel for kernels in self.findings.values() for kernel in kernels]
 
@@ -95,7 +89,12 @@ def _totals(kernels: list[Kernel]) -> dict[str, Any]:
 
 def by_line(graph: Graph, report: Report) -> list[Line]:
     """The lines that cause casts and copies, those that take most time first."""
-    graph, chip = with_sizes(graph, report.launches.sizes)[0], report.launches.chip
+    return advised_lines(graph, report.launches)
+
+
+def advised_lines(graph: Graph, launches: ascend.Launches) -> list[Line]:
+    """As `by_line`, for the chip and the sizes of `launches`."""
+    graph, chip = with_sizes(graph, launches.sizes)[0], launches.chip
     edits: dict[tuple[object, ...], Edit] = {}
     program = ascend.written_program(graph, chip)
     for advice in advise(program, chip) if program else ():
@@ -103,41 +102,45 @@ def by_line(graph: Graph, report: Report) -> list[Line]:
         made = Edit(advice.text, advice.exact, saved.kernels, saved.bytes_moved, saved.duration_us)
         for kernel in advice.avoided:
             edits.setdefault((kernel.origin, kernel.op, kernel.value), made)
-    lines: dict[tuple[str, int], Line] = {}
-    launches = ascend.launch_calls(program, chip) if program else report.launches
-    for call in launches.calls:
+    lines: dict[Place, Line] = {}
+    for call in (ascend.launch_calls(program, chip) if program else launches).calls:
         for kernel in call.kernels:
-            if not (is_cast(kernel) or is_copy(kernel)):
+            if kernel.role is Role.WORK:
                 continue
             origin = kernel.origin or Origin()
-            cause = kernel.view_origin or origin
             edit = edits.get((kernel.origin, kernel.op, kernel.value))
-            elsewhere = origin.source if origin.source != cause.source else ""
+            elsewhere = origin.source if origin.source != str(kernel.place) else ""
             found = Finding(
                 kernel.op, call.api, kernel.cause, elsewhere, origin.decomposed, edit, kernel.core
             )
-            line = lines.setdefault((cause.file, cause.line), Line(cause.file, cause.line))
+            line = lines.setdefault(kernel.place, Line(*kernel.place))
             line.findings.setdefault(found, []).append(kernel)
     return sorted(lines.values(), key=lambda line: -total_us(line.kernels))
 
 
-def render_lines(lines: list[Line]) -> Iterator[RenderableType]:
+def render_lines(lines: list[Line], show_all: bool = False) -> Iterator[RenderableType]:
+    def render(shown: Sequence[Line]) -> Iterator[Text]:
+        for line in shown:
+            yield heading(printable(f"{line.place}  ({_cost(line.kernels)})"))
+            if line.code:
+                yield Text(f"    {printable(line.code)}", "cyan")
+            yield from render_findings(line)
+
     whole = _cost([kernel for line in lines for kernel in line.kernels])
     title = f"Casts and copies by source line  ({whole})" if lines else "No casts or copies"
     yield Text(title, "bold")
-    for line in lines:
-        place = f"{line.file}:{line.line}" if line.file else "an unknown line"
-        yield Text(f"\n{printable(place)}  ({_cost(line.kernels)})", "bold")
-        if line.code:
-            yield Text(f"    {printable(line.code)}", "cyan")
-        alike: dict[tuple[str, str], list[Finding]] = defaultdict(list)
-        for item, _ in line.ranked:  # findings that differ only in their savings are shown as one
-            alike[_described(item), item.edit.text if item.edit else ""].append(item)
-        for (description, _), items in alike.items():
-            count = sum(len(line.findings[item]) for item in items)
-            yield Text(printable(f"  {count}x {description}"))
-            if edits := [item.edit for item in items if item.edit]:
-                yield _advised(edits, is_repeated=count > 1)
+    yield from top(lines, show_all, render)
+
+
+def render_findings(line: Line) -> Iterator[Text]:
+    alike: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+    for item, _ in line.ranked:  # findings that differ only in their savings are shown as one
+        alike[_described(item), item.edit.text if item.edit else ""].append(item)
+    for (description, _), items in alike.items():
+        count = sum(len(line.findings[item]) for item in items)
+        yield Text(printable(f"  {count}x {description}"))
+        if edits := [item.edit for item in items if item.edit]:
+            yield _advised(edits, is_repeated=count > 1)
 
 
 def _cost(kernels: list[Kernel]) -> str:
@@ -185,20 +188,15 @@ def by_module(report: Report) -> dict[str, Module]:
     Numbered layers count together, as `layers.*`. A fused kernel counts in its last module.
     """
     modules: dict[str, Module] = defaultdict(Module)
-    paths = {kernel.origin.module for kernel in report.launches.kernels if kernel.origin}
-    parents = {path[: dot.start()] for path in paths for dot in re.finditer(r"\.", path)}
 
     def module_of(origin: Origin | None) -> Module:
-        path = origin.module if origin else ""
-        layer = r"(?<=\.)\d+(?=\.|$)" if path in parents else r"(?<=\.)\d+(?=\.)"
-        return modules[re.sub(layer, "*", path) or "(top)"]
+        return modules[report.launches.module_name(origin)]
 
+    named = ((report.launches.module_name(x.origin), Runs.once(x)) for x in report.launches.kernels)
+    for name, x in add_up_by(named).items():
+        modules[name] = Module(x.duration_us, x.kernels, x.casts, x.copies)
     for kernel in report.launches.kernels:
         module = module_of(kernel.origin)
-        module.duration_us += kernel.duration_us
-        module.kernels += 1
-        module.casts += is_cast(kernel)
-        module.copies += is_copy(kernel)
         module.bytes_moved += kernel.bytes_moved
         if kernel.origin and kernel.origin.decomposed not in ("", *module.decomposed):
             module.decomposed.append(kernel.origin.decomposed)
@@ -212,19 +210,18 @@ def by_module(report: Report) -> dict[str, Module]:
     return dict(sorted(modules.items(), key=lambda pair: -pair[1].duration_us))
 
 
-def render_modules(modules: dict[str, Module]) -> Iterator[RenderableType]:
-    """A module's path comes last, so that a long one breaks no column."""
-    rows = [_MODULE_HEADERS, *map(_module_cells, modules.values())]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    paths = [
-        f"{path} (decomposed: {', '.join(x.decomposed)})" if x.decomposed else path
-        for path, x in modules.items()
-    ]
-    written = sum(width + 2 for width in widths[:-3])
-    yield Text(f"{'as written':{written}}fully fused", "bold")
-    for cells, path in zip(rows, ["module", *paths], strict=True):
-        line = "  ".join([*map(str.rjust, cells, widths), printable(path)])
-        yield Text(line, "bold underline" if cells is _MODULE_HEADERS else "")
+def render_modules(modules: dict[str, Module], show_all: bool = False) -> Iterator[RenderableType]:
+    def table(paths: Sequence[str]) -> Iterator[Text]:
+        rows = ([*_module_cells(modules[x]), _module_title(x, modules[x])] for x in paths)
+        header, *lines = columns([[*_MODULE_HEADERS, "module"], *rows])
+        written = header.plain.index("moved") + len("moved") + 2
+        yield from (Text(f"{'as written':{written}}fully fused", "bold"), header, *lines)
+
+    return top(list(modules), show_all, table)
+
+
+def _module_title(path: str, module: Module) -> str:
+    return f"{path} (decomposed: {', '.join(module.decomposed)})" if module.decomposed else path
 
 
 def _module_cells(x: Module) -> list[str]:

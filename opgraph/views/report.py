@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -32,9 +32,10 @@ from opgraph.passes.fusion.launches import Launch
 from opgraph.passes.fusion.memory import MemoryPlan, place_by_lifetime, plan_memory
 from opgraph.passes.pipeline import Choice, ensure_optimized
 from opgraph.views import memory, opaque
+from opgraph.views.launches import summary_dict
+from opgraph.views.totals import heading, render_totals, top
 
 _COLUMNS = {"written": "as written", "today": "{chip} today", "fused": "fully fused"}
-_EXAMPLES = 20  # lines for each kind of refusal; the JSON form has them all
 _NOTES = """\
 time: the kernels' estimated durations. The host's time to launch each comes on top.
 as written: the kernels that CANN launches for these calls. A cast to the same type is none.
@@ -84,13 +85,10 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         return {
             **{column: getattr(self, column)._asdict() for column in _COLUMNS},
-            "ranking": [total._asdict() for total in self.launches.ranking],
-            "assumptions": self.launches.assumptions,
+            **summary_dict(self.launches),
             "refusals": self.refusals,
-            "opaque": opaque.to_dict(self.launches),
             "warnings": self.warnings,
             "differences": self.differences,
-            "waits": [{"source": x.source, "why": x.why} for x in self.launches.waits],
             "memory": self.memory.to_dict(),
             "account": self.optimized.account.to_dict(),
         }
@@ -122,10 +120,10 @@ def report(
 
 
 def _launched(launches: ascend.Launches, program: Graph | None) -> Cost:
-    casts = sum(kernel.op == Cast.name for kernel in launches.kernels)
+    totals = launches.totals
     temporaries = _temporaries(program) if program else 0
     sizes = launches.bytes_moved, launches.workspace, temporaries
-    return Cost(len(launches.kernels), casts, *sizes, launches.duration_us)
+    return Cost(totals.kernels, totals.casts, *sizes, totals.duration_us)
 
 
 def _temporaries(program: Graph) -> int:
@@ -191,32 +189,31 @@ def summary(report: Report) -> Iterator[RenderableType]:
     yield from (Text(printable(line), "yellow") for line in wait_lines(report.launches.waits))
 
 
-def render(report: Report) -> Iterator[RenderableType]:
+def render(report: Report, show_all: bool = False) -> Iterator[RenderableType]:
     """The report for a terminal."""
     yield from summary(report)
     if report.launches.kernels:
-        yield Text("\nCostliest kernels, as written", "bold")
-        yield from (Text(f"  {line}") for line in ranking_lines(report.launches.ranking))
+        yield heading("Time, as written")
+        yield from render_totals(report.launches.totals)
+        yield heading("Costliest kernels, as written")
+        yield from (Text(f"  {line}") for line in ranking_lines(report.launches.ranking, show_all))
     yield from memory.render(report.memory)
     account = report.optimized.account
     fired = Counter(item.label for item in account.fired if item.removed)
     if fired:
-        yield Text("\nRewrites", "bold")
-        yield from (Text(f"  {count}x {rule}") for rule, count in fired.items())
+        yield heading("Rewrites")
+        yield from top(fired.most_common(), show_all, _counted_lines)
     sections: dict[str, list[Declined]] = {}
     for item in account.declined:
         sections.setdefault(_TITLES.get(item.pass_name, "Rewrites declined"), []).append(item)
     for title, declined in sections.items():
-        yield Text(f"\n{title}", "bold")
-        yield from _refusal_lines(declined)
+        yield heading(title)
+        counts = Counter(f"{x.node.op.name}{x.place}: {x.explanation}" for x in declined)
+        yield from top(counts.most_common(), show_all, _counted_lines)
 
 
 _TITLES = {"casts": "Casts that stay", "fuse": "Fusions declined"}
 
 
-def _refusal_lines(declined: list[Declined]) -> Iterator[Text]:
-    counts = Counter(f"{item.node.op.name}{item.place}: {item.explanation}" for item in declined)
-    for line, count in counts.most_common(_EXAMPLES):
-        yield Text(f"  {count}x {line}")
-    if len(counts) > _EXAMPLES:
-        yield Text(f"  and {len(counts) - _EXAMPLES} more; --json lists them all")
+def _counted_lines(counts: Sequence[tuple[str, int]]) -> Iterator[Text]:
+    return (Text(printable(f"  {count}x {line}")) for line, count in counts)

@@ -16,8 +16,6 @@ from opgraph.views.breakdown import (
     Line,
     Module,
     by_line,
-    is_cast,
-    is_copy,
     render_lines,
     render_modules,
 )
@@ -104,7 +102,7 @@ def test_an_exact_edit_removes_its_kernels_and_keeps_the_values(words):
     advised = [edit for _, _, edit in findings(old, chip) if edit and words in edit.text]
     assert [edit.exact for edit in advised] == [True] * saved
     launched = [og.launches(graph, chip=chip).kernels for graph in (old, new)]
-    counts = [sum(is_cast(k) or is_copy(k) for k in kernels) for kernels in launched]
+    counts = [sum(k.role != "work" for k in kernels) for kernels in launched]
     assert counts[0] - counts[1] == saved
     assert torch.equal(before(*old_args), after(*new_args))
     results = outputs([og.compile(old, "numpy")(*old_args), og.compile(new, "numpy")(*new_args)])

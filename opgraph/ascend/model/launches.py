@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +10,8 @@ from dataclasses import dataclass, field
 from opgraph.ascend.chips import DEFAULT_CHIP, Chip, Core
 from opgraph.ascend.model.results import CallLaunch, Kernel, KernelTotal, Wait, total_us
 from opgraph.ascend.model.text import call_lines, counted, format_us, ranking_lines, wait_lines
-from opgraph.ir import Node, Value
+from opgraph.ascend.model.totals import Runs, Totals, add_up
+from opgraph.ir import Node, Origin, Value
 from opgraph.ir.cached import cached_property
 from opgraph.ir.spec import ND
 
@@ -60,6 +62,21 @@ class Launches:
     def duration_us(self) -> float:
         """The kernels' estimated time on the device, without gaps and without opaque calls."""
         return total_us(self.kernels)
+
+    @cached_property
+    def totals(self) -> Totals:
+        return add_up(map(Runs.once, self.kernels))
+
+    def module_name(self, origin: Origin | None) -> str:
+        """The module that a step counts in. Numbered layers count together, as `layers.*`."""
+        path = origin.module if origin else ""
+        layer = r"(?<=\.)\d+(?=\.|$)" if path in self._parent_modules else r"(?<=\.)\d+(?=\.)"
+        return re.sub(layer, "*", path) or "(top)"
+
+    @cached_property
+    def _parent_modules(self) -> set[str]:
+        paths = {kernel.origin.module for kernel in self.kernels if kernel.origin}
+        return {path[: dot.start()] for path in paths for dot in re.finditer(r"\.", path)}
 
     @property
     def ranking(self) -> list[KernelTotal]:

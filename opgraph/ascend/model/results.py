@@ -10,12 +10,21 @@ from typing import NamedTuple
 from opgraph.ascend.chips import Chip, Core
 from opgraph.ascend.model.causes import causing_view
 from opgraph.ascend.model.duration import ai_core_us, ai_cpu_us, dsa_us
+from opgraph.ascend.model.totals import Role, kernel_role
 from opgraph.ascend.model.workspace import WorkspaceBuffer, workspace_size
 from opgraph.ascend.reasons import Reason
 from opgraph.ir import Node, Origin, TensorSpec, Value
 from opgraph.ir.cached import cached_property
 from opgraph.ir.opaque import Opaque
 from opgraph.lowering.errors import AclnnError
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else "an unknown line"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +55,16 @@ class Kernel:
             return dsa_us(self.bytes_moved)
         dtype = (*self.inputs, *self.outputs)[0].dtype
         return ai_core_us(self.chip, self.op, dtype, self.bytes_moved, self.flops)
+
+    @property
+    def role(self) -> Role:
+        return kernel_role(self.name, self.op)
+
+    @property
+    def place(self) -> Place:
+        """The line that it counts against: for a copy, the one that made the view."""
+        origin = self.view_origin or self.origin or Origin()
+        return Place(origin.file, origin.line)
 
     @property
     def source(self) -> str:

@@ -9,7 +9,7 @@ from opgraph.ascend.chips import Core
 from opgraph.ascend.model.results import CallLaunch, Kernel, KernelTotal, Wait
 from opgraph.ir import Value
 
-_RANKED = 10  # kernels that a ranking names
+RANKED = 10  # the rows that a ranking shows, unless asked for all
 _ODD_CORES = {Core.AI_CPU: "AI CPU (!)", Core.DSA: "DSA", Core.UNKNOWN: "core unknown"}
 
 
@@ -22,17 +22,17 @@ def kernel_list(kernels: Sequence[Kernel]) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def format_us(duration_us: float) -> str:
     return f"{duration_us:,.1f} us"
 
 
-def ranking_lines(ranking: Sequence[KernelTotal]) -> Iterator[str]:
+def ranking_lines(ranking: Sequence[KernelTotal], show_all: bool = False) -> Iterator[str]:
     """The costliest kernels as a table, and the rest in one row."""
     whole = sum(x.duration_us for x in ranking)
-    shown, rest = ranking[:_RANKED], ranking[_RANKED:]
+    shown, rest = (ranking, ()) if show_all else (ranking[:RANKED], ranking[RANKED:])
     rows = [(x.duration_us, x.launches, f"{x.name}{_core_mark(x.core)}") for x in shown]
     if rest:
         duration, launches = sum(x.duration_us for x in rest), sum(x.launches for x in rest)

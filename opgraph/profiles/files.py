@@ -1,0 +1,81 @@
+"""Finds a profile's files, and tells their kind from their content."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from opgraph.profiles.kernels import ProfileError
+from opgraph.profiles.profile import Profile
+from opgraph.profiles.rows import Rows
+from opgraph.profiles.tables import read_table
+from opgraph.profiles.traces import read_trace
+
+# What is read in a folder: the first of these that it holds. The tables have shapes.
+_PATTERNS = ("kernel_details*.csv", "op_summary*.csv", "trace_view*.json")
+_OTHER_FILES = {
+    b"SQLite format 3": "a database; export the profile as text",
+    b"PK\x03\x04": "a workbook or a zip archive; save it as CSV, or unpack it",
+    b"\x1f\x8b": "compressed; unpack it",
+}
+_LISTED = 8  # files that a message names
+
+
+def read_profile(path: str | os.PathLike[str]) -> Profile:
+    """Read kernel_details.csv, op_summary_*.csv, trace_view.json or the profiler's folder."""
+    path, rows = Path(path), Rows()
+    try:
+        files = _files_in(path) if path.is_dir() else [path]
+        for file in files:
+            _read_file(file, rows)
+    except OSError as error:
+        raise ProfileError(f"cannot read {error.filename or path}: {error.strerror}") from None
+    if not rows.start:
+        raise ProfileError(f"{path} holds no kernels")
+    return Profile.from_rows(files, rows)
+
+
+def is_profile(target: str) -> bool:
+    """Whether a command's argument names a profile, and not a program."""
+    return Path(target).is_dir() or target.lower().endswith((".csv", ".tsv", ".json"))
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """One file, or the slices that msprof cuts a long table into."""
+    found = next(filter(None, (sorted(folder.rglob(pattern)) for pattern in _PATTERNS)), None)
+    if not found:
+        raise ProfileError(
+            f"{folder} holds no {', '.join(_PATTERNS[:-1])} or {_PATTERNS[-1]};"
+            " if it is the profiler's raw data, export that as text first"
+        )
+    slices = [re.match(r"op_summary_slice_(\d+)", file.name) for file in found]
+    numbers = {match[1] for match in slices if match}
+    are_slices = len(numbers) == len(found) and len({file.parent for file in found}) == 1
+    if len(found) > 1 and not are_slices:
+        names = [str(file.relative_to(folder)) for file in found[:_LISTED]]
+        raise ProfileError(
+            f"{folder} holds {len(found)} profiles; name one of them:"
+            f" {', '.join(names)}{', ...' * (len(found) > _LISTED)}"
+        )
+    return found
+
+
+def _read_file(path: Path, rows: Rows) -> None:
+    if path.exists() and not path.is_file():
+        raise ProfileError(f"{path} is a pipe or a device; save the profile as a file")
+    with open(path, "rb") as stream:
+        head = stream.read(4096)
+    for magic, kind in _OTHER_FILES.items():
+        if head.startswith(magic):
+            raise ProfileError(f"{path} is {kind}")
+    opening = head.decode("utf-8-sig", errors="ignore").lstrip()[:1]
+    try:
+        if b"\0" in head:  # as in UTF-16
+            raise UnicodeError
+        if opening in ("[", "{"):
+            read_trace(path, rows, is_wrapped=opening == "{")
+        else:
+            read_table(path, rows)
+    except UnicodeError:
+        raise ProfileError(f"{path} is not UTF-8 text; save it as UTF-8") from None
