@@ -15,7 +15,7 @@ from opgraph.l0.core.structural import check_indices
 PACKED_ELEMENTS = 2048  # below which packing costs more than it saves
 PACKED_LENGTH = 16  # of the axis, likewise
 THREADED_ELEMENTS = 2**17
-FEW_KEYS = 4  # up to here, a pass for each key is quicker than comparing whole rows
+FEW_KEYS = 8  # up to here, a pass for each key is quicker than comparing whole rows
 # With the next bit set, such words are normal float64 values in the same order, which sort faster.
 _WORD_BITS = 61
 
