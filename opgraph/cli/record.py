@@ -6,13 +6,16 @@ import re
 import sys
 import traceback
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from opgraph.files import write_atomically
 from opgraph.ir import Graph, OpgraphError
-from opgraph.pytorch import script_to_record
+from opgraph.pytorch import npu_stand_in, script_to_record
+
+if TYPE_CHECKING:
+    from opgraph.pytorch.recording.script import Script
 
 
 def command(
@@ -38,8 +41,13 @@ def command(
         raise OpgraphError("--line says where a step begins, so it needs --step")
     output = output.absolute()  # the script may change the folder
     recorded = script_to_record(script, _steps(step) if step else None, *_place(line))
+    with npu_stand_in():
+        _run_and_save(recorded, arguments or [], output)
+
+
+def _run_and_save(recorded: Script, arguments: list[str], output: Path) -> None:
     try:
-        recorded.run(arguments or [], lambda: _say("recorded; Ctrl-C saves it without waiting"))
+        recorded.run(arguments, lambda: _say("recorded; Ctrl-C saves it without waiting"))
     except BaseException as error:  # the script's own, with which it ends as under `python`
         if recorded.is_recorded:
             _save(recorded.graph(), output)

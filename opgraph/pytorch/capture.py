@@ -38,6 +38,7 @@ def export(module: Any, examples: Any, dynamic_shapes: Any) -> Captured:
     if isinstance(module, ExportedProgram):
         if examples is not None or dynamic_shapes is not None:
             raise TraceError("an ExportedProgram has its own examples and dynamic shapes")
+        _refuse_unregistered_operators(module)
         return Captured(module, pytree.tree_leaves(module.example_inputs or ()), Holders([], []))
     if not callable(module):
         raise TraceError(f"expected a torch module or a function, not a {type(module).__name__}")
@@ -69,6 +70,13 @@ def export(module: Any, examples: Any, dynamic_shapes: Any) -> Captured:
         state.instances(torch.nn.Module), state.instances(torch.Tensor), replaced.keys
     )
     return Captured(program, pytree.tree_leaves((args, keywords)), holders, conditions, tests_sizes)
+
+
+def _refuse_unregistered_operators(program: ExportedProgram) -> None:
+    for operator in {node.target for node in program.graph.nodes}:
+        is_npu = isinstance(operator, torch._ops.OpOverload) and operator.namespace == "npu"
+        if is_npu and not torch._C._dispatch_has_kernel(operator.name()):
+            raise TraceError(f"the program calls {operator}; import it inside og.npu_stand_in()")
 
 
 class _ReplacedTensors:

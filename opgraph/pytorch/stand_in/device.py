@@ -34,6 +34,7 @@ class State:
     is_installed: bool = False
     takes_cuda: bool = False  # after `transfer_to_npu`
     current: int = 0
+    streams: list[Any] = field(default_factory=list)  # entered or set; the last is current
     cards: WeakKeyDictionary[Any, int] = field(default_factory=WeakKeyDictionary)  # by storage
 
 

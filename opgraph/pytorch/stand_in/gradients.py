@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch._functorch.utils import enable_single_level_autograd_function
@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from opgraph.ir.errors import Unsupported
 from opgraph.pytorch.operation import camel_case
 from opgraph.pytorch.rules.npu.declare import Arguments, Gradient
-from opgraph.pytorch.stand_in.running import tensors_in
+from opgraph.pytorch.stand_in.running import tensors_in, written_by
 
 
 def autograd_kernel(overload: Any, gradient: Gradient | None) -> Callable[[Arguments], Any]:
@@ -35,15 +35,15 @@ def autograd_kernel(overload: Any, gradient: Gradient | None) -> Callable[[Argum
         return tuple(results)
 
     def backward(context: Any, grad: Any, *_: Any) -> Any:
-        differentiable = gradient.inputs.split() if gradient else []
         needs = list(zip(context.owners, context.needs_input_grad[2:], strict=True))
         if gradient is None:
-            raise Unsupported(f"torch_npu has no gradient for {overload._opname}")
-        if "pse" in [name for name, is_needed in needs if is_needed]:
-            raise Unsupported(f"the gradient of {overload._opname} for pse is not modelled")
+            _refuse(overload)
+        for name, is_needed in needs:
+            if is_needed and name in gradient.not_modelled.split():
+                raise Unsupported(f"the gradient of {overload._opname} for {name} is not modelled")
         found = {}
         if grad is not None:
-            found = dict(zip(differentiable, _run(context, gradient, grad), strict=False))
+            found = dict(zip(gradient.inputs.split(), _run(context, gradient, grad), strict=False))
         return None, None, *[found.get(name) if is_needed else None for name, is_needed in needs]
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
@@ -51,6 +51,10 @@ def autograd_kernel(overload: Any, gradient: Gradient | None) -> Callable[[Argum
 
     def kernel(arguments: Arguments) -> Any:
         if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(arguments))):
+            return below_autograd(arguments)
+        if written := written_by(overload._schema, arguments):
+            for tensor in [x for x in written if x.grad_fn]:
+                tensor.register_hook(lambda _: _refuse(overload))
             return below_autograd(arguments)
         if gradient and gradient.settle:
             arguments = arguments | gradient.settle(arguments)
@@ -60,6 +64,10 @@ def autograd_kernel(overload: Any, gradient: Gradient | None) -> Callable[[Argum
         return pytree.tree_unflatten(results, layout[0])
 
     return kernel
+
+
+def _refuse(overload: Any) -> NoReturn:
+    raise Unsupported(f"torch_npu has no gradient for {overload._opname}")
 
 
 def _backward_arguments(gradient: Gradient, forward: Arguments, results: list[Any]) -> Arguments:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -34,6 +34,9 @@ class NotInStandIn(OpgraphError, AttributeError):
 
 
 def _missing(module: str, name: str) -> Any:
+    if module == "torch_npu" and not name.startswith("__") and hasattr(torch, "npu"):
+        with suppress(AttributeError):  # the program may have defined the operator itself
+            return getattr(torch.ops.npu, name)
     raise NotInStandIn(f"opgraph's stand-in for torch_npu has no {module}.{name}")
 
 

@@ -56,9 +56,8 @@ def _implement(library: Any, operator: Operator) -> Any:
         library.impl(operator.name, by_name(partial(running.values, operator.name, schema)), "CPU")
         fake = by_name(partial(shapes.shapes, operator.name, schema))
         torch.library.register_fake(overload, fake, lib=library)
-    if not schema.is_mutable:
-        kernel = gradients.autograd_kernel(overload, operator.gradient)
-        library.impl(operator.name, by_name(kernel), "Autograd")
+    differentiated = by_name(gradients.autograd_kernel(overload, operator.gradient))
+    library.impl(operator.name, differentiated, "Autograd")
     return overload
 
 

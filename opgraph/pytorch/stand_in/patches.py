@@ -5,20 +5,19 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorConverter
 from torch.utils import _device
 
-from opgraph.pytorch.stand_in import device
+from opgraph.pytorch.stand_in import autocast, device
 from opgraph.pytorch.stand_in.device import STATE, as_npu, card_of, index_of, translating
 
 _ABSENT = object()
 _GENERATOR = torch.Generator
-_AUTOCAST_QUERIES = ("is_autocast_enabled", "get_autocast_dtype")
-_AUTOCAST_SETTINGS = ("set_autocast_enabled", "set_autocast_dtype")
+_AUTOCAST_STATE = "is_autocast_enabled set_autocast_enabled get_autocast_dtype set_autocast_dtype"
 
 
 def patch(undo: ExitStack, owner: Any, name: str, new: Any) -> None:
@@ -55,12 +54,20 @@ def _with_host_device(function: Any, *args: Any, **keywords: Any) -> Any:
     return function(*map(_on_host, args), **{name: _on_host(x) for name, x in keywords.items()})
 
 
-def _autocast(
-    initialize: Any, self: Any, device_type: Any, dtype: Any = None, *rest: Any, **keywords: Any
-) -> None:
-    if dtype is None and as_npu(device_type):
-        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.half
-    initialize(self, _on_host(device_type), dtype, *rest, **keywords)
+def _autocast_initializer(undo: ExitStack) -> Callable[..., None]:
+    """A program that never autocasts on a card keeps the CPU's casts as they are."""
+    add_casts = cache(partial(autocast.install, undo))
+
+    def initialize(
+        old: Any, self: Any, device_type: Any, dtype: Any = None, *rest: Any, **keywords: Any
+    ) -> None:
+        if as_npu(device_type):
+            add_casts()
+            is_nested = torch.is_autocast_enabled("cpu")
+            dtype = dtype or (torch.get_autocast_dtype("cpu") if is_nested else torch.float16)
+        old(self, _on_host(device_type), dtype, *rest, **keywords)
+
+    return initialize
 
 
 class _AnyGenerator(type(_GENERATOR)):  # type: ignore[misc]
@@ -85,6 +92,18 @@ def _fake_of(convert: Any, self: Any, fake_mode: Any, t: Any, *args: Any, **keyw
     return fake
 
 
+def _module_to(to: Any, module: Any, *args: Any, **keywords: Any) -> Any:
+    """PyTorch cannot replace a fake parameter, so those move by being relabelled."""
+    tensors = [*module.parameters(), *module.buffers()]
+    if any(type(x) is FakeTensor for x in tensors):
+        place, dtype, _, memory_format = torch._C._nn._parse_to(*args, **keywords)
+        if as_npu(place) and dtype is memory_format is None:
+            for tensor in tensors:
+                device.put_on(index_of(place), tensor)
+            return module
+    return to(module, *args, **keywords)
+
+
 def _default_device(get: Any) -> Any:
     card = as_npu(_device.CURRENT_DEVICE)
     return device.numbered(index_of(card)) if card else get()
@@ -107,11 +126,13 @@ def install(undo: ExitStack) -> None:
     fake_device = partial(device.whereabouts, device.numbered, FakeTensor.device.fget)
     patch(undo, FakeTensor, "device", FakeTensor.device.getter(fake_device))
     wrap(undo, torch, "get_default_device", _default_device)
+    wrap(undo, torch.nn.Module, "to", _module_to)
     patch(undo, torch, "Generator", _Generator)
-    for name in *_AUTOCAST_QUERIES, *_AUTOCAST_SETTINGS:
+    for name in _AUTOCAST_STATE.split():
         wrap(undo, torch, name, _with_host_device)
+    wrap(undo, torch._C, "_is_autocast_available", _with_host_device)
     wrap(undo, torch.amp.GradScaler, "__init__", _with_host_device)
-    wrap(undo, torch.autocast, "__init__", _autocast)
+    wrap(undo, torch.autocast, "__init__", _autocast_initializer(undo))
     # A mode is off during a call that it handles, such as `backward`, and in a new thread.
     wrap(undo, torch.autograd, "_engine_run_backward", _translated)
     wrap(undo, threading.Thread, "_bootstrap_inner", _translated)

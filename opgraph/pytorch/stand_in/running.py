@@ -75,13 +75,16 @@ def returned(schema: Any, written: list[Any], results: Any) -> Any:
 
 
 def values(name: str, schema: Any, arguments: Arguments) -> Any:
-    """The kernel for tensors with memory. It runs on `numpy`, which needs no time to compile."""
+    """The kernel for tensors with memory.
+
+    `numpy` needs no time to compile, but would copy a whole cache to write one token into it.
+    """
 
     def build() -> _Program:
         tracer, results = trace(name, schema, arguments, _as_array)
         made = [x for x in pytree.tree_leaves(results) if isinstance(x, Traced)]
         graph = tracer.run(lambda: [] if written else made)
-        compiled = Compiled(graph, "numpy", optimize=False)
+        compiled = Compiled(graph, "cpu") if written else Compiled(graph, "numpy", optimize=False)
         specs = pytree.tree_map_only(Traced, lambda x: x.spec, results)
         return _Program(compiled, specs, reseeder(compiled.graph))
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 # PyTorch's compiler lists PyTorch's functions as it loads, and must find the unpatched ones.
 import torch._dynamo  # noqa: F401
 
-from opgraph.pytorch.stand_in import autocast, device, libraries, modules, operators, patches
+from opgraph.pytorch.stand_in import device, libraries, modules, operators, patches
 
 _LOCK = threading.RLock()
 _BLOCKS: list[ExitStack] = []  # for each open `with` block, the one stack that undoes it all
@@ -48,7 +48,6 @@ def _install() -> ExitStack:
         undo.callback(libraries.refresh)
         undo.enter_context(device.installed())
         operators.install(undo)
-        autocast.install(undo)
         patches.install(undo)
         modules.install(undo)
         libraries.refresh()

@@ -79,6 +79,7 @@ WITH_GRADIENTS = [
     case("npu_rotary_mul", _ROPE, f32(2, 3, 2, 8), f32(1, 3, 1, 8), f32(1, 3, 1, 8)),
     case("npu_rotary_mul", f"Cast Cast {_ROPE}", f16(2, 2, 3, 8), f32(1, 1, 3, 8), f32(1, 1, 3, 8),
          "interleave"),
+    case("npu_rotary_mul", _ROPE, f32(3, 2, 8), f32(3, 1, 8), f32(3, 1, 8)),
     case("npu_dtype_cast", "Cast", f32(4), torch.bfloat16),
     case("npu_format_cast", "NpuFormatCast", f16(16, 32), 29),
     case("npu_fusion_attention", _FLASH, f32(2, 4, 5, 8), f32(2, 2, 5, 8), f32(2, 2, 5, 8), 4,

@@ -112,3 +112,21 @@ def test_dropout_follows_the_seed_and_its_gradient_takes_the_same_mask(torch_npu
     with torch.no_grad():
         again = torch_npu.npu_fusion_attention(query, query, value, 1, "BNSD", keep_prob=0.75)[0]
     assert torch.equal(again[0, 0], runs[0][0])
+
+
+def test_transformers_takes_its_npu_path_inside_the_block_only():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "head_dim": 8, "vocab_size": 32}
+    counts = {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1}
+    torch.manual_seed(0)
+    model = transformers.Qwen3ForCausalLM(transformers.Qwen3Config(**sizes, **counts)).half()
+    ids, mask = torch.randint(32, (2, 5)), torch.tensor([[0, 0, 1, 1, 1], [1] * 5])
+    expected = model(ids, mask).logits[:, 2:]
+    assert not transformers.is_torch_npu_available()
+    with og.npu_stand_in():
+        model.npu().set_attn_implementation("flash_attention_2")
+        graph = og.record(lambda ids: model(ids.npu(), mask.npu()).logits[:, 2:], ids)
+    assert not transformers.is_torch_npu_available()
+    assert fused(graph) == ["FlashAttentionVarLenScore"]
+    (got,) = outputs(og.compile(graph, "numpy")(ids))
+    torch.testing.assert_close(got, expected, rtol=1e-2, atol=1e-3)

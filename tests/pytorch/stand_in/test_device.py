@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
 
 import opgraph as og
@@ -83,6 +84,18 @@ def test_a_model_without_memory_stays_so():
     with torch.device("meta"):
         module = torch.nn.Linear(2, 2).npu()
         assert module(torch.ones(2).to("npu")).is_meta
+
+
+def test_a_fake_model_moves_too():
+    with FakeTensorMode():
+        module = torch.nn.Linear(2, 2).npu()
+        assert module(torch.ones(2, device="npu")).device == module.bias.device == "npu:0"
+
+
+def test_a_format_is_a_label(torch_npu):
+    x = torch.ones(1, 2, 16, 16).npu()
+    cast = torch_npu.npu_format_cast(x, torch_npu.Format.FRACTAL_NZ)
+    assert (torch_npu.get_npu_format(x), torch_npu.get_npu_format(cast[0])) == (0, 29)
 
 
 def test_gradients_cross_to_the_host_and_backward_code_may_name_the_card():
@@ -163,6 +176,11 @@ def test_autocast_has_torch_npus_dtypes(half):
     assert found == [half, wide, wide, wide, wide, torch.bfloat16, half, wide]
 
 
+def test_the_cpus_autocast_stays_for_a_program_that_uses_no_other():
+    with torch.autocast("cpu"):
+        assert randn(2).bfloat16().exp().dtype is torch.bfloat16
+
+
 @pytest.mark.parametrize(("dynamic", "scale"), [(True, 2), (False, 4)])
 def test_a_scaler_skips_a_step_that_overflows(torch_npu, dynamic, scale):
     x = torch.ones(1, device="npu", requires_grad=True)
@@ -207,6 +225,10 @@ def test_what_is_missing_is_named(torch_npu):
     assert not hasattr(torch_npu, "npu_mla_prolog")
     with pytest.raises(og.OpgraphError, match=r"has no torch_npu\.npu\.NPUGraph"):
         torch.npu.NPUGraph()
+    with torch.library._scoped_library("npu", "FRAGMENT") as library:
+        library.define("npu_mla_prolog(Tensor x) -> Tensor")
+        library.impl("npu_mla_prolog", torch.neg, "CPU")
+        assert len(og.record(torch_npu.npu_mla_prolog, randn(2)).opaque_calls) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
 """The stand-in's operators against their formulas."""
 
+import importlib
 import json
 import re
 from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
@@ -13,10 +16,16 @@ import opgraph as og
 from opgraph.pytorch.rules.npu import OPERATORS
 from tests.pytorch.eager import calls, outputs, randn
 from tests.pytorch.stand_in import formulas
-from tests.pytorch.stand_in.cases import CASES, WITH_GRADIENTS
+from tests.pytorch.stand_in.cases import CASES, TRIANGLE, WITH_GRADIENTS, Case
 
 CATALOG = Path(__file__).parents[4] / "shared" / "aclnn" / "torch-npu.jsonl"
 TOLERANCES = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+
+
+@pytest.fixture(scope="module")
+def torch_npu():
+    with og.npu_stand_in():
+        yield importlib.import_module("torch_npu")
 
 
 def each(cases):
@@ -28,8 +37,8 @@ def as_function(module, case):
     leaves, layout = tree_flatten((case.args, case.keywords))
 
     def function(*tensors):
-        given = iter(tensors)
-        filled = [next(given) if torch.is_tensor(x) else x for x in leaves]
+        left = iter(tensors)
+        filled = [next(left) if torch.is_tensor(x) else x for x in leaves]
         args, keywords = tree_unflatten(filled, layout)
         result = getattr(module, case.name)(*args, **keywords)
         is_ours = case.name == "npu_fusion_attention" and module is not formulas
@@ -105,11 +114,38 @@ def test_gradients_and_their_replay(torch_npu, case):
     assert_close(outputs(og.compile(graph, "numpy")(*tensors)), expected)
 
 
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(
+    layout=st.sampled_from(["BSH", "SBH", "BSND", "BNSD"]),
+    sizes=st.tuples(*[st.integers(1, 3)] * 5),
+    is_causal=st.booleans(),
+    is_strided=st.booleans(),
+)
+def test_attention_in_any_layout(torch_npu, layout, sizes, is_causal, is_strided):
+    batch, key_heads, group, queries, more_keys = sizes
+
+    def tensor(length, heads):
+        lengths = {"B": batch, "S": length, "N": heads, "D": 4, "H": heads * 4}
+        x = randn(*[lengths[axis] for axis in layout]).sin()
+        return x.mT.contiguous().mT if is_strided else x
+
+    key, heads = tensor(queries + more_keys, key_heads), key_heads * group
+    mask = {"atten_mask": TRIANGLE, "sparse_mode": 3} if is_causal else {}
+    args = tensor(queries, heads), key, key.cos(), heads, layout
+    case = Case("npu_fusion_attention", None, args, mask)
+    gradients, tensors = with_gradients(torch_npu, case)
+    assert_close(gradients(*tensors), with_gradients(formulas, case)[0](*tensors))
+
+
 def test_a_backward_pass_without_a_gradient_is_refused(torch_npu):
     x = randn(1, 1, 4, 4).requires_grad_()
     y = torch_npu.npu_add_rms_norm(x, x, torch.ones(4))[0]
     with pytest.raises(og.OpgraphError, match="no gradient for npu_add_rms_norm"):
         (y + x).sum().backward()
+    query, key = x * 2, x * 3
+    torch_npu.npu_apply_rotary_pos_emb(query, key, *[x.detach()] * 2, "BNSD")
+    with pytest.raises(og.OpgraphError, match="no gradient for npu_apply_rotary_pos_emb"):
+        key.sum().backward()
     y = torch_npu.npu_fusion_attention(x, x, x, 1, "BNSD", pse=x)[0]
     with pytest.raises(og.OpgraphError, match="for pse is not modelled"):
         y.sum().backward()

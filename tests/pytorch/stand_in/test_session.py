@@ -16,7 +16,7 @@ from tests.command_line import opgraph
 OWNERS = (
     *(torch, torch.Tensor, torch.nn.Module, torch.autocast, torch.autograd, torch.serialization),
     *(torch.amp.GradScaler, torch.cuda, torch.cuda.amp, threading.Thread),
-    *(FakeTensor, FakeTensorConverter),
+    *(FakeTensor, FakeTensorConverter, torch._C),
 )
 
 
@@ -149,6 +149,25 @@ def test_the_command_line_has_it(before, tmp_path):
     assert state() == before
 
 
+SCRIPT = """
+import torch, torch_npu
+
+layer = torch.nn.Linear(4, 4).npu()
+optimizer = torch_npu.optim.NpuFusedSGD(layer.parameters(), lr=0.1)
+for batch in torch.ones(3, 2, 4):
+    torch_npu.npu_swiglu(layer(batch.npu())).sum().backward()
+    optimizer.step()
+    torch.npu.synchronize()
+"""
+
+
+def test_an_unchanged_script_is_recorded(before, tmp_path):
+    (path := tmp_path / "train.py").write_text(SCRIPT)
+    assert opgraph(f"record {path} --step 2 -o {tmp_path / 'step.opgraph'}").code == 0
+    assert state() == before
+    assert "SwiGluGrad" in opgraph(f"launches {tmp_path / 'step.opgraph'}").out
+
+
 def test_the_command_line_imports_torch_only_for_a_file_that_does(tmp_path):
     (tmp_path / "model.py").write_text("import torch_npu, torch\nx = torch.ones(1).npu().is_npu")
     (tmp_path / "plain.py").write_text("x = 3")
@@ -164,11 +183,14 @@ assert "torch_npu" not in sys.modules and not hasattr(sys.modules["torch"], "npu
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_a_saved_program_opens_without_the_block(tmp_path):
+def test_only_a_saved_program_opens_without_the_block(tmp_path):
     class Gate(torch.nn.Module):
         def forward(self, x):
             return torch.ops.npu.npu_swiglu(x)
 
     with og.npu_stand_in():
-        torch.export.save(torch.export.export(Gate(), (torch.ones(2, 4),)), tmp_path / "gate.pt2")
+        program = torch.export.export(Gate(), (torch.ones(2, 4),))
+        torch.export.save(program, tmp_path / "gate.pt2")
+    with pytest.raises(og.OpgraphError, match="import it inside"):
+        og.from_torch(program)
     assert "SwiGlu" in opgraph(f"launches {tmp_path / 'gate.pt2'}").out

@@ -41,6 +41,7 @@ class Gradient:
     inputs: str  # the forward arguments whose gradients it returns, in order
     operator: str | None  # None if the gradient passes through unchanged
     sources: Mapping[str, str | Callable[[Arguments], Any]] = field(default_factory=dict)
+    not_modelled: str = ""  # the arguments for which only torch_npu has a gradient
     # Forward arguments that must be settled beforehand, so that both passes get the same.
     settle: Callable[[Arguments], Arguments] | None = None
 

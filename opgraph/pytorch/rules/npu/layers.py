@@ -7,13 +7,15 @@ from typing import Any
 
 import torch
 
-from opgraph.pytorch.operation import Operation, as_given, cast
+from opgraph.lowering.tracing.traced import Traced
+from opgraph.pytorch.operation import Operation, as_given, cast, reshaped
 from opgraph.pytorch.rules.npu.declare import (
     Gradient,
     Operator,
     chosen,
     dtype_argument,
     named,
+    picked,
     refuse_given,
 )
 
@@ -22,16 +24,24 @@ _ROTARY_MODES = {"half": 0, "interleave": 1, "quarter": 2, "interleave-half": 3}
 _ROTARY_LAYOUTS = {"BSH": 1, "BSND": 1, "SBND": 2, "BNSD": 3, "TND": 4}
 
 
+def _rotary_operands(op: Operation, names: str) -> list[Traced]:
+    """In the dtype of `self`. The modelled API takes packed sequences only as a batch of one."""
+    tensors = [cast(x, op["self"].spec.dtype) for x in picked(op, names)]
+    return [x.unsqueeze(0) for x in tensors] if op["self"].ndim == 3 else tensors
+
+
 def _rotary_mul(op: Operation) -> Any:
-    cos, sin = (cast(op[name], op.x.spec.dtype) for name in ("r1", "r2"))
-    mode = chosen(op, "rotary_mode", _ROTARY_MODES)
-    return op.call("RotaryPositionEmbeddingV2", op.x, cos, sin, mode, op.get("rotate"))
+    operands, mode = _rotary_operands(op, "self r1 r2"), chosen(op, "rotary_mode", _ROTARY_MODES)
+    return reshaped(
+        op.call("RotaryPositionEmbeddingV2", *operands, mode, op.get("rotate")), op.x.shape
+    )
 
 
 def _rotary_mul_backward(op: Operation) -> Any:
-    x, mode = op["self"], chosen(op, "rotary_mode", _ROTARY_MODES)
-    operands = [cast(op[name], x.spec.dtype) for name in ("grad", "r1", "r2")]
-    return op.call("RotaryPositionEmbeddingGrad", *operands, x, mode)
+    operands = _rotary_operands(op, "grad r1 r2 self")
+    mode = chosen(op, "rotary_mode", _ROTARY_MODES)
+    gradients = op.call("RotaryPositionEmbeddingGrad", *operands, mode)
+    return tuple(map(reshaped, gradients, [x.shape for x in picked(op, "self r1 r2")]))
 
 
 def _apply_rotary_pos_emb(op: Operation) -> Any:

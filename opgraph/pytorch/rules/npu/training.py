@@ -106,6 +106,7 @@ OPERATORS = [
             "npu_fusion_attention_grad",
             {"dy": "grad", "scale_value": "scale", "attention_in": "result0"}
             | {"softmax_max": "result1", "softmax_sum": "result2"},
+            not_modelled="pse",
             settle=_with_mask,
         ),
     ),

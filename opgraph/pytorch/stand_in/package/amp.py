@@ -12,7 +12,7 @@ class Autocast(torch.autocast):  # type: ignore[misc]
     def __init__(
         self, enabled: bool = True, dtype: Any = torch.float16, cache_enabled: bool = True
     ) -> None:
-        super().__init__("cpu", dtype, enabled, cache_enabled)
+        super().__init__("npu", dtype, enabled, cache_enabled)
 
 
 class GradScaler(torch.amp.GradScaler):  # type: ignore[misc]

@@ -44,23 +44,26 @@ class Stream:
         return event or Event()
 
     def __enter__(self) -> Stream:
-        _STREAMS.append(self)
+        STATE.streams.append(self)
         return self
 
     def __exit__(self, *_: Any) -> None:
-        _STREAMS.pop()
+        STATE.streams.pop()
 
 
 _DEFAULT_STREAM = Stream()
-_STREAMS = [_DEFAULT_STREAM]  # the last is the current one
 
 
-def stream(stream: Stream | None) -> Stream:
-    return stream or _STREAMS[-1]
+def current_stream(device: Any = None) -> Any:
+    return STATE.streams[-1] if STATE.streams else _DEFAULT_STREAM
+
+
+def stream(stream: Stream | None) -> Any:
+    return stream or current_stream()
 
 
 def set_stream(stream: Stream) -> None:
-    _STREAMS[-1] = stream
+    STATE.streams[-1:] = [stream]
 
 
 def set_device(device: Any) -> None:
@@ -116,7 +119,7 @@ CONTENTS: dict[str, Any] = {
     "Stream": Stream,
     "stream": stream,
     "set_stream": set_stream,
-    "current_stream": lambda device=None: _STREAMS[-1],
+    "current_stream": current_stream,
     "default_stream": constant(_DEFAULT_STREAM),
     # Memory
     **dict.fromkeys(_MEMORY_COUNTERS.split(), constant(0)),
