@@ -1,6 +1,6 @@
-"""Recording and reporting a training step of Qwen3-8B on fake tensors: python -m benchmarks.recording
+"""Recording and reporting a training step of Qwen3-8B: python -m benchmarks.recording [LAYERS]
 
-Each depth runs in a process of its own, so that its peak memory is its own.
+The tensors are fake. Each depth runs in a process of its own, so that its peak memory is its own.
 """
 
 from __future__ import annotations

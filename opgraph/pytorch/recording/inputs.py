@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from opgraph.ir import TensorSpec
+from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import Window
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.lowering.tracing.tracer import Tracer
@@ -48,8 +49,7 @@ class Inputs:
 
     def _is_tangled(self, storage: Storage, variables: list[Variable]) -> bool:
         """A write through one view of a storage must reach the others."""
-        dtypes = {variable.form.dtype for variable in variables}
-        return len(variables) > 1 and storage.last_write >= 0 and len(dtypes) == 1
+        return len(variables) > 1 and storage.last_write >= 0
 
     def _whole(self, variable: Variable) -> Any:
         storage, dtype = variable.storage, variable.form.dtype
@@ -76,5 +76,6 @@ def _example(variable: Variable) -> Any:
 
 
 def _view_of(flat: Traced, variable: Variable) -> Traced:
-    shape, strides, offset, *_ = variable.form
-    return flat.window(Window(shape, (0,) * len(shape), (offset,), strides))
+    shape, strides, offset, dtype, *_ = variable.form
+    typed = flat if dt.as_dtype(dtype) is flat.spec.dtype else flat.view(dtype)
+    return typed.window(Window(shape, (0,) * len(shape), (offset,), strides))

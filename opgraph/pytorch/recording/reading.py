@@ -23,6 +23,7 @@ from opgraph.pytorch.operation import filled
 from opgraph.pytorch.recording.checks import ROUNDING, Checks
 from opgraph.pytorch.recording.host import TO_HOST
 from opgraph.pytorch.recording.inputs import Inputs
+from opgraph.pytorch.recording.placement import steps_on_host
 from opgraph.pytorch.recording.rehearsal import Rehearsals
 from opgraph.pytorch.recording.spans import Step, resolved
 from opgraph.pytorch.recording.tape import (
@@ -41,6 +42,7 @@ from opgraph.pytorch.rules.torch_npu import wait_for
 from opgraph.pytorch.torch_npu import TorchNpu
 
 aten = torch.ops.aten
+_ANY_NUMBER = 7  # for one that the host computes: no call treats it apart, as some do 0, 1 and 2
 
 
 @dataclass
@@ -222,39 +224,31 @@ class _ShownReading(_Reading):
 
     def __init__(self, recording: Recording, interpreter: Any, steps: Sequence[Step]) -> None:
         super().__init__(recording, interpreter, steps)
-        self._is_on_host: dict[Storage, bool] = {}
+        self._on_host = steps_on_host(steps)
+        launched = [x for x in steps if isinstance(x, Entry) and x not in self._on_host]
+        self._on_device = {x.storage for entry in launched for x in entry.results}
+        self._on_device |= {x.storage for entry in launched for x in entry.operands}
         self._copied: Storage | None = None  # to the host, by the step before
         self._freed: dict[Storage, int] = {}  # after how many calls
 
-    def _on_host(self, variable: Variable) -> bool:
-        return self._is_on_host.get(variable.storage, variable.storage.is_on_host)
-
     def add_input(self, variable: Variable, traced: Traced) -> None:
         super().add_input(variable, traced)
-        if self._on_host(variable) and not variable.form.shape:
-            self.interpreter.host_scalars[traced.handle] = 1
+        if variable.storage.is_on_host:
+            self.interpreter.host_scalars[traced.handle] = _ANY_NUMBER
 
     def run(self, entry: Entry) -> None:
-        if entry.operator.name() == "npu::_to_host":  # the stand-in for torch_npu makes a real copy
+        if entry.operator.name() == "npu::_to_host":  # the stand-in makes a real copy
             self.read(Read(entry.args[0], None, TO_HOST, entry.place))
-            self._is_on_host[entry.result.storage] = True
-            return super().run(entry)
         self._copied = self._copied if entry.is_view else None
-        operands = entry.operands
-        is_on_host = bool(operands) and all(map(self._on_host, operands))
-        if is_on_host and not any(x.form.shape for x in entry.results):
-            for x in entry.results:
-                self._is_on_host[x.storage] = True
-                self.values[x] = self._unlaunched(TensorSpec((), x.form.dtype))
-                self.interpreter.host_scalars[self.values[x].handle] = 1
-            return
-        if is_on_host and not entry.results:
-            return
-        self._is_on_host.update([(x.storage, False) for x in entry.written])
-        super().run(entry)
+        if entry not in self._on_host or entry.operator is aten.lift_fresh_copy.default:
+            return super().run(entry)
+        for x in entry.results:
+            self.values[x] = self._unlaunched(TensorSpec(x.form.shape, x.form.dtype))
+            if not x.form.shape:
+                self.interpreter.host_scalars[self.values[x].handle] = _ANY_NUMBER
 
     def read(self, read: Read) -> None:
-        if read.wait and not self._on_host(read.variable):
+        if read.wait and read not in self._on_host:
             if self._copied is not read.variable.storage:
                 wait_for(self.values[read.variable], read.wait)
             self._copied = read.variable.storage if read.value is None else None
@@ -269,7 +263,7 @@ class _ShownReading(_Reading):
             return self._freed.get(variable.storage, 0 if variable.storage.is_freed else math.inf)
 
         for x in sorted(self.values, key=end):
-            if not self._on_host(x):
+            if x.storage in self._on_device and not x.storage.is_on_host:
                 count = None if end(x) == math.inf else end(x)
                 self.interpreter.held[self.values[x].handle.root] = x.storage.role, count
 

@@ -31,6 +31,7 @@ from opgraph.pytorch.recording.tape import (
     unobserved,
 )
 from opgraph.pytorch.rules.torch_npu import NUMBER_READ
+from opgraph.pytorch.stand_in.device import STATE
 
 aten = torch.ops.aten
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -100,6 +101,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if operator._opname == "_assert_async":
             return self.add(Read(args[0], True, "", place))
         if operator._opname == "set_":  # the tensor now goes by its new storage
+            storage = self.storage(result, is_outside=True)
+            if storage and storage.role == "argument" and Form.of(result) not in storage.variables:
+                self._derive(storage, Form.of(result))
             return None
         if place.backward == "AccumulateGrad" and operator in _MAKE_GRADIENTS:
             self.results(result).storage.role = "gradient"
@@ -208,21 +212,26 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         storage = self.storage(tensor, is_outside=True)
         if storage is None:
             return None
+        storage.is_on_card = bool(STATE.cards) and storage.memory() in STATE.cards
         if storage.shared:
             self._note_unseen_write(storage.shared)
         form = Form.of(tensor)
         if form in storage.variables:
             return storage.variables[form]
-        variable = Variable(storage, form, is_outside=storage.is_outside)
-        if storage.is_outside:
-            with unobserved():
-                variable.tensor = tensor.detach() if storage.has_data else None
-        else:  # a view that went round the dispatcher, as by `set_`
-            whole = next(reversed(storage.variables.values()))
-            place = self.places.here()
-            self.add(Entry(aten.as_strided.default, (whole, *form[:3]), {}, variable, place))
-        storage.variables[form] = variable
+        if not storage.is_outside:
+            return self._derive(storage, form)
+        variable = storage.variables[form] = Variable(storage, form, is_outside=True)
+        with unobserved():
+            variable.tensor = tensor.detach() if storage.has_data else None
         return variable
+
+    def _derive(self, storage: Storage, form: Form) -> Variable:
+        """For a view that no operator made of another tensor, as when `set_` is given a storage."""
+        known = list(storage.variables.values())
+        whole = next((x for x in known if not x.private_to), known[0])
+        view = storage.variables[form] = Variable(storage, form)
+        self.add(Entry(aten.as_strided.default, (whole, *form[:3]), {}, view, self.places.here()))
+        return view
 
     def find(self, tensor: Any) -> Variable | None:
         """The tensor's variable, if the tape has one."""

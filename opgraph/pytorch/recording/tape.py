@@ -42,7 +42,8 @@ class Storage:
     variables: dict[Form, Variable] = field(default_factory=dict)
     last_write: int = -1  # a position on the tape
     role: str = "other"
-    is_on_host: bool = False  # even where a program runs on an NPU
+    is_on_host: bool = False  # it holds one number, and stays there when a program runs on an NPU
+    is_on_card: bool = False  # the program put it on one of the stand-in's
     is_freed: bool = False
     shared: Shared | None = None
 

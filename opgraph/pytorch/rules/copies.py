@@ -107,13 +107,20 @@ def _fill_diagonal(op: Operation) -> Any:
 
 def _scatter_into(view: str, op: Operation) -> Traced:
     """A copy of the tensor, with `src` written to a view of it."""
-    copy = writeable_copy(op)
-    arguments = {**op.arguments, "self": copy}
+    return _write_to_view(view, op, writeable_copy(op), "src")
+
+
+def _view_backward(view: str, op: Operation) -> Traced:
+    return _write_to_view(view, op, op.call("InplaceZero", op.empty()), "grad_output")
+
+
+def _write_to_view(view: str, op: Operation, whole: Traced, source: str) -> Traced:
+    arguments = dict(zip(op.arguments, [whole, *op.values[1:]], strict=True))
     place = views.RULES[view](
-        Operation(op.tracer, arguments, op.fakes, op.fakes["src"], op.conditions)
+        Operation(op.tracer, arguments, op.fakes, op.fakes[source], op.conditions)
     )
-    op.call("InplaceCopy", place, op["src"])
-    return copy
+    op.call("InplaceCopy", place, op[source])
+    return whole
 
 
 def _arange(op: Operation) -> Any:
@@ -169,6 +176,8 @@ RULES: dict[str, Rule] = {
     "fill_diagonal": _fill_diagonal,
     "slice_scatter": partial(_scatter_into, "slice.Tensor"),
     "select_scatter": partial(_scatter_into, "select"),
+    "slice_backward": partial(_view_backward, "slice.Tensor"),
+    "select_backward": partial(_view_backward, "select"),
     "arange": _arange,
     "linspace.default": partial(_spaced, "Linspace"),
     "logspace.default": partial(_spaced, "LogSpace"),

@@ -142,9 +142,12 @@ def _as_strided(op: Operation) -> Traced:
     flat = root.permute(sorted(range(root.ndim), key=lambda axis: -root.spec.strides[axis]))
     if not flat.spec.is_contiguous:
         raise NoApi("it reads the storage of an input that has gaps")
-    start = op.get("storage_offset", op.x.spec.offset) - root.spec.offset
+    flat = flat.reshape(-1)
+    if op.dtype is not flat.spec.dtype:  # in a recording, by `set_`
+        flat = flat.view(op.dtype)
+    start = op.get("storage_offset", op.x.spec.offset) - flat.spec.offset
     window = Window(op.shape, (0,) * len(op.shape), (start,), tuple(op["stride"]))
-    return flat.reshape(-1).window(window)
+    return flat.window(window)
 
 
 # Whether these copy depends on their operand's strides.

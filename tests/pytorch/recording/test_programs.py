@@ -1,5 +1,6 @@
 """Small programs: what a recording leaves alone, what it shows, and what a replay does."""
 
+import copy
 import gc
 import sys
 import threading
@@ -165,6 +166,7 @@ PROGRAMS = [
     *(_through_numpy, _numpy_array_reused, _write_through_reshape, _write_to_copy),
     *(_metadata_in_place, _resized_out, _swapped_data, _inference),
     lambda x: x.mul_(2)[0].add_(1),
+    lambda x: (copy.deepcopy(x * 2) + 1, copy.deepcopy(x).neg_()),
     lambda x: (x.T + 1).as_strided((2, 2), (1, 2), 1) * 1,
     lambda x: torch.tensor([1.0, 2, 3]).add_(x[0]),
     lambda x: torch.tensor(1.0).add_(x.sum()) * x,
