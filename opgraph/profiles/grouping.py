@@ -107,9 +107,9 @@ def _finishes(kernel: Signature, so_far: Sequence[Signature], tail: Sequence[Sig
     """Whether it converts or stores the result of `so_far`, a working kernel and what followed.
 
     It could as well prepare the next call's input. So the run's last call, whose `tail` can
-    prepare nothing, shows which casts and transposes to expect.
+    prepare nothing, shows how many casts and transposes to expect.
     """
-    if kernel.op not in _AFTER_WORK or any(x.op in (kernel.op, "ViewCopy") for x in so_far):
+    expected = sum(x.op == kernel.op for x in tail) or kernel.op in ("ViewCopy", "TransData")
+    if kernel.op not in _AFTER_WORK or sum(x.op == kernel.op for x in so_far) >= expected:
         return False
-    is_expected = kernel.op in ("ViewCopy", "TransData") or any(x.op == kernel.op for x in tail)
-    return is_expected and _reads(kernel, so_far[-1])
+    return any(_reads(kernel, earlier) for earlier in so_far)

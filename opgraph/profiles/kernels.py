@@ -21,6 +21,7 @@ CORES = {
     "AI_CPU": Core.AI_CPU,
     "DSA_SQE": Core.DSA,
 }
+_API_PREFIX = "acl"  # aclnn, but for a few such as aclStft
 COLLECTIVE_PREFIX = "hcom_"
 _COLLECTIVE_CORES = ("HCCL", "COMMUNICATION")
 _MISSING = ("", "N/A", "#N/A", "NA", "NAN", "NULL", "NONE", "-")  # as spreadsheets write it too
@@ -114,7 +115,7 @@ def _cleaned(cell: str) -> str:
 
 def _op_in(name: str) -> str:
     """The op type, for a profile that gives only names."""
-    if name.startswith("aclnn"):
+    if name.startswith(_API_PREFIX):
         return name.rpartition("_")[2]
     if name.startswith("atomic_memset"):
         return "MemSet"
@@ -124,7 +125,7 @@ def _op_in(name: str) -> str:
 
 
 def _api_in(name: str, op: str) -> str:
-    if name.startswith("aclnn"):
+    if name.startswith(_API_PREFIX):
         return name.partition("_")[0]
     return f"aclnn{name}" if name == op and re.fullmatch("[A-Z][A-Za-z0-9]*", name) else ""
 

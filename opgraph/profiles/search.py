@@ -12,6 +12,10 @@ from rapidfuzz.distance import LCSseq
 
 from opgraph.profiles.rows import Indices
 
+# A later span goes first only if it saves an edit for every so many rows that it lies later.
+# Otherwise, in a program of like layers, spans would start at any layer that avoids some noise.
+_ROWS_PER_EDIT = 3
+
 
 def matches(first: str, second: str) -> Indices:
     """A longest common subsequence, as two rows: its indices in the first and in the second."""
@@ -39,7 +43,7 @@ def find_runs(program: str, profile: str) -> Iterator[Indices]:
 def _spans(program: str, profile: str) -> list[tuple[int, int, int]]:
     """Stretches that do not overlap and differ from the program by at most half its length.
 
-    The closest are taken first. Each is its begin, its end and its edit distance.
+    Each is its begin, its end and its edit distance.
     """
     limit = len(program) // 2
     forward, backward = _Pattern(program), _Pattern(program[::-1])
@@ -47,7 +51,8 @@ def _spans(program: str, profile: str) -> list[tuple[int, int, int]]:
     padded = np.pad(distances, 1, constant_values=limit + 1)
     is_minimum = (distances <= np.minimum(padded[:-2], padded[2:])) & (distances <= limit)
     ends = np.flatnonzero(is_minimum) + 1
-    candidates = list(zip(distances[ends - 1].tolist(), ends.tolist(), strict=True))
+    ranks = _ROWS_PER_EDIT * distances[ends - 1] + ends
+    candidates = list(zip(ranks.tolist(), ends.tolist(), strict=True))
     heapq.heapify(candidates)
 
     @lru_cache(maxsize=64)
@@ -57,10 +62,11 @@ def _spans(program: str, profile: str) -> list[tuple[int, int, int]]:
 
     taken, spans = bytearray(len(profile)), []
     while candidates:
-        expected, end = heapq.heappop(candidates)
+        rank, end = heapq.heappop(candidates)
+        expected = (rank - end) // _ROWS_PER_EDIT
         earliest = max(0, end - len(program) - expected)
         earliest = max(earliest, taken.rfind(1, earliest, end) + 1)
-        distance = len(program) - (end - earliest)  # at least, if closer spans left little room
+        distance = len(program) - (end - earliest)  # at least, if other spans left little room
         if distance <= expected:
             distance, length = closest_suffix(profile[earliest:end])
             if distance <= expected:
@@ -68,7 +74,7 @@ def _spans(program: str, profile: str) -> list[tuple[int, int, int]]:
                 spans.append((end - length, end, distance))
                 continue
         if distance <= limit:
-            heapq.heappush(candidates, (distance, end))
+            heapq.heappush(candidates, (_ROWS_PER_EDIT * distance + end, end))
     return sorted(spans)
 
 

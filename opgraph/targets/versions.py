@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,8 +33,7 @@ def _own_imports() -> Iterator[None]:
     try:
         yield
     finally:
-        folders = [Path(x).resolve() for x in sys.path[: len(sys.path) - len(path)]]
-        folders += [Path(x).resolve() for x in sys.path if x not in path]
+        folders = [Path(x).resolve() for x in Counter(sys.path) - Counter(path)]
         own = [name for name in set(sys.modules) - modules if _is_from(name, folders)]
         for name in own:
             del sys.modules[name]

@@ -1,6 +1,7 @@
 """A profile against its program."""
 
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -103,6 +104,14 @@ def test_steps_are_found_among_extra_and_missing_kernels(data):
     rows = [row for run in runs for row in run[1]]
     assert rows == sorted(set(rows))
     assert all(program[i] == profile[j] for run in runs for i, j in run.T)
+
+
+def test_noise_does_not_shift_the_runs_of_a_program_of_like_layers():
+    draw, program = random.Random(0), "abcdefg" * 40
+    profile = "".join(draw.choice(program) if draw.random() < 0.01 else x for x in program * 30)
+    runs = list(find_runs(program, profile))
+    in_place = sum(j % len(program) == i for run in runs for i, j in run.T)
+    assert len(runs) == 30 and in_place > 0.98 * len(profile)
 
 
 @needs_shared

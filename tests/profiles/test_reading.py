@@ -125,6 +125,7 @@ def test_a_trace_groups_by_its_events_where_names_would_mislead():
         ("Matmul", "MatMulV2 | MatMulV3 | BatchMatMulV2"),
         ("Embedding", "Cast Sort MemSet Grad Cast | Cast Sort MemSet Grad Cast"),
         ("InplaceCopy", "Slice Cast | Slice ViewCopy | Cast"),
+        ("Loss", "Cast Loss Cast Cast | Cast Loss Cast Cast"),
         ("Add", "Add ViewCopy | Slice Add"),
     ],
 )
