@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from opgraph.ascend.chips import SERIES_NAMES
-from opgraph.cli.options import Arguments, Target
+from opgraph.cli.options import Arguments, AsJson, Target
 from opgraph.cli.sizes import Sizes, read_sizes
 from opgraph.cli.terminal import show, working
 from opgraph.targets.loading import load_target
@@ -22,7 +22,7 @@ def command(
     chip: Annotated[
         list[str] | None, typer.Option(help="Only this chip; may be repeated.", show_default=False)
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """List the calls that fail or leave the AI Core on each chip. Exits with 1 if any fails."""
     with working("Modelling each chip"):

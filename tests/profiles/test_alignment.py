@@ -63,6 +63,14 @@ def test_what_does_not_match_is_listed(graph):
     assert "1x Transpose in aclnnExp at program.py:4: `self` is transposed" in printed
 
 
+def test_measured_lines_get_advice():
+    Path("twice.py").write_text("def f(x):\n    return x.astype('float32') * x.astype('float32')")
+    path = write_table([kernel("Cast", "Cast", 7)] * 2 + [kernel("Mul", "Mul", 1)])
+    printed = opgraph(f"profile {path} --against twice.py:f float16[4,8]").out
+    assert "twice.py:2  (15.0 us in 3 kernels, 14.0 us of it in casts and copies)" in printed
+    assert "exact: " in printed and "reuse" in printed
+
+
 def test_other_shapes_are_pointed_out_and_another_program_is_refused(graph):
     printed = opgraph(f"profile {write_table(STEP)} --against program.py:step f32[5,5] f16[5,5]")
     assert "The result has another size in 5 kernels" in printed.out

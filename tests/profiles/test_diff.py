@@ -147,6 +147,13 @@ def test_a_call_that_the_chip_refuses_is_no_saving():
     assert compare(new, new, chip="310P").failures("kernels") == []
 
 
+def test_a_new_opaque_call_is_no_saving():
+    torch = pytest.importorskip("torch")
+    old, new = (og.record(f, torch.eye(4)) for f in (torch.exp, torch.linalg.matrix_exp))
+    (failure,) = compare(old, new).failures("kernels")
+    assert "an opaque call" in failure and "matrix_exp" in failure
+
+
 def test_modules_compare_with_their_layers_together():
     torch = pytest.importorskip("torch")
 
