@@ -33,6 +33,11 @@ def cases():
 
 
 @cache
+def torch_npu_operators():
+    return {row["name"]: row for row in _rows("torch-npu.jsonl")}
+
+
+@cache
 def chip_facts():
     return {row["name"]: row for row in _rows("chips.jsonl")}
 

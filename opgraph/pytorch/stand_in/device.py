@@ -127,7 +127,8 @@ def is_called_by_program() -> bool:
     ):
         frame = frame.f_back
     file = frame.f_code.co_filename
-    return file == "<string>" or not (is_torch_file(file) or file.startswith(_OWN_FILES))
+    is_given_as_text = file == "<string>"  # as by `python -c`
+    return is_given_as_text or not (is_torch_file(file) or file.startswith(_OWN_FILES))
 
 
 class _Translation(TorchFunctionMode):  # type: ignore[misc]
@@ -168,9 +169,10 @@ def _call(function: Any, /, *args: Any, **keywords: Any) -> Any:
     given = [x for x in map(_storage, _tensors((*args, *keywords.values()))) if x is not None]
     if place is None:
         card = next((STATE.cards[x] for x in given if x in STATE.cards), None)
-    for storage in map(_storage, made) if card is not None else ():
-        if storage is not None and not any(storage is x for x in given):
-            STATE.cards[storage] = card  # type: ignore[assignment]
+    operands = set(given)
+    for tensor in made:
+        if _storage(tensor) not in operands:  # a view or a written tensor stays where it is
+            put_on(card, tensor)
     return result
 
 

@@ -78,7 +78,7 @@ def test_a_recorded_training_step_replays(torch_npu):
 
     graph = og.record(step, *inputs())
     assert fused(graph) == FORWARD + BACKWARD
-    assert not [node for node in graph.torch_npu.nodes if node.op.name == "Opaque"]
+    assert not graph.opaque_calls and not graph.torch_npu.opaque_calls
     other = [x.flip(1) for x in inputs()]
     expected = loss_and_gradients(lambda *x: plain.run(formulas, *x), plain, *other)
     for got in step(*other), og.compile(graph, "cpu")(*other):

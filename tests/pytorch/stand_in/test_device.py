@@ -238,7 +238,7 @@ def test_what_is_missing_is_named(torch_npu):
 def test_a_recording_shows_one_wait_for_a_copy_to_the_host(read):
     graph = og.record(lambda x: read(x.npu().exp()), randn(3))
     assert calls(graph) == ["aclnnExp"]
-    assert [node.op.name for node in graph.torch_npu.nodes].count("NotLaunched") == 1
+    assert len(graph.torch_npu.waits) == 1
 
 
 def test_torch_func_and_torch_compile(torch_npu):

@@ -1,7 +1,6 @@
 """The stand-in's operators against their formulas."""
 
 import importlib
-import json
 import re
 from pathlib import Path
 
@@ -17,8 +16,8 @@ from opgraph.pytorch.rules.npu import OPERATORS
 from tests.pytorch.eager import calls, outputs, randn
 from tests.pytorch.stand_in import formulas
 from tests.pytorch.stand_in.cases import CASES, TRIANGLE, WITH_GRADIENTS, Case
+from tests.reference_data import needs_shared, torch_npu_operators
 
-CATALOG = Path(__file__).parents[4] / "shared" / "aclnn" / "torch-npu.jsonl"
 TOLERANCES = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
@@ -184,22 +183,22 @@ def test_every_operator_has_a_case_and_every_gradient_is_compared():
     assert {name for name in public if OPERATORS[name].gradient} == {x.name for x in WITH_GRADIENTS}
 
 
-def catalog():
-    if not CATALOG.exists():
-        pytest.skip("the folder `shared` is absent")
-    return {row["name"]: row for row in map(json.loads, CATALOG.read_text("utf-8").splitlines())}
-
-
+@needs_shared
 def test_every_documented_operator_whose_api_is_modelled_is_there():
     apis = set(og.apis())
-    wanted = {n for n, row in catalog().items() if "formula" in row and apis & set(row["aclnn"])}
-    assert len(wanted) >= 24
+    wanted = {
+        n
+        for n, row in torch_npu_operators().items()
+        if "formula" in row and apis & set(row["aclnn"])
+    }
+    assert len(wanted) >= 25
     assert wanted - OPERATORS.keys() == set()
 
 
+@needs_shared
 @pytest.mark.parametrize("name", [name for name in OPERATORS if not name.startswith("_")])
 def test_a_schema_is_torch_npus(name):
-    row, schema = catalog()[name], torch._C.parse_schema(OPERATORS[name].schema)
+    row, schema = torch_npu_operators()[name], torch._C.parse_schema(OPERATORS[name].schema)
     ours = [
         (x.name, x.kwarg_only, x.default_value if x.has_default_value() else ...)
         for x in schema.arguments

@@ -34,8 +34,8 @@ class Gradient:
     """The backward operator of an operator's first result. The others are not differentiable.
 
     `sources` says what each of its parameters takes: "grad" for the incoming gradient, the name of
-    a forward argument, a result such as "result1", or a function of the forward
-    arguments. Parameters that it leaves out take the forward argument of their name, if any.
+    a forward argument, a result such as "result1", or a function of the forward arguments.
+    Parameters that it leaves out take the forward argument of their name, if any.
     """
 
     inputs: str  # the forward arguments whose gradients it returns, in order
