@@ -20,14 +20,14 @@ Declared = list[int | str | None]  # a shape: sizes, the texts of named ones, an
 
 
 def declared_shape(declared: onnx.TypeProto) -> Declared | None:
-    """None if not even the rank is given. Some exporters mark a free size with -1 or `?`."""
+    """None without a rank. Some exporters mark a free size with -1, `?` or `None`."""
     if not declared.tensor_type.HasField("shape"):
         return None
     sizes = [
         dim.dim_value if dim.HasField("dim_value") else str(dim.dim_param)
         for dim in declared.tensor_type.shape.dim
     ]
-    return [None if size in ("", "?", -1) else size for size in sizes]
+    return [None if size in ("", "?", "None", -1) else size for size in sizes]
 
 
 def as_expression(text: str) -> Expr | None:

@@ -19,7 +19,7 @@ from opgraph.backends.onnx.model import Draft
 from opgraph.ir import Graph, TensorSpec, dims
 from opgraph.ir import dtypes as dt
 from opgraph.onnx_import import shortcuts
-from opgraph.onnx_import.opaque import captured_names
+from opgraph.onnx_import.ordering import captured_names, in_running_order
 from opgraph.onnx_import.program import Program
 from opgraph.onnx_import.reading import Model, domain_of
 from opgraph.onnx_import.shortcuts import CASTS, MAY_CANCEL, MOVES, Chain
@@ -72,7 +72,7 @@ class Editor:
         nodes: list[onnx.NodeProto] = []
         aliases: dict[str, str] = {}
         first_results: dict[tuple[Any, ...], str] = {}
-        for node in graph.node:
+        for _, node in in_running_order(graph.node):
             node.input[:] = [aliases.get(name, name) for name in node.input]
             for made in self._replacement(node) if _is_plain(node, None) else [node]:
                 same = self._same_value(made, first_results)

@@ -15,11 +15,13 @@ from opgraph.driver import stages
 from opgraph.ir import Dim, GraphError, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.structure import leaves, map_leaves
+from opgraph.lowering.tracing.traced import Traced
 from opgraph.onnx_import import sizes
 from opgraph.onnx_import.operation import Operation, Rule
 from opgraph.onnx_import.values import Known, Recorder
 
 MAX_FOLDED = 1024  # elements
+_MAX_EXACT_FACTOR = 64  # float32 holds its product with any size below 2**18
 _HOLD_SIZES = {dt.int64, dt.int32, dt.float32, dt.float64}
 # The operators that only pick from their first input; Concat picks from them all.
 _MOVES = {"Concat", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze"}
@@ -59,12 +61,16 @@ _REDUCTIONS = {"ReduceProd": "Mul", "ReduceSum": "Add", "ReduceMin": "Min", "Red
 def fold(op: Operation, apply: Rule) -> list[Any] | None:
     """The operator's results, if they are small and follow from known inputs."""
     given = [x for x in op.inputs if x is not None]
+    if given and isinstance(given[0], Traced) and given[0].handle in op.recorder.quotients:
+        return _rounded(op, *op.recorder.quotients[given[0].handle])
     if not all(isinstance(x, Known) and x.array.size <= MAX_FOLDED for x in given):
         return None
     if not any(x.is_named for x in given):
         return _evaluate(op, apply)
     try:
-        return _move(op, apply) if op.name in _MOVES else _compute(op, given)
+        if op.name in _MOVES:
+            return _move(op, apply)
+        return _compute(op, given) or _fraction(op, apply, given)
     except GraphError:  # an expression has grown past the limits on sizes
         return None
 
@@ -74,7 +80,8 @@ def _evaluate(op: Operation, apply: Rule) -> list[Any] | None:
     recorder = Recorder()
     results = apply(dataclasses.replace(op, recorder=recorder))
     tensors = [x for x in leaves(results) if not isinstance(x, Known | None)]
-    if any(x.spec.names or x.size > MAX_FOLDED for x in tensors):
+    made = [*tensors, *[handle for step in recorder.tracer.steps for handle in step.stored]]
+    if any(x.spec.names or x.spec.size > MAX_FOLDED for x in made):
         return None
     graph = recorder.tracer.graph([x.handle for x in tensors])
     weights = list(graph.weights.values())
@@ -127,6 +134,28 @@ def _function_on_sizes(op: Operation) -> Callable[..., Dim] | None:
         case "Mod":
             return (lambda a, b: a - _divide(a, b) * b) if op["fmod"] else operator.mod
     return _ON_SIZES.get(op.name)
+
+
+def _fraction(op: Operation, apply: Rule, given: Sequence[Known]) -> list[Any] | None:
+    """Exporters write N // 2 as Floor(N / 2.0) or Floor(N * 0.5). The float stays a tensor."""
+    if op.name not in ("Div", "Mul") or op.dtype not in _HOLD_SIZES or given[1].is_named:
+        return None
+    numbers = given[1].array.astype(float)
+    if not (np.isfinite(numbers) & (numbers > 0)).all():
+        return None
+    top, bottom = np.frompyfunc(float.as_integer_ratio, 1, 2)(numbers)
+    top, bottom = (bottom, top) if op.name == "Div" else (top, bottom)
+    if np.max(top) > _MAX_EXACT_FACTOR:
+        return None
+    results: list[Any] = apply(op)
+    op.recorder.quotients[results[0].handle] = given[0].array * top, bottom
+    return results
+
+
+def _rounded(op: Operation, dividends: Any, divisors: Any) -> list[Any] | None:
+    roundings: dict[str, Any] = {"Floor": operator.floordiv, "Ceil": lambda a, b: -(-a // b)}
+    function = _divide if op.name == "Cast" and op.dtype in dt.INDICES else roundings.get(op.name)
+    return function and [Known.of(np.frompyfunc(function, 2, 1)(dividends, divisors), op.dtype)]
 
 
 def _as_sizes(given: Known) -> Any:

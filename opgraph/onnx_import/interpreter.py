@@ -21,6 +21,7 @@ from opgraph.lowering.tracing.traced import Traced
 from opgraph.onnx_import import opaque, schemas
 from opgraph.onnx_import.folding import fold
 from opgraph.onnx_import.operation import RULES, Body, Operation
+from opgraph.onnx_import.ordering import captured_names, in_running_order
 from opgraph.onnx_import.reading import InvalidModel, Model, domain_of, dtype_of, opsets_of
 from opgraph.onnx_import.rules import NEVER_FOLDED
 from opgraph.onnx_import.values import Known, Recorder
@@ -54,7 +55,7 @@ class Scope:
 
     def read(self, name: str) -> Any:
         if name and name not in self.values:
-            raise InvalidModel(f"{name!r} is read, but no input or earlier node gives it")
+            raise InvalidModel(f"{name!r} is read, but no input or node gives it")
         value = self.values.get(name) if name else None
         if isinstance(value, opaque.Untyped):
             raise value.error
@@ -90,10 +91,10 @@ class Interpreter:
     def _known(self, tensor: onnx.TensorProto) -> Known:
         return Known(self.model.array(tensor), dtype_of(tensor.data_type), str(tensor.name))
 
-    def run(self, nodes: Iterable[onnx.NodeProto], scope: Scope) -> None:
+    def run(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> None:
         tracer = self.recorder.tracer
         outer = tracer.location
-        for number, node in enumerate(nodes):
+        for number, node in in_running_order(nodes):
             name = f"{scope.prefix}{node.name or f'{node.op_type}_{number}'}"
             tracer.location = scope.within or Origin(module=name)
             with _naming(node, name, scope):
@@ -103,6 +104,8 @@ class Interpreter:
                 results = self._results(_with_attributes(node, scope), name, scope)
                 if any(node.output[len(results) :]):
                     raise InvalidModel(f"it has {len(node.output)} outputs, not {len(results)}")
+                if repeated := set(filter(None, node.output)) & scope.values.maps[0].keys():
+                    raise InvalidModel(f"its output {repeated.pop()!r} is already defined")
             scope.values.update(zip(node.output, results, strict=False))
         tracer.location = outer
 
@@ -120,7 +123,7 @@ class Interpreter:
             if scope.within:
                 raise Unsupported(f"its definition uses {node.op_type}: {error}") from None
             inferred = schemas.infer_types(schema, node, inputs, True) if schema else {}
-            used = [*inputs, *map(scope.values.get, opaque.captured_names(node))]
+            used = [*inputs, *map(scope.values.get, captured_names(node))]
             return opaque.record(self.recorder, node, str(error), used, inferred, scope.declared)
 
     def _standard(
@@ -135,12 +138,14 @@ class Interpreter:
         refusal: OpgraphError = Unsupported("opgraph has no rule for it")
         if not schema.domain and schema.name in RULES:
             try:
-                return (op.name not in NEVER_FOLDED and fold(op, _apply)) or _apply(op)
+                with self.recorder.attempt():
+                    return (op.name not in NEVER_FOLDED and fold(op, _apply)) or _apply(op)
             except _NOT_MAPPED as error:
                 refusal = error
         if defining := schemas.defining_schema(schema):
             try:
-                return self._expand(defining, node, op, name, scope)
+                with self.recorder.attempt():
+                    return self._expand(defining, node, op, name, scope)
             except _NOT_MAPPED as error:
                 refusal = refusal if schema.name in RULES else error
         raise refusal

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import onnx
@@ -12,7 +12,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.ir.errors import Unsupported
 from opgraph.ir.structure import leaves
 from opgraph.onnx_import.declarations import as_expression, declared_shape
-from opgraph.onnx_import.reading import domain_of, dtype_of, subgraphs
+from opgraph.onnx_import.reading import domain_of, dtype_of
 from opgraph.onnx_import.values import Recorder, Tensor
 
 
@@ -20,15 +20,6 @@ class Untyped(NamedTuple):
     """A value that no tensor can stand for. Only a node that reads it fails."""
 
     error: OpgraphError
-
-
-def captured_names(node: onnx.NodeProto) -> Iterator[str]:
-    """Every name that the node's subgraphs read, their own values among them."""
-    for graph in subgraphs(node):
-        yield from (output.name for output in graph.output)
-        for inner in graph.node:
-            yield from inner.input
-            yield from captured_names(inner)
 
 
 def record(
@@ -42,7 +33,7 @@ def record(
     tracer, name = recorder.tracer, f"{domain_of(node)}::{node.op_type}".removeprefix("::")
     tensors = [recorder.tensor(x) for x in leaves(list(operands)) if isinstance(x, Tensor)]
     names = dims.names_in([size for _, x, _ in tracer.arguments for size in x.spec.shape])
-    names |= dims.names_in([size for size, _, _ in tracer.data_sizes])
+    names |= recorder.data_names
 
     def size_from_data() -> Dim:
         (count,) = tracer.opaque(f"{name}.size", why, tensors, [TensorSpec([], dt.int64)])

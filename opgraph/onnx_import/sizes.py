@@ -56,19 +56,19 @@ def is_negative(size: Dim) -> bool:
     return negative
 
 
-def clamp(size: Dim, low: Dim, high: Dim) -> Dim:
+def at_least(size: Dim, low: Dim, may_be_empty: set[str]) -> Dim:
     """A bound that only an empty axis would reach is left out, and required instead."""
-    if not _holds_unless_empty(size - low):
-        size = dims.maximum(size, low)
-    return size if _holds_unless_empty(high - size) else dims.minimum(size, high)
+    names = dims.names_in([size, low])
+    raised = {name: dims.named(name) + (name not in may_be_empty) for name in names}
+    if not dims.is_nonnegative(dims.substitute(size - low, raised)):
+        return dims.maximum(size, low)
+    require_nonnegative(size - low)
+    return size
 
 
-def _holds_unless_empty(margin: Dim) -> bool:
-    raised = {name: dims.named(name) + 1 for name in dims.names_in([margin])}
-    holds = dims.is_nonnegative(dims.substitute(margin, raised))
-    if holds:
-        require_nonnegative(margin)
-    return holds
+def at_most(size: Dim, high: Dim, may_be_empty: set[str]) -> Dim:
+    bounded = at_least(high, size, may_be_empty)
+    return size if bounded == high else dims.minimum(size, high)
 
 
 def common_size(sizes: Sequence[Dim]) -> Dim:

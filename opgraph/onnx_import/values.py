@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,13 +11,14 @@ import numpy as np
 
 from opgraph.ir import Dim, DType, Expr, Shape, TensorSpec, dims
 from opgraph.ir import dtypes as dt
+from opgraph.ir.conditions import REQUIRED
 from opgraph.ir.errors import Unsupported
 from opgraph.ir.graph import Array
 from opgraph.ir.limits import MAX_RANK
 from opgraph.lowering.registry import find_api
 from opgraph.lowering.tracing.tape import Handle
 from opgraph.lowering.tracing.traced import Traced
-from opgraph.lowering.tracing.tracer import Tracer
+from opgraph.lowering.tracing.tracer import Tracer, undone_on_error
 
 # What stands in for a dtype that an API lacks: the first of these that holds all of its values.
 _WIDER = {
@@ -72,8 +74,27 @@ class Recorder:
         self.tracer = Tracer()
         # The operands of each Concat of vectors, since a shape may be known only in part.
         self.pieces: dict[Handle, Sequence[Tensor]] = {}
+        # For floats such as N / 2, which rounding makes sizes again: the dividends and the divisor.
+        self.quotients: dict[Handle, tuple[Array, Array]] = {}
         self._elements: dict[Handle, list[Dim | Traced]] = {}
         self._sizes: dict[Handle, Dim] = {}
+
+    @contextmanager
+    def attempt(self) -> Iterator[list[Dim]]:
+        """One that fails leaves no calls and no conditions. It gives the margins that it notes."""
+        try:
+            with undone_on_error(self.tracer), REQUIRED.collected() as margins:
+                yield margins
+        except Exception:
+            self._elements.clear()
+            self._sizes.clear()
+            raise
+        for margin in margins:
+            REQUIRED.note(margin)
+
+    @property
+    def data_names(self) -> set[str]:
+        return dims.names_in([size for size, _, _ in self.tracer.data_sizes])
 
     def call(self, api: str, *inputs: Any, out: Any = None) -> Any:
         """`api` may leave out `aclnn`. The result may have a wider dtype than an input."""

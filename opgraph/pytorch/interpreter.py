@@ -19,7 +19,7 @@ from opgraph.ir.opaque import Places, Unmapped
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.tracing import arrays
 from opgraph.lowering.tracing.traced import Traced
-from opgraph.lowering.tracing.tracer import Tracer
+from opgraph.lowering.tracing.tracer import Tracer, undone_on_error
 from opgraph.pytorch import autocast, data_sizes, opaque, rules
 from opgraph.pytorch.decompose import Decompositions, NoDecomposition, is_variable
 from opgraph.pytorch.layouts import Layouts, NeedsStrides, Strides
@@ -31,7 +31,6 @@ from opgraph.pytorch.operation import (
     cast,
     filled,
     reshaped,
-    undone_on_error,
 )
 from opgraph.pytorch.origins import origin_of
 from opgraph.pytorch.tensors import SYMBOLIC, number_of, spec_of, stride_of

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -120,16 +119,3 @@ def filled(tracer: Tracer, number: Any, dtype: Any) -> Traced:
 
 def reshaped(x: Traced, shape: Shape) -> Traced:
     return x if x.shape == shape else x.reshape(shape)
-
-
-@contextmanager
-def undone_on_error(tracer: Tracer) -> Iterator[None]:
-    """An attempt that fails leaves no calls behind."""
-    records: list[list[Any]] = [tracer.steps, tracer.data_sizes, tracer.conditions]
-    counts = list(map(len, records))
-    try:
-        yield
-    except Exception:
-        for record, count in zip(records, counts, strict=True):
-            del record[count:]
-        raise

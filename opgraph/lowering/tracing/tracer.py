@@ -10,7 +10,8 @@ import itertools
 import os
 import sys
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -345,6 +346,19 @@ class Tracer:
                 aliases[handle] = root
             arguments.append(Argument(name, position, view))
         return buffers, aliases, arguments
+
+
+@contextmanager
+def undone_on_error(tracer: Tracer) -> Iterator[None]:
+    """An attempt that fails leaves no calls behind."""
+    records: list[list[Any]] = [tracer.steps, tracer.data_sizes, tracer.conditions]
+    counts = list(map(len, records))
+    try:
+        yield
+    except Exception:
+        for record, count in zip(records, counts, strict=True):
+            del record[count:]
+        raise
 
 
 def _with_members(container: Any, members: list[Any]) -> Any:

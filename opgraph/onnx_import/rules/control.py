@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from opgraph.ir import Dim, dims
+from opgraph.ir import Dim, OpgraphError, dims
 from opgraph.ir import dtypes as dt
-from opgraph.ir.conditions import REQUIRED
 from opgraph.ir.errors import Unsupported
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.onnx_import import sizes
@@ -28,32 +28,30 @@ def step_count(count: Dim) -> int:
 
 
 def branch(op: Operation) -> Any:
-    """Unless the condition is known, both branches run and their results are selected from."""
     given, bodies = op["cond"], (op["else_branch"], op["then_branch"])
-    if isinstance(given, Known) and not given.is_named:
-        return tuple(bodies[bool(given.array.item())].run([]))
-    tracer = op.recorder.tracer
-    assumed = len(tracer.conditions)
-    with REQUIRED.collected() as margins:
-        results = [body.run([]) for body in bodies]
-    pairs = list(zip(*results, strict=True))
-    agree = all(isinstance(a, Tensor) and a.shape == b.shape for a, b in pairs)
-    if isinstance(given, Known) and (margins or tracer.conditions[assumed:] or not agree):
-        del tracer.conditions[assumed:]
-        return _usual_branch(given.array.item(), bodies)
-    if not agree:
-        raise Unsupported("the data picks between branches whose results differ in shape")
-    for margin in margins:
-        REQUIRED.note(margin)
-    condition, tensor = op.x.reshape(()), op.recorder.tensor
-    return tuple([op.where(condition, tensor(then), tensor(other)) for other, then in pairs])
-
-
-def _usual_branch(truth: Dim, bodies: Sequence[Body]) -> Any:
-    """The branch that large sizes take. The graph refuses the others."""
-    usual = sizes.at_large_sizes(truth)
-    sizes.require_equal(truth, usual)
+    if isinstance(given, Traced):
+        return _selected(op, bodies)
+    if given.is_named:
+        with suppress(OpgraphError):
+            return _selected(op, bodies)
+    # The branch that large sizes take. The graph refuses the others.
+    truth = given.array.item()
+    sizes.require_equal(truth, usual := sizes.at_large_sizes(truth))
     return tuple(bodies[usual].run([]))
+
+
+def _selected(op: Operation, bodies: Sequence[Body]) -> Any:
+    """Both branches run, so neither may ask anything of the sizes."""
+    conditions, tensor = op.recorder.tracer.conditions, op.recorder.tensor
+    count = len(conditions)
+    with op.recorder.attempt() as margins:
+        pairs = list(zip(*[body.run([]) for body in bodies], strict=True))
+        if margins or conditions[count:]:
+            raise Unsupported("a branch is valid only for some sizes")
+        if not all(isinstance(a, Tensor) and a.shape == b.shape for a, b in pairs):
+            raise Unsupported("its branches' results differ in shape")
+    condition = op.x.reshape(())
+    return tuple([op.where(condition, tensor(then), tensor(other)) for other, then in pairs])
 
 
 def loop(op: Operation) -> Any:

@@ -12,6 +12,7 @@ from opgraph.onnx_import.operation import Operation, rule
 from opgraph.onnx_import.rules.control import step_count
 from opgraph.onnx_import.rules.products import matmul
 from opgraph.onnx_import.rules.views import pieces
+from opgraph.onnx_import.sizes import resized
 
 Activation = Callable[[Traced], Traced]
 _DEFAULT_ACTIVATIONS = {"RNN": "Tanh", "GRU": "Sigmoid Tanh", "LSTM": "Sigmoid Tanh Tanh"}
@@ -77,7 +78,9 @@ def recurrent(op: Operation) -> Any:
     x, directions = swapped(op.x), op.choice("direction", _REVERSED)
     shape = len(directions), x.shape[1], op["R"].shape[2]
     given = map(op.optional, ["initial_h", "initial_c"][: 1 + (op.name == "LSTM")])
-    initial = [op.filled(0, op.dtype, shape) if s is None else swapped(s) for s in given]
+    initial = [
+        op.filled(0, op.dtype, shape) if s is None else resized(swapped(s), shape) for s in given
+    ]
     runs = [
         _run(op, x, number, is_reversed, [state[number] for state in initial])
         for number, is_reversed in enumerate(directions)
@@ -97,6 +100,7 @@ def _run(
     peepholes = None if peepholes is None else peepholes[direction]
     cell = _Cell(op, recurrence, bias[width:], peepholes, list(_activations(op, direction)))
     projected, lengths = matmul(op, x, weight.T) + bias[:width], op.optional("sequence_lens")
+    lengths = None if lengths is None else resized(lengths, [x.shape[1]])
     outputs = []
     for time in range(step_count(x.shape[0]))[:: -1 if is_reversed else 1]:
         new = _STEPS[op.name](cell, projected[time], *state)

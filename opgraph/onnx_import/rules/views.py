@@ -128,7 +128,7 @@ def slice_(op: Operation) -> Any:
         else:
             first, stop = _bound(op, start, size, 0, size - 1), _bound(op, end, size, -1, size - 1)
         length = -((first - stop) // step)
-        x = narrow(x, axis, first, sizes.clamp(length, 0, dims.maximum(length, 0)), step)
+        x = narrow(x, axis, first, sizes.at_least(length, 0, op.recorder.data_names), step)
     return x
 
 
@@ -140,7 +140,11 @@ def _bound(op: Operation, bound: Dim | Traced, size: Dim, low: int, high: Dim) -
         if abs(bound) < dt.int64.max // 2:
             sizes.require_nonnegative(abs(bound) - size)
         return high if bound > 0 else low
-    return sizes.clamp(bound + size if sizes.is_negative(bound) else bound, low, high)
+    position, from_data = (
+        bound + size if sizes.is_negative(bound) else bound,
+        op.recorder.data_names,
+    )
+    return sizes.at_most(sizes.at_least(position, low, from_data), high, from_data)
 
 
 @rule("Split")

@@ -17,7 +17,8 @@ from opgraph.lowering.promotion import promote_types
 from opgraph.lowering.registry import all_apis
 from opgraph.lowering.signatures.c_types import as_scalar
 from opgraph.lowering.tracing.traced import Traced
-from opgraph.pytorch.operation import NoApi, Operation, Rule, camel_case, cast, undone_on_error
+from opgraph.lowering.tracing.tracer import undone_on_error
+from opgraph.pytorch.operation import NoApi, Operation, Rule, camel_case, cast
 
 # torch_npu passes the target as `out` to these, and never calls their in-place forms.
 _UNUSED_TWINS = {
