@@ -38,7 +38,7 @@ class Origin:
     api: str | None = None  # None for a view
     file: str = ""
     line: int = 0
-    module: str = ""  # the path of the torch module
+    module: str = ""  # the path of the torch module, or the name of the ONNX node
     decomposed: str = ""  # the ATen or ONNX operator, where it has no API of its own
     difference: str = ""  # how torch_npu's result differs from PyTorch's, beyond rounding
     backward: str = ""  # in a backward pass, autograd's node; the line is then its forward one

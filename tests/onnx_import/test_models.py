@@ -24,7 +24,8 @@ def shapes(graph):
 
 
 def test_arithmetic_on_shapes_folds_into_sizes():
-    model = parsed("""g (float[N,L,6] x) => (float[?,?,?] y) <int64[1] one = {1}, int64[1] two = {2}> {
+    model = parsed("""g (float[N,L,6] x) => (float[?,?,?] y)
+        <int64[1] one = {1}, int64[1] two = {2}> {
         shape = Shape(x)
         batch = Shape<end = 1>(x)
         length = Gather(shape, one)
@@ -79,7 +80,7 @@ def test_examples_replace_the_declared_shapes():
     model = parsed("g (float[N,3] x, float[N,1] y) => (float[N,3] z) { z = Add(x, y) }")
     assert shapes(og.from_onnx(model, "float32[5,3]")) == ["float32[5,3]"]
     assert shapes(og.from_onnx(model, y=normal(2, 1))) == ["float32[2,3]"]
-    with pytest.raises(og.OpgraphError, match="'x': it is given as int8.5,3.; expected float32"):
+    with pytest.raises(og.OpgraphError, match=r"'x': it is given as int8\[5,3\]; expected float32"):
         og.from_onnx(model, "int8[5,3]")
     with pytest.raises(og.OpgraphError, match=r"the model's inputs are \(x, y\)"):
         og.from_onnx(model, w="float32[1]")

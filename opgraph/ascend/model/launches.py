@@ -70,7 +70,7 @@ class Launches:
     def module_name(self, origin: Origin | None) -> str:
         """The module that a step counts in. Numbered layers count together, as `layers.*`."""
         path = origin.module if origin else ""
-        layer = r"(?<=\.)\d+(?=\.|$)" if path in self._parent_modules else r"(?<=\.)\d+(?=\.)"
+        layer = r"(?<=\.)\d+(?=\.|$)" if path in self._parent_modules else r"(?<=\.)\d+(?=[./])"
         return re.sub(layer, "*", path) or "(top)"
 
     @cached_property

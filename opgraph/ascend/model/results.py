@@ -20,11 +20,11 @@ from opgraph.lowering.errors import AclnnError
 
 
 class Place(NamedTuple):
-    file: str
+    file: str  # or with a line of 0, the node of a model that has no source, as an ONNX model
     line: int
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}" if self.file else "an unknown line"
+        return f"{self.file}:{self.line}" if self.line else self.file or "an unknown line"
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class Kernel:
     def place(self) -> Place:
         """The line that it counts against: for a copy, the one that made the view."""
         origin = self.view_origin or self.origin or Origin()
-        return Place(origin.file, origin.line)
+        return Place(origin.file or origin.module, origin.line)
 
     @property
     def source(self) -> str:
