@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from opgraph.ir import Graph, Node, Number
 from opgraph.ir.cached import cached_property
+from opgraph.ir.collector import collector_paused
 from opgraph.ir.printer import value_names
 from opgraph.passes.fusion.memory import MemoryPlan, plan_memory
 
@@ -145,6 +146,7 @@ class Account:
             lines.append("stopped: the passes still changed the graph in their last round")
         return "\n".join(lines)
 
+    @collector_paused()
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON. A witness's numbers are text, since JSON has no NaN or infinity."""
         names = value_names(self.after)

@@ -6,6 +6,7 @@ advice is given only if the rewritten calls are accepted, and launch fewer kerne
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import TypeVar
@@ -14,6 +15,7 @@ from opgraph.advice import conversions, idioms
 from opgraph.advice.edits import Advice, Model, is_decomposed
 from opgraph.ascend import Kernel
 from opgraph.ascend.chips import Chip, as_chip
+from opgraph.ascend.program.rewrites import has_long_list, list_readers, source_of
 from opgraph.ascend.program.trials import REFUSALS, Saving
 from opgraph.ir import Graph, Node
 from opgraph.lowering.program import Call
@@ -21,6 +23,7 @@ from opgraph.lowering.program import Call
 __all__ = ["Advice", "advise"]
 
 _Subject = TypeVar("_Subject")
+_MEMBERS_TRIED = 32
 
 
 def advise(program: Graph, chip: Chip | str = "910B") -> list[Advice]:
@@ -31,6 +34,8 @@ def advise(program: Graph, chip: Chip | str = "910B") -> list[Advice]:
     model = Model(program.pruned(), as_chip(chip))
     calls = [node for node in model.program.nodes if node.op is Call and not is_decomposed(node)]
     sites = [site for call in calls for site in conversions.sites(model, call)]
+    sites = _affordable(sites, lambda site: filter(has_long_list, [site.call]))
+    calls = _affordable(calls, lambda x: () if source_of(x) is None else list_readers(model, x))
     found = [
         *_tried(model, conversions.KERNEL_RULES, sites),
         *_tried(model, (*conversions.CALL_RULES, *idioms.RULES), calls),
@@ -47,6 +52,19 @@ def advise(program: Graph, chip: Chip | str = "910B") -> list[Advice]:
             avoided.update(advice.avoided)
             retyped.update(advice.retyped)
     return chosen
+
+
+def _affordable(
+    subjects: list[_Subject], long_lists: Callable[[_Subject], Iterable[Node]]
+) -> list[_Subject]:
+    """Only the first members of a long list, since each trial rebuilds the whole of it."""
+    counts: Counter[Node] = Counter()
+    kept = []
+    for subject in subjects:
+        counts.update(lists := list(long_lists(subject)))
+        if all(counts[call] <= _MEMBERS_TRIED for call in lists):
+            kept.append(subject)
+    return kept
 
 
 def _tried(

@@ -15,6 +15,7 @@ from opgraph.ascend.prediction import written_calls
 from opgraph.ascend.storage import Roots
 from opgraph.ir import Graph, GraphError, Input, Node, Origin, TensorSpec, Value
 from opgraph.ir.cached import cached_property
+from opgraph.ir.collector import collector_paused
 from opgraph.ir.graph import Held
 from opgraph.ir.opaque import Opaque
 from opgraph.lowering.program import Call, NotLaunched
@@ -126,6 +127,7 @@ class DeviceMemory:
         return f"<DeviceMemory with a peak of {self.peak:,} bytes>"
 
 
+@collector_paused()
 def device_memory(
     graph: Graph, sizes: Mapping[str, int] | None = None, chip: Chip | str = "910B"
 ) -> DeviceMemory:

@@ -260,7 +260,7 @@ class Graph:
         return self.replace(conditions=merged).with_programs(lambda x: x.replace(conditions=merged))
 
     def at(self, sizes: Mapping[str, int]) -> Graph:
-        """This graph with its named dimensions given sizes. Type rules check every node anew.
+        """This graph with its named dimensions given sizes. Type rules check what they reach.
 
         Every node stays one node, and every value keeps its dtype. A primitive whose first result's
         dtype depends on a size must take a `dtype` attribute that overrides it.
@@ -281,8 +281,10 @@ class Graph:
                 return attr.at(known)
             return substitute(attr, known)
 
-        def build(node: Node, operands: list[Value]) -> Sequence[Value]:
+        def build(node: Node, operands: list[Value]) -> Sequence[Value] | None:
             attrs = {name: resolve(attr) for name, attr in node.attrs.items()}
+            if tuple(operands) == node.operands and attrs == node.attrs:
+                return None
             results = Node(node.op, operands, attrs).results
             if len(results) != len(node.results):
                 name = attrs.get("api", node.op.name)
@@ -291,7 +293,7 @@ class Graph:
                 return Node(node.op, operands, {**attrs, "dtype": node.result.dtype}).results
             return results
 
-        inputs = [build(value.node, [])[0] for value in self.inputs]
+        inputs = [(build(value.node, []) or [value])[0] for value in self.inputs]
 
         def sized(level: Graph) -> Graph:
             level = level.map(build, inputs)

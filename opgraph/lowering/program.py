@@ -8,6 +8,7 @@ from typing import Any
 
 from opgraph.ir import Graph, GraphError, Input, Kind, Node, Primitive, TensorSpec, Value
 from opgraph.ir.calls import fill_slots, make_slots
+from opgraph.ir.collector import collector_paused
 from opgraph.ir.graph import Array
 from opgraph.ir.parser import Parser
 from opgraph.ir.repeats import Expanded, form_of
@@ -114,7 +115,8 @@ def parse(text: str, weights: Mapping[int, Array] | None = None) -> Graph:
         return call_node(find_api(name), args)
 
     parser = Parser(build_call, expand)
-    graph = parser.parse(text)
+    with collector_paused():
+        graph = parser.parse(text)
     has_only_calls = any(node.op is Call for node in graph.nodes)
     if parser.version == 1:
         graph = from_version_1(graph, build_call, lower_program)

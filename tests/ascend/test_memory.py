@@ -1,6 +1,7 @@
 """Device memory over time, against sums worked out by hand and against PyTorch's own tracker."""
 
 import json
+from functools import partial
 
 import pytest
 import torch
@@ -61,10 +62,11 @@ def test_an_exported_model_knows_its_weights_without_loading_them():
     assert [at_peak[x] for x in ("weights", "inputs", "activations")] == [BLOCK] * 3
 
 
-def training(rows, is_checkpointed=False, is_kept=False, foreach=False):
+def training(rows, bias=True, is_checkpointed=False, is_kept=False, foreach=False):
     torch.manual_seed(0)
-    blocks = [nn.Sequential(nn.Linear(256, 512), nn.GELU(), nn.Linear(512, 256)) for _ in range(3)]
-    model, x = nn.Sequential(*blocks), torch.randn(rows, 256)
+    linear = partial(nn.Linear, bias=bias)
+    blocks = [nn.Sequential(linear(256, 512), nn.GELU(), linear(512, 256)) for _ in range(3)]
+    model, x = nn.Sequential(*blocks), torch.randn(2, rows // 2, 256)
     optimizer = torch.optim.AdamW(model.parameters(), foreach=foreach)
 
     def train(x):
@@ -84,9 +86,10 @@ def training(rows, is_checkpointed=False, is_kept=False, foreach=False):
 @pytest.mark.parametrize(
     "options",
     [
-        {"rows": 1024},
-        {"rows": 1024, "is_checkpointed": True},
-        {"rows": 1024, "is_kept": True},
+        {"rows": 512},
+        {"rows": 512, "bias": False},  # torch_npu copies each weight's transposed gradient
+        {"rows": 512, "is_checkpointed": True},
+        {"rows": 512, "is_kept": True},
         {"rows": 16, "foreach": True},
     ],
     ids=str,

@@ -66,7 +66,7 @@ def read_the_source(node: Node, sweep: Sweep, chip: Chip) -> Outcome:
     if source is None or not has_new_outputs(node):
         return None
     survey, copy = _survey(sweep, chip), sweep.original(node)
-    if _list_readers(survey, copy):
+    if list_readers(survey, copy):
         return None
     return source if _forward(survey, {copy: copy.operands[node.operands.index(source)]}) else None
 
@@ -74,7 +74,7 @@ def read_the_source(node: Node, sweep: Sweep, chip: Chip) -> Outcome:
 def read_the_sources(node: Node, sweep: Sweep, chip: Chip) -> Outcome:
     """As `read_the_source`, for the copies in a long list. One trial decides all that are alike."""
     if _batches not in sweep.memo:
-        has_lists = any(map(_has_long_list, sweep.graph.nodes))
+        has_lists = any(map(has_long_list, sweep.graph.nodes))
         batches = _batches(_survey(sweep, chip)) if has_lists else ()
         sweep.memo[_batches] = {
             copy for batch in batches if _forward(_survey(sweep, chip), batch) for copy in batch
@@ -92,15 +92,15 @@ def _forward(survey: Survey, sources: Mapping[Node, Value]) -> bool:
     return trial is not None
 
 
-def _has_long_list(node: Node) -> bool:
+def has_long_list(node: Node) -> bool:
     """A trial for each member of such a list would take quadratic time."""
     return len(node.operands) > _LONG_LIST
 
 
-def _list_readers(survey: Survey, copy: Node) -> frozenset[Node]:
+def list_readers(survey: Survey, copy: Node) -> frozenset[Node]:
     users = survey.program.users
     readers = (x for view in views_of(survey.program, copy.result) for x in users[view])
-    return frozenset(filter(_has_long_list, readers))
+    return frozenset(filter(has_long_list, readers))
 
 
 def _batches(survey: Survey) -> Iterable[dict[Node, Value]]:
@@ -110,7 +110,7 @@ def _batches(survey: Survey) -> Iterable[dict[Node, Value]]:
         for node in survey.program.nodes
         if (source := source_of(node)) is not None
         and has_new_outputs(node)
-        and (readers := _list_readers(survey, node))
+        and (readers := list_readers(survey, node))
     }
     batches: dict[Hashable, dict[Node, Value]] = defaultdict(dict)
     for copy, (source, readers) in listed.items():

@@ -230,6 +230,7 @@ class _ShownReading(_Reading):
         self._on_device |= {x.storage for entry in launched for x in entry.operands}
         self._copied: Storage | None = None  # to the host, by the step before
         self._freed: dict[Storage, int] = {}  # after how many calls
+        self._unkept: set[Handle] = set()  # gradients that autograd copies, and then lets go
 
     def add_input(self, variable: Variable, traced: Traced) -> None:
         super().add_input(variable, traced)
@@ -240,6 +241,9 @@ class _ShownReading(_Reading):
         if entry.operator.name() == "npu::_to_host":  # the stand-in makes a real copy
             self.read(Read(entry.args[0], None, TO_HOST, entry.place))
         self._copied = self._copied if entry.is_view else None
+        if entry.operator is aten.contiguous.default and entry.place.backward == "AccumulateGrad":
+            gradient = self.values[entry.args[0]]
+            self._unkept.update([] if gradient.spec.is_contiguous else [gradient.handle.root])
         if entry not in self._on_host or entry.operator is aten.lift_fresh_copy.default:
             return super().run(entry)
         for x in entry.results:
@@ -263,7 +267,11 @@ class _ShownReading(_Reading):
             return self._freed.get(variable.storage, 0 if variable.storage.is_freed else math.inf)
 
         for x in sorted(self.values, key=end):
-            if x.storage in self._on_device and not x.storage.is_on_host:
+            if (
+                x.storage in self._on_device
+                and not x.storage.is_on_host
+                and self.values[x].handle.root not in self._unkept
+            ):
                 count = None if end(x) == math.inf else end(x)
                 self.interpreter.held[self.values[x].handle.root] = x.storage.role, count
 
