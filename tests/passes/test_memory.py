@@ -1,5 +1,6 @@
 import itertools
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -103,3 +104,16 @@ def test_a_gather_reads_what_it_picks(picks, rows_read):
 
     plan = og.optimize(build(gather, "float32[100,4]", f"int64[{picks}]")).account.memory
     assert [launch.bytes_moved for launch in plan.launches] == [16 * rows_read + (8 + 16) * picks]
+
+
+def test_a_chain_of_updates_through_reshapes_shares_one_buffer():
+    def program(x):
+        y = x * 2
+        for step in range(12):
+            y.reshape(-1 if step % 3 else (4, 6))[step % 4] += 1
+        return y * y
+
+    x = np.arange(24, dtype=np.float32).reshape(6, 4)
+    graph = og.optimize(og.trace(program, x))
+    assert sum(buffer.size >= x.nbytes for buffer in graph.account.memory.buffers) == 1
+    np.testing.assert_array_equal(og.compile(graph)(x), program(x))

@@ -11,7 +11,7 @@ from opgraph import aclnn
 from opgraph.pytorch import rules
 from opgraph.pytorch.interpreter import Unmapped
 from opgraph.views.report import report
-from tests.pytorch.eager import assert_like_eager, calls, randn
+from tests.pytorch.eager import assert_like_eager, calls, outputs, randn
 
 
 @torch.library.custom_op("opgraph_tests::split", mutates_args=())
@@ -150,3 +150,12 @@ def test_a_wrong_mapping_is_named(function, cause):
 def test_only_an_operator_without_a_rule_can_be_mapped(operator, cause):
     with pytest.raises(og.OpgraphError, match=cause):
         og.map_operator(operator)(lambda x: x)
+
+
+def test_a_recording_has_the_same_opaque_calls_and_mappings():
+    graph = og.record(model, randn(3, 4), randn(4))
+    assert opaque_names(graph) == [f"opgraph_tests.{x}.default" for x in ("split", "add_to")]
+    og.map_operator(split)(lambda x, scale: (x, aclnn.reduce_sum(x, [0], False, x.dtype) * scale))
+    graph = og.record(split, randn(3, 4))
+    got = outputs(og.compile(graph, "numpy")(randn(3, 4) + 1))
+    torch.testing.assert_close(got, list(split(randn(3, 4) + 1)))

@@ -267,13 +267,10 @@ class _ShownReading(_Reading):
             return self._freed.get(variable.storage, 0 if variable.storage.is_freed else math.inf)
 
         for x in sorted(self.values, key=end):
-            if (
-                x.storage in self._on_device
-                and not x.storage.is_on_host
-                and self.values[x].handle.root not in self._unkept
-            ):
+            root = self.values[x].handle.root
+            if x.storage in self._on_device and not (x.storage.is_on_host or root in self._unkept):
                 count = None if end(x) == math.inf else end(x)
-                self.interpreter.held[self.values[x].handle.root] = x.storage.role, count
+                self.interpreter.held[root] = x.storage.role, count
 
     def _result(self, leaf: Any) -> Any:
         if isinstance(leaf, bool | int | float):
