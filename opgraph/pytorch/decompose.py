@@ -14,7 +14,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
-from opgraph.pytorch import autocast, foreach
+from opgraph.pytorch import autocast, fast_paths, foreach
 from opgraph.pytorch.operation import NoApi
 from opgraph.pytorch.tensors import SYMBOLIC
 
@@ -43,6 +43,8 @@ def _definition(operator: Any, autocast_dtype: Any) -> Any:
         return partial(autocast.with_casts, operator)
     if operator is aten.scaled_dot_product_attention.default:
         return attention_by_products
+    if operator in fast_paths.DEFINITIONS:
+        return fast_paths.DEFINITIONS[operator]
     if foreach.is_foreach(operator):
         return partial(foreach.one_by_one, operator)
     if operator._can_decompose():

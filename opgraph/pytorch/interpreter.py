@@ -150,6 +150,8 @@ class Interpreter:
         """An operator's result for the arguments `given`. Each of several must be `picked`."""
         self.tracer.location = origin
         try:
+            if not isinstance(use.operator, torch._ops.OpOverload):
+                raise NoApi("a graph has no control flow")
             result = self._operator(use, given, origin)
         except OpgraphError as error:
             result = self._opaque(use, given, origin, error)

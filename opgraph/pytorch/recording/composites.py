@@ -8,11 +8,12 @@ run, and go on the tape as a span, beside the one operator that torch_npu has fo
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import torch
 from torch._C import _functorch
@@ -21,7 +22,7 @@ from torch.autograd.graph import get_gradient_edge
 from opgraph.pytorch.operation import by_name
 from opgraph.pytorch.recording.recorder import Recorder, is_plain, run_parts, saving_hooks
 from opgraph.pytorch.recording.tape import Entry, Span, Storage, Variable, mapped, variables_in
-from opgraph.pytorch.recording.whole import WHOLE
+from opgraph.pytorch.recording.whole import READ_ON_HOST, WHOLE, Whole
 
 _KEYS = ("AutogradCPU", "AutogradMeta")
 # Others' hooks may give a backward pass other values than those that the forward pass saved.
@@ -31,16 +32,16 @@ _FAITHFUL_HOOKS = ("torch.utils.checkpoint", "torch.autograd.graph")
 @dataclass(eq=False)
 class Forward(Span):
     operator: Any = None
+    how: Whole = field(default_factory=Whole)
     arguments: dict[str, Any] = field(default_factory=dict)  # by name, with variables
-    needs_gradient: tuple[bool, ...] = ()  # for each leading argument
-    is_rehearsed: bool = False
+    needs_gradient: tuple[bool, ...] = ()  # for each tensor among them, if autograd follows it
     end: int = 0  # its position on the tape
 
     @property
-    def storages(self) -> set[Storage]:
-        return {x.storage for x in variables_in(list(self.arguments.values()))}
+    def operands(self) -> list[Variable]:
+        return list(variables_in(list(self.arguments.values())))
 
-    def use(self, result: Variable) -> Entry:
+    def use(self, result: Any) -> Entry:
         items = self.operator._schema.arguments
         args = tuple([self.arguments[item.name] for item in items if not item.kwarg_only])
         keywords = {item.name: self.arguments[item.name] for item in items if item.kwarg_only}
@@ -51,9 +52,16 @@ class Forward(Span):
 class Backward(Span):
     """One run of the autograd nodes that a `Forward`'s parts made."""
 
-    gradient: Variable | None = None  # of the result
-    gradients: dict[int, Variable] = field(default_factory=dict)  # of the operands, by position
+    of_results: dict[int, Variable] = field(default_factory=dict)  # gradients, by position
+    of_operands: dict[int, Variable] = field(default_factory=dict)
     source: Forward | None = None  # whose saved tensors it reads
+
+
+class _Node(NamedTuple):
+    """Where gradients enter and leave a span at one autograd node, by their index at the node."""
+
+    results: dict[int, int]  # the position of the span's result
+    operands: dict[int, int | None]  # that of its operand; None for a tensor that is not one
 
 
 class Composites:
@@ -67,33 +75,15 @@ class Composites:
     def intercepting(self) -> Iterator[None]:
         self._recorder.run_composite = self._run
         with torch.library._scoped_library("aten", "IMPL") as library, self._hooks:
-            for operator in WHOLE:
-                for key in _KEYS:
-                    library.impl(operator, partial(self._run, operator), key)
+            for operator, key in product((*WHOLE, *READ_ON_HOST), _KEYS):
+                library.impl(operator, partial(self._run, operator), key)
             yield
 
     def _run(self, operator: Any, *args: Any, **keywords: Any) -> Any:
         recorder = self._recorder
-        if not recorder.is_listening or operator not in WHOLE or recorder.span:
+        span = self._new_span(operator, args, keywords) if recorder.is_listening else None
+        if span is None:
             return run_parts(operator, *args, **keywords)
-        given = by_name(operator, args, keywords)
-        tensors = [x for x in given.values() if isinstance(x, torch.Tensor)]
-        has_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
-        if not all(is_plain(_unwrapped(x)) for x in tensors) or (
-            has_gradient and not WHOLE[operator].is_whole_with_gradient(given)
-        ):
-            return run_parts(operator, *args, **keywords)
-        span = Forward(recorder.places.here(), operator=operator)
-        span.arguments = recorder.variables(mapped(torch.Tensor, _unwrapped, given))
-        span.is_shown_only = WHOLE[operator].draws(given) or (
-            has_gradient and not _saves_faithfully()
-        )
-        if has_gradient:
-            leading = tensors[: WHOLE[operator].differentiable]
-            span.needs_gradient = tuple([x.requires_grad for x in leading])
-            span.is_rehearsed = WHOLE[operator].is_rehearsed(given)
-        if torch._C._current_autograd_node():
-            self._recomputed[_site(span)].append(span)
         first_node = torch.autograd._get_sequence_nr()
         try:
             with recorder.inside(span):
@@ -101,33 +91,55 @@ class Composites:
         finally:  # checkpointing ends a recomputation by an exception
             span.end = len(recorder.events)
             recorder.events.append(span)
-        made = recorder.variable(_unwrapped(result))
-        span.keeps_parts = not span.publish(made)  # it gave a view of its operand
+        made = recorder.variables(mapped(torch.Tensor, _unwrapped, result))
+        span.keeps_parts = not all(list(map(span.publish, variables_in(made))))  # it gave a view
         if not span.keeps_parts:
             span.whole = span.use(made)
-            if WHOLE[operator].derivative and result.grad_fn:
-                self._follow_gradient(span, tensors, result.grad_fn, first_node)
+            if span.needs_gradient and (span.how.derivative or span.how.definition):
+                operands = _tensors(by_name(operator, args, keywords))
+                self._follow_gradient(span, operands, _tensors(result), first_node)
         return result
 
-    def _follow_gradient(self, span: Forward, tensors: list[Any], top: Any, first: int) -> None:
-        """Hook the autograd nodes of the span's parts, which are numbered from `first`."""
-        operands = tensors[: WHOLE[span.operator].differentiable]
+    def _new_span(self, operator: Any, args: Any, keywords: Any) -> Forward | None:
+        recorder, given = self._recorder, by_name(operator, args, keywords)
+        tensors = _tensors(given)
+        if recorder.span or not all(is_plain(_unwrapped(x)) for x in tensors):
+            return None
+        for name in READ_ON_HOST.get(operator, ()):
+            recorder.note_values(_unwrapped(given[name]), wait="")
+        has_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+        how = WHOLE[operator](given, has_gradient) if operator in WHOLE else None
+        if how is None:
+            return None
+        span = Forward(recorder.places.here(), operator=operator, how=how)
+        span.arguments = recorder.variables(mapped(torch.Tensor, _unwrapped, given))
+        span.needs_gradient = tuple([x.requires_grad for x in tensors if has_gradient])
+        span.is_shown_only = how.draws or (has_gradient and not _saves_faithfully())
+        if torch._C._current_autograd_node():
+            self._recomputed[_site(span)].append(span)
+        return span
+
+    def _follow_gradient(
+        self, span: Forward, operands: list[Any], results: list[Any], first_node: int
+    ) -> None:
+        """Hook the autograd nodes of the span's parts, which are numbered from `first_node`."""
         edges = {i: _edge_of(x) for i, x in enumerate(operands) if x.requires_grad}
-        nodes = [top]
-        for node in nodes:  # it grows
-            exits = {}  # for each of the node's results that leaves the span, whose gradient it is
+        nodes: dict[Any, _Node] = defaultdict(lambda: _Node({}, {}))
+        for position, result in enumerate(results):
+            if result.grad_fn:
+                nodes[result.grad_fn].results[result.output_nr] = position
+        numbers, pending = range(first_node, torch.autograd._get_sequence_nr()), list(nodes)
+        for node in pending:  # it grows
+            ends = nodes[node]
             for index, edge in enumerate(node.next_functions):
-                position = next((i for i in edges if edges[i] == edge), None)
-                if position is not None:
-                    exits[index] = position
-                    del edges[position]
-                elif edge[0] and first <= edge[0]._sequence_nr() <= top._sequence_nr():
-                    nodes += [] if edge[0] in nodes else [edge[0]]
+                owner = next((i for i in edges if edges[i] == edge), None)
+                if owner is None and edge[0] and edge[0]._sequence_nr() in numbers:
+                    pending += [] if edge[0] in pending else [edge[0]]
                 elif edge[0]:
-                    exits[index] = -1
-            after = partial(self._after_node, span, node is top, exits)
+                    ends.operands[index] = owner
+                    edges = {i: other for i, other in edges.items() if i != owner}
             self._hooks.enter_context(node.register_prehook(partial(self._before_node, span)))
-            self._hooks.enter_context(node.register_hook(after))
+            self._hooks.enter_context(node.register_hook(partial(self._after_node, span, ends)))
 
     def _before_node(self, forward: Forward, _gradients: Any) -> None:
         if self._recorder.is_listening:
@@ -137,56 +149,74 @@ class Composites:
                 self._backward[key].is_shown_only = forward.is_shown_only
             self._recorder.enter(self._backward[key])
 
-    def _after_node(
-        self, forward: Forward, is_top: bool, exits: dict[int, int], results: Any, operands: Any
-    ) -> None:
+    def _after_node(self, forward: Forward, ends: _Node, made: Any, given: Any) -> None:
         span = self._backward.get((forward, torch._C._current_graph_task_id()))
         if span is None:
             return
-        recorder = self._recorder
-        recorder.enter(None)
-        if not all(x is None or is_plain(_unwrapped(x)) for x in (*results, *operands)):
-            span.keeps_parts = True  # as under `vmap`
+        self._recorder.enter(None)
+        made, given = mapped(torch.Tensor, _unwrapped, (made, given))
+        span.keeps_parts |= not all(map(is_plain, _tensors((made, given))))  # as under `vmap`
+        if span.keeps_parts:
             return
-        if is_top and operands[0] is not None:
-            span.gradient = recorder.variable(_unwrapped(operands[0]))
-        for index, position in exits.items():
-            if results[index] is not None:
-                made = span.gradients[position] = recorder.variable(_unwrapped(results[index]))
-                span.keeps_parts |= not span.publish(made) or position < 0 or not span.gradient
-                if not span.keeps_parts:
-                    self._derive(forward, span)
+        for index, position in ends.results.items():
+            if given[index] is not None:
+                span.of_results[position] = self._recorder.variable(given[index])
+                span.keeps_parts |= span.source is not None  # too late for the whole operator
+        for index, owner in ends.operands.items():
+            if made[index] is not None:
+                gradient = self._recorder.variable(made[index])
+                span.keeps_parts |= not (span.publish(gradient) and span.of_results)
+                if owner is None or span.keeps_parts:
+                    span.keeps_parts = True
+                    return
+                span.of_operands[owner] = gradient
+                self._derive(forward, span)
 
     def _derive(self, forward: Forward, span: Backward) -> None:
         """Put the derivative where its first result is needed, with the results known so far."""
         if span.source is None:
             source = span.source = self._source(forward, span)
-            span.keeps_parts = any(x.last_write > source.end for x in source.storages)
+            span.keeps_parts = any(x.storage.last_write > source.end for x in source.operands)
+            span.needs_whole = source if forward.how.saves_state else None
             self._recorder.events.append(span)
-        whole = WHOLE[forward.operator]
-        assert whole.derivative
-        results = [span.gradients.get(position) for position in range(whole.differentiable)]
-        needed = [x is not None for x in results]
-        use = whole.derivative(span.gradient, span.source.arguments, needed)
-        result = results if whole.differentiable > 1 else results[0]
-        span.whole = Entry(*use, result, span.place, saved_in=span.source)
+        results = [span.of_operands.get(i) for i in range(len(forward.needs_gradient))]
+        if derivative := forward.how.derivative:
+            needed = [x is not None for x in results]
+            use = derivative(span.of_results[0], span.source.arguments, needed)
+            result = results if len(results) > 1 else results[0]
+            span.whole = Entry(*use, result, span.place, saved_in=span.source)
+        else:  # a rehearsal's operators will take its place
+            assert forward.whole
+            gradients = [span.of_results.get(i) for i in range(len(forward.whole.results))]
+            args = gradients, span.source.operands
+            span.whole = Entry(forward.operator, args, {}, results, span.place, None, span.source)
 
     def _source(self, forward: Forward, span: Backward) -> Forward:
         """Under checkpointing, a backward pass reads the tensors of a second forward pass."""
-        assert span.gradient and forward.whole
         read = {x.storage for part in span.parts for x in part.operands}
-        saved = {storage for storage in read if storage.span is not span} - {span.gradient.storage}
+        saved = {x for x in read if x.span is not span} - _storages(span.of_results.values())
         candidates = [
             other
             for other in self._recomputed.get(_site(forward), ())
-            if all(storage.span is other for storage in saved - other.storages)
+            if all(storage.span is other for storage in saved - _storages(other.operands))
         ]
-        if len(candidates) != 1 or saved <= forward.storages:
+        if len(candidates) != 1 or saved <= _storages(forward.operands):
             return forward
         (second,) = candidates
-        if second.whole is None and WHOLE[forward.operator].saves_state:
-            second.whole = second.use(Variable.unseen(forward.whole.result.form))
+        if second.whole is None and forward.whole and forward.how.saves_state:
+            results = mapped(Variable, lambda x: Variable.unseen(x.form), forward.whole.result)
+            second.whole = second.use(results)
         return second
+
+
+def _storages(variables: Iterable[Variable]) -> set[Storage]:
+    return {variable.storage for variable in variables}
+
+
+def _tensors(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(torch.Tensor, found.append, tree)
+    return found
 
 
 def _site(span: Forward) -> Hashable:

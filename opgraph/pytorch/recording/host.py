@@ -10,8 +10,9 @@ from unittest.mock import patch
 
 import torch
 
-from opgraph.pytorch.recording.recorder import Recorder, copy_of, is_plain
+from opgraph.pytorch.recording.recorder import Recorder, is_plain
 from opgraph.pytorch.recording.tape import Read
+from opgraph.pytorch.rules.torch_npu import NUMBER_READ
 
 TO_HOST = "a tensor is copied to the host"
 
@@ -19,9 +20,13 @@ Note = Callable[[Recorder, Any, Any], None]  # takes the tensor and the method's
 
 
 def _values_read(recorder: Recorder, tensor: Any, _result: Any) -> None:
-    variable = recorder.variable(tensor)
-    if variable and variable.storage.has_data:
-        recorder.add(Read(variable, copy_of(tensor), TO_HOST, recorder.places.here()))
+    recorder.note_values(tensor, TO_HOST)
+
+
+def _number_read(recorder: Recorder, tensor: Any, _result: Any) -> None:
+    """`torch.tensor([x, y])` takes its numbers with the dispatch modes shut out."""
+    if torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python):
+        recorder.note_values(tensor, NUMBER_READ)
 
 
 def _memory_shared(recorder: Recorder, tensor: Any, _result: Any) -> None:
@@ -42,6 +47,7 @@ def _contiguous(recorder: Recorder, tensor: Any, result: Any) -> None:
 
 _NOTES: dict[str, Note] = {
     "tolist": _values_read,
+    **dict.fromkeys(("__float__", "__int__", "__index__", "__complex__", "__bool__"), _number_read),
     **dict.fromkeys(("numpy", "__dlpack__"), _memory_shared),
     **dict.fromkeys(("cpu", "__repr__"), _copied_to_host),
     "contiguous": _contiguous,

@@ -24,7 +24,7 @@ from opgraph.pytorch.recording.checks import ROUNDING, Checks
 from opgraph.pytorch.recording.host import TO_HOST
 from opgraph.pytorch.recording.inputs import Inputs
 from opgraph.pytorch.recording.placement import steps_on_host
-from opgraph.pytorch.recording.rehearsal import Rehearsals
+from opgraph.pytorch.recording.rehearsal import with_rehearsals
 from opgraph.pytorch.recording.spans import Step, resolved
 from opgraph.pytorch.recording.tape import (
     Entry,
@@ -55,7 +55,6 @@ class Recording:
 
     def __post_init__(self) -> None:
         self._mode = FakeTensorMode(shape_env=ShapeEnv())
-        self._rehearsals = Rehearsals()
         self._fakes: dict[Form, Any] = {}
 
     @cached_property
@@ -81,7 +80,7 @@ class Recording:
 
     def read(self, interpreter: Interpreter) -> Any:
         is_shown = isinstance(interpreter, TorchNpu)
-        steps = list(self._rehearsals.expand(resolved(self.events, self.results, is_shown)))
+        steps = list(with_rehearsals(resolved(self.events, self.results, is_shown), is_shown))
         return (_ShownReading if is_shown else _RunningReading)(self, interpreter, steps).results()
 
 

@@ -12,6 +12,7 @@ import torch
 from torch._C._functorch import is_functorch_wrapped_tensor
 from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+from torch.utils._pytree import tree_leaves
 
 from opgraph.ir import TensorSpec
 from opgraph.pytorch.recording.places import Places
@@ -29,6 +30,7 @@ from opgraph.pytorch.recording.tape import (
     gives_view,
     mapped,
     unobserved,
+    variables_in,
 )
 from opgraph.pytorch.rules.torch_npu import NUMBER_READ
 from opgraph.pytorch.stand_in.device import STATE
@@ -41,6 +43,8 @@ _UNRECORDED = ("prim", "profiler")
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
     def __init__(self) -> None:
         super().__init__()
         self.events: list[Event] = []
@@ -78,6 +82,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self, operator: Any, types: Any, args: Any = (), keywords: Any = None
     ) -> Any:
         keywords = keywords or {}
+        if isinstance(operator, torch._ops.HigherOrderOperator):
+            return self._higher_order(operator, args, keywords)
         if operator.namespace in _UNRECORDED:
             return operator(*args, **keywords)
         if any(map(_dispatches_itself, types)):
@@ -93,9 +99,20 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self._note(operator, given[0], given[1], result)
         return result
 
+    def _higher_order(self, operator: Any, args: Any, keywords: Any) -> Any:
+        """Such as `flex_attention`. What it runs cannot be seen, so it will be an opaque call."""
+        operands = self.variables(tree_leaves((args, keywords)))
+        result = operator(*args, **keywords)
+        if not self.refusal:
+            tensors = tuple(variables_in(operands))
+            self.add(Entry(operator, tensors, {}, self.results(result), self.places.here()))
+        return result
+
     def _note(self, operator: Any, args: Any, keywords: Any, result: Any) -> None:
         place = self.places.here()
         keywords.pop("generator", None)  # a graph has its own
+        if operator is aten._pack_padded_sequence.default:  # its lengths decide its results' sizes
+            self.note_values(self._tensor_of(args[1]), wait="")
         if operator is aten._local_scalar_dense.default:
             return self.add(Read(args[0], result, NUMBER_READ, place))
         if operator._opname == "_assert_async":
@@ -187,6 +204,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         variable = self.variable(copy_of(tensor))
         variable.name = "constant"
         return variable
+
+    def note_values(self, tensor: Any, wait: str) -> None:
+        variable = self.variable(tensor)
+        if variable and variable.storage.has_data:
+            self.add(Read(variable, copy_of(tensor), wait, self.places.here()))
 
     def note_contiguous(self, tensor: Any) -> None:
         if variable := self.variable(tensor):

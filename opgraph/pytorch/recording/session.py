@@ -20,6 +20,7 @@ from opgraph.ir.errors import Unsupported
 from opgraph.ir.structure import map_leaves
 from opgraph.lowering.errors import TraceError
 from opgraph.lowering.tracing.weights import SharedWeights
+from opgraph.pytorch.recording import control_flow
 from opgraph.pytorch.recording.composites import Composites
 from opgraph.pytorch.recording.host import following_methods
 from opgraph.pytorch.recording.places import module_paths
@@ -72,6 +73,7 @@ class Session:
             stack.enter_context(recorder.places.following_modules())
             stack.enter_context(Composites(recorder).intercepting())
             stack.enter_context(following_methods(recorder))
+            stack.enter_context(control_flow.eager())
             stack.enter_context(recorder)
             return stack.pop_all()
 
@@ -91,7 +93,7 @@ class Session:
         self._paths = module_paths(modules)
         self.modules = list({id(x): x for module in modules for x in module.modules()}.values())
         for module in self.modules:
-            for key, tensor in (module._parameters | module._buffers).items():
+            for key, tensor in *module._parameters.items(), *module._buffers.items():
                 self._name_weight(tensor, f"{self._paths[id(module)]}.{key}".removeprefix("."))
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
@@ -126,7 +128,7 @@ class Session:
             collector_paused(),
         ):
             graph = interpret_with_torch_npu(recording.read, None, RecordedLayouts)
-            Holders(self.modules, []).attach(graph)
+            Holders([x for x in self.modules if type(x._parameters) is dict], []).attach(graph)
             assert isinstance(graph.weights, SharedWeights)
             for position in graph.weights.keys() & set(graph.written_inputs):
                 graph.weights.weights[position].is_trained = True

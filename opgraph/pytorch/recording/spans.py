@@ -21,6 +21,7 @@ def resolved(events: Sequence[Event], results: Iterable[Variable], is_shown: boo
     while True:
         count = len(split)
         steps = _needed(events, set(results), split)
+        split.update([x for x in spans if x and x.needs_whole in split])
         if len(split) == count:
             return steps
 

@@ -99,8 +99,8 @@ class Entry:
 
     @property
     def written(self) -> list[Variable]:
-        schema = self.operator._schema
-        if not schema.is_mutable:
+        schema = getattr(self.operator, "_schema", None)  # a higher-order operator has none
+        if not (schema and schema.is_mutable):
             return []
         names = [item.name for item in schema.arguments]
         given = dict(zip(names, self.args, strict=False)) | self.keywords
@@ -138,6 +138,7 @@ class Span:
     whole: Entry | None = None
     parts: list[Entry | Read] = field(default_factory=list)
     keeps_parts: bool = False
+    needs_whole: Span | None = None  # it can be whole only if this other one is
     is_shown_only: bool = False  # whole among torch_npu's calls, but not among those that run
 
     def publish(self, variable: Variable) -> bool:
@@ -153,6 +154,8 @@ Event = Entry | Read | Freed | Span
 
 @cache
 def gives_view(operator: Any) -> bool:
+    if not isinstance(operator, torch._ops.OpOverload):
+        return False
     is_view = operator.is_view or torch.Tag.inplace_view in operator.tags
     return is_view or operator is torch.ops.aten._unsafe_view.default
 

@@ -44,7 +44,12 @@ def _stft(op: Operation) -> Any:
     return op.call("Stft", op.x, op["window"], *lengths, *flags)
 
 
+def _in_parts(op: Operation) -> Any:
+    raise NoApi("it has no API, and its parts could not be mapped")
+
+
 RULES: dict[str, Rule] = {
+    "_transformer_encoder_layer_fwd": _in_parts,  # but torch_npu runs it on the host
     "renorm": partial(direct, "Renorm"),
     "channel_shuffle": partial(as_given, "ChannelShuffle"),
     "_chunk_cat": partial(_chunk_cat, "ChunkCat"),

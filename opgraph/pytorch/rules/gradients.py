@@ -41,6 +41,14 @@ def _nll_loss_backward(api: str, op: Operation) -> Any:
     return op.call(api, grad, x, target, _class_weights(op), *others)
 
 
+def _log_sigmoid_forward(op: Operation) -> Any:
+    """CANN's gradient does not read the buffer, which PyTorch's CPU kernels fill and use."""
+    buffer = op.spec_of(op.fake_result[1])
+    if op.keeps_values and buffer.shape == op.shape:
+        return op.call("LogSigmoid", op.x), op.call("Exp", op.call("Neg", op.call("Abs", op.x)))
+    return op.call("LogSigmoidForward", op.x)[0], op.tracer.empty(buffer.shape, op.dtype)
+
+
 def _matmul_backward(op: Operation) -> Any:
     """torch_npu's derivative of `matmul`. The engine sums a gradient over the axes broadcast."""
     grad, x, y, needed = op.values
@@ -188,6 +196,8 @@ RULES: dict[str, Rule] = {
     "multilabel_margin_loss_forward": partial(as_given, "MultilabelMarginLoss"),
     "_ctc_loss.default": _ctc_loss,
     "_ctc_loss_backward.default": partial(as_given, "CtcLossBackward"),
+    "log_sigmoid_forward": _log_sigmoid_forward,
+    "log_sigmoid_backward": partial(as_given, "LogSigmoidBackward"),
     "matmul_backward": _matmul_backward,
     "native_layer_norm_backward": _layer_norm_backward,
     "native_group_norm_backward": _group_norm_backward,

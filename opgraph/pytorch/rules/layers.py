@@ -173,6 +173,10 @@ def _cdist(op: Operation) -> Any:
     return op.call("Cdist", *op.values[:3], 2)
 
 
+def _cdist_backward(op: Operation) -> Any:
+    return op.call("CdistBackward", *op.values[:3], op["cdist"], op["p"])
+
+
 _PRODUCTS = {"matmul": "Matmul", "mm": "Mm", "bmm": "BatchMatMul", "mv": "Mv", "dot": "Dot"}
 _PRODUCTS |= {name: name.title() for name in ("addmm", "baddbmm", "addbmm", "addr")}
 _PADS = [f"{stem}_pad{rank}d" for stem in ("reflection", "replication") for rank in (1, 2, 3)]
@@ -213,5 +217,5 @@ RULES: dict[str, Rule] = {
     "embedding": partial(leading, 2, "Embedding"),
     "gather": partial(leading, 3, "Gather"),
     "_pdist_forward": partial(as_given, "Pdist"),
-    "_cdist_backward": partial(as_given, "CdistBackward"),
+    "_cdist_backward": _cdist_backward,
 }

@@ -298,5 +298,5 @@ RULES: dict[str, Any] = {
     "linalg_vector_norm": _vector_norm,
     "pad": _pad,
     **dict.fromkeys(("rms_norm", "selu", "isinf"), _composite),
-    **dict.fromkeys(("digamma", "lgamma", "heaviside"), _on_host),
+    **dict.fromkeys(("digamma", "lgamma", "heaviside", "_transformer_encoder_layer_fwd"), _on_host),
 }

@@ -80,6 +80,18 @@ def test_attention_that_torch_npu_does_not_fuse(function):
     ]
 
 
+@pytest.mark.parametrize("picked", [slice(0, 1), slice(1, 2), slice(0, 3)])
+def test_an_lstm_is_not_onednns(picked):
+    lstm = nn.LSTM(4, 3, num_layers=2, batch_first=True)
+
+    def run(x):
+        output, state = lstm(x)
+        loss = sum(y.sin().sum() for y in (output, *state)[picked])
+        return loss, torch.autograd.grad(loss, list(lstm.parameters()))
+
+    assert_replays(run, randn(2, 2, 4))
+
+
 def test_dropout_has_one_mask_for_both_passes():
     def run(x):
         x = x.detach().requires_grad_()
@@ -151,6 +163,11 @@ class Cube(torch.autograd.Function):
         lambda x, w: (x @ w).relu_(),
         lambda x, w: (w @ w) + x.sum(),
         lambda x, w: Cube.apply(x @ w),
+        lambda x, w: F.logsigmoid(x @ w),
+        lambda x, w: torch.cdist(x[0], w),
+        lambda x, w: torch.cond(x.sum() > 0, lambda x: x @ w, lambda x: x @ w.T, (x,)),
+        lambda x, w: attention(x[None], x[None], x[None], w[:3, :3]),
+        lambda x, w: checkpoint(attention, x, x, x, w[:3, :3], use_reentrant=False),
         lambda x, w: F.linear(x.transpose(0, 1), w, w[0]),
         lambda x, w: checkpoint(lambda x: sum(row @ w for row in x).sin(), x, use_reentrant=False),
     ],

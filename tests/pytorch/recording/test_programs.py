@@ -172,10 +172,13 @@ PROGRAMS = [
     lambda x: torch.tensor(1.0).add_(x.sum()) * x,
     lambda x: {"a": [x + 1, None], "b": (x.sum(), x)},
     lambda x: torch.func.grad(lambda y: (y @ y.T).sin().sum())(x),
+    lambda x: torch.while_loop(
+        lambda i, y: i < 2, lambda i, y: (i + 1, y * y), (torch.tensor(0), x)
+    ),
     lambda x: torch.func.vmap(lambda row: row @ row)(x),
     lambda x: torch.func.jacrev(lambda y: (y @ x.T).tanh())(x[0]),
     lambda x: torch.func.jvp(lambda y: (y @ y.T).exp(), (x,), (x + 1,)),
-    torch.compile(lambda x: (x @ x.T).contiguous().relu(), backend="eager"),
+    torch.compile(lambda x: (x @ x.T).contiguous().relu(), backend="eager", fullgraph=True),
 ]
 
 
@@ -245,6 +248,10 @@ READS = [
     lambda x: torch.equal(x[::2], SAME[::2]),
     lambda x: torch.allclose(x[::2], SAME[::2]),
     lambda x: f"{x[0]:.1f}" == "1.0",
+    lambda x: torch.tensor([x[0]]),
+    lambda x: torch.tensor([x[0].long()]),
+    lambda x: torch.tensor([x[0] > 0]),
+    lambda x: torch.cond(x[0] > 0, torch.sin, torch.cos, (x,)),
 ]
 
 
@@ -260,6 +267,20 @@ def test_a_replay_checks_what_was_read(read):
     with pytest.raises(og.OpgraphError, match=r"recorded run|made for count"):
         og.compile(graph, "numpy")(OTHER, total)
     assert total == 0
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, sizes: x.tensor_split(sizes.flip(0))[0],
+        lambda x, sizes: F.one_hot(sizes).shape[1] * x,
+        lambda x, sizes: nn.utils.rnn.pack_padded_sequence(x, sizes).batch_sizes[0] * x,
+    ],
+)
+def test_a_replay_checks_what_operators_read_on_the_host(function):
+    graph = og.record(function, randn(3, 2), torch.tensor([2, 1]))
+    with pytest.raises(og.OpgraphError, match=r"recorded run|_pack_padded_sequence"):
+        og.compile(graph, "numpy")(randn(3, 2), torch.tensor([3, 2]))
 
 
 def test_checks_survive_saving_optimizing_and_export():
@@ -299,6 +320,30 @@ def test_an_unknown_operator_is_opaque():
         "aten.poisson.default",
         "aclnnAdds",
     ]
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize(
+    "masks",
+    [
+        (None, None),
+        (torch.ones(3, 3).triu(1).bool(), None),
+        (None, torch.tensor([[False, False, True], [False, False, False]])),
+    ],
+)
+@torch.no_grad()
+def test_the_fast_paths_of_transformer_layers(norm_first, masks):
+    activation = "gelu" if norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(
+        8, 2, 4, 0, activation, batch_first=True, norm_first=norm_first
+    )
+    options = {"attn_mask": masks[0], "key_padding_mask": masks[1], "need_weights": norm_first}
+
+    def program(x):
+        return layer.eval()(x, *masks), layer.self_attn(x, x, x, **options)
+
+    (wait,) = og.launches(assert_replays(program, randn(2, 3, 8))).waits
+    assert wait.why == "aten::_transformer_encoder_layer_fwd runs on the host"
 
 
 class Block(nn.Module):
