@@ -2,6 +2,7 @@ import collections
 import gc
 import itertools
 import pickle
+import random
 import sys
 import threading
 
@@ -276,3 +277,24 @@ def test_one_function_serves_many_threads_while_another_traces():
 def test_numpy_functions_take_one_axis_or_several(view):
     x = make(*SHAPE)
     assert_same_bits(compiled(view, x)(x), view(x))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_long_chain_of_written_views_grows_in_proportion(seed):
+    windows = [lambda x: x.T, lambda x: x[::-1], lambda x: x[1:] if len(x) > 3 else x[:, ::-1]]
+    reshapes = [lambda x: x.reshape(10, -1), lambda x: x.reshape(-1, 6)]
+    moves = random.Random(seed).choices(reshapes if seed % 3 == 0 else windows, k=80)
+
+    def program(whole, count=80):
+        x = whole
+        for step, move in enumerate(moves[:count]):
+            x = move(x)
+            x[0] += step
+        return x * 2
+
+    ours, theirs = (np.arange(900, dtype=np.float32).reshape(30, 30) for _ in range(2))
+    graph = og.trace(program, ours)
+    np.testing.assert_array_equal(og.compile(graph, "numpy")(ours), program(theirs))
+    np.testing.assert_array_equal(ours, theirs)
+    assert len(og.launches(graph).calls) == 81
+    assert len(graph.nodes) < 2.5 * len(og.trace(program, ours, 40).nodes)

@@ -14,6 +14,8 @@ from opgraph.l0.families.reinterpret import Reinterpret
 from opgraph.lowering.errors import TraceError
 from opgraph.lowering.program import Call, NotLaunched
 
+_DEEP = 16  # a write renews every view down to its buffer, so deeper views of one kind are joined
+
 
 @dataclass(frozen=True, eq=False)
 class Handle:
@@ -24,11 +26,19 @@ class Handle:
     parent: Handle | None = None
     op: Primitive = View
     attrs: Mapping[str, Any] | None = None
+    depth: int = 0  # the views between it and its buffer
 
     def view(self, op: Primitive, attrs: Mapping[str, Any], origin: Origin | None) -> Handle:
         spec = op.infer(self.spec, **attrs)
         assert isinstance(spec, TensorSpec)
-        return Handle(spec, origin, self, op, attrs)
+        # A view with named sizes must stay, since the graph checks that it fits at each size.
+        is_deep = self.depth >= _DEEP and not (self.root.spec.names or self.spec.names)
+        if is_deep and self.parent and op is self.op is View:
+            joined = Window(**self.attrs or {}).then(Window(**attrs))
+            return self.parent.view(View, joined._asdict(), origin)
+        if is_deep and self.parent and op is self.op is Reshape:
+            return self.parent.view(Reshape, attrs, origin)
+        return Handle(spec, origin, self, op, attrs, self.depth + 1)
 
     @property
     def root(self) -> Handle:

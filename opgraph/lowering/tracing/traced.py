@@ -145,15 +145,15 @@ class Traced:
         return view.copy() if is_element else view  # NumPy gives a scalar, not a view
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        window = index_window(self.shape, key)
+        target = self.window(index_window(self.shape, key))
         if not _is_tensor(value):
-            self._call("aclnnInplaceFillScalar", self.window(window), value)
+            self._call("aclnnInplaceFillScalar", target, value)
         elif not (  # `x[key] += y` ends by assigning the view to itself
             isinstance(value, Traced)
-            and value.handle.parent is self.handle
-            and value.handle.attrs == window._asdict()
+            and value.handle.parent is target.handle.parent
+            and value.handle.attrs == target.handle.attrs
         ):
-            self._call("aclnnInplaceCopy", self.window(window), value)
+            self._call("aclnnInplaceCopy", target, value)
 
     def transpose(self, *axes: Any) -> Traced:
         order = range(self.ndim)[::-1] if axes in ((), (None,)) else sequence_argument(axes)
