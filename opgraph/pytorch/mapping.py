@@ -98,10 +98,19 @@ class UserRule:
     def _check_writes(self, op: Operation, first_step: int) -> None:
         items = self.operator._schema.arguments
         stored = {handle.root for step in op.tracer.steps[first_step:] for handle in step.stored}
-        stored -= {x.handle.root for i in items if i.is_write for x in traced_among(op[i.name])}
+        declared = {x.handle.root for x in self._written(op)}
         for item in items:
-            if any(x.handle.root in stored for x in traced_among(op[item.name])):
+            if (stored - declared) & {x.handle.root for x in traced_among(op[item.name])}:
                 raise self._error(f"writes to `{item.name}`, which the operator only reads")
+        if stored and declared and not stored & declared and not self._has_new_results:
+            raise self._error("computes, but writes to no argument; write as in `x[...] = y`")
+
+    def _written(self, op: Operation) -> list[Traced]:
+        return traced_among([op[x.name] for x in self.operator._schema.arguments if x.is_write])
+
+    @property
+    def _has_new_results(self) -> bool:
+        return not all(item.is_write for item in self.operator._schema.returns)
 
     def _check_result(self, op: Operation, number: int, result: Any, fake: Any) -> None:
         if torch.is_tensor(fake):
@@ -119,7 +128,10 @@ class UserRule:
 
     def _unshared(self, op: Operation, results: list[Any]) -> list[Any]:
         """New results get memory of their own, so that a later write reaches nothing else."""
-        if all(item.is_write for item in self.operator._schema.returns):
+        if not self._has_new_results:
+            written = {x.handle for x in self._written(op)}
+            if any(x.handle not in written for x in traced_among(results)):
+                raise self._error("returns a new tensor; expected the argument that it writes")
             return results
         taken = {x.handle.root for x in traced_among(op.values)} | op.tracer.captured
         own = []

@@ -137,6 +137,18 @@ def test_a_wrong_mapping_is_named(function, cause):
         og.from_torch(lambda x: split(x), randn(3, 4))
 
 
+def test_a_mapping_must_write_where_its_operator_does():
+    @og.map_operator(add_to)
+    def rebinds(x, total):
+        total = total + x
+
+    with pytest.raises(og.OpgraphError, match="writes to no argument"):
+        og.from_torch(lambda x, total: add_to(x, total), (randn(4), randn(4)))
+    og.map_operator(torch.ops.aten.polygamma_.default)(lambda x, n: aclnn.inplace_neg(x) * 2)
+    with pytest.raises(og.OpgraphError, match="expected the argument that it writes"):
+        og.from_torch(lambda x: x.polygamma_(3), randn(4))
+
+
 @pytest.mark.parametrize(
     ("operator", "cause"),
     [
