@@ -2,8 +2,8 @@
 
 Left alone, a reused buffer often holds the last right answer. Poison is NaN in every float type.
 It goes into each result and workspace when allocated, each intermediate when its life begins, and
-the scratch before each task. The last two happen in the plan's own native code, so they reach the
-native entry and a workspace that the caller owns.
+the scratch before each task, or each run of tasks that share it. The last two happen in the plan's
+own native code, so they reach the native entry and a workspace that the caller owns.
 """
 
 import functools
@@ -70,7 +70,10 @@ def _with_fills(actions):
                 alive.add(region)
                 yield TaskGrid((), (), [_filling(region, region.size)], 0, 0, 1)
         if isinstance(action, TaskGrid) and action.scratch:
-            action = action._replace(calls=[_filling(IN_SCRATCH, action.scratch), *action.calls])
+            shared = [x.shared_from for x in action.calls if x.shared_from is not None]
+            fill = _filling(IN_SCRATCH, action.scratch)
+            fill = fill._replace(shared_from=min(shared, default=None))
+            action = action._replace(calls=[fill, *action.calls])
         yield action
 
 

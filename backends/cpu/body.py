@@ -20,6 +20,7 @@ _WORTH_KEEPING = 12
 FOR_SUM = "for a sum"
 # A Reduce that is wider than its operand first sums this many terms a lane in the operand's type.
 BATCH = 32
+X, Y, SUMS, ROWS, DEPTHS = range(5)  # the slots of `multiplying`
 
 
 class KernelBody:
@@ -224,11 +225,11 @@ def body_of(launch: Launch) -> KernelBody:
     accesses = enumerate(launch.accesses)
     along = [slot for slot, x in accesses if axes_of(x.positions).intersection(reduced)]
     return KernelBody(
-        _with_accumulators(launch.terms) if launch.accumulation else launch.terms, along
+        with_accumulators(launch.terms) if launch.accumulation else launch.terms, along
     )
 
 
-def _with_accumulators(terms: Sequence[Term]) -> list[Term]:
+def with_accumulators(terms: Sequence[Term]) -> list[Term]:
     """Casts each accumulation to the type that it runs in, and back. A Contract becomes a sum."""
     written = Terms()
     numbers: list[int] = []
@@ -282,7 +283,8 @@ def copying(dtype: DType) -> KernelBody:
 
 @cache
 def multiplying(dtype: DType) -> KernelBody:
-    """A body that stores the sum of slot 0 times slot 1 in slot 2."""
-    loads = [Term("Load", dtype, (), slot) for slot in (0, 1)]
-    terms = [*loads, Term("Contract", dtype, (0, 1)), Term("Store", dtype, (2,), 2)]
-    return KernelBody(_with_accumulators(terms), along=(0, 1))
+    """The body of the kernel that multiplies, which `codegen.product` describes."""
+    factors = [Term("Load", dtype, (), slot) for slot in (X, Y)]
+    product = [Term("Contract", dtype, (0, 1)), Term("Store", dtype, (2,), SUMS)]
+    tables = [Term("Load", dt.int64, (), slot) for slot in (ROWS, DEPTHS)]
+    return KernelBody([*factors, *product, *tables])

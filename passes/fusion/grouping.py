@@ -52,6 +52,10 @@ class OpenNest:
     members: list[tuple[Source, list[Source]]] = field(default_factory=list)
     stores: list[tuple[Source, Access]] = field(default_factory=list)
 
+    @property
+    def contracts(self) -> bool:
+        return bool(self.accumulation and self.accumulation.contraction)
+
     def admits(self, accumulation: Accumulation) -> bool:
         if self.accumulation or accumulation.contraction:
             return self.accumulation == accumulation
@@ -60,7 +64,7 @@ class OpenNest:
     def axes_for(self, shape: Shape) -> Sequence[int] | None:
         """The loops along which it could store a value of this shape, each element once."""
         sizes, accumulation = squeezed(shape), self.accumulation
-        if sizes == self.sizes and not (accumulation and accumulation.contraction):
+        if sizes == self.sizes and not self.contracts:
             return range(len(sizes))
         if accumulation and not accumulation.scans:
             kept = accumulation.kept
@@ -97,7 +101,8 @@ class Grouping:
         Between the nodes of a kernel, the `fuse` pass has already weighed that.
         """
         nest = uses[0][0]
-        is_fused = nest.last_owner not in (None, root.owner) and all(x is nest for x, _ in uses)
+        is_fused = nest.contracts or nest.last_owner not in (None, root.owner)
+        is_fused = is_fused and all(x is nest for x, _ in uses)
         return root.cost <= CHEAP or (
             is_fused and root.cost < math.inf and len(uses) <= _MOST_VIEWS
         )
@@ -253,7 +258,9 @@ class Grouping:
 
     def _may_inline(self, root: Root, uses: Sequence[Use]) -> bool:
         is_once = len(uses) == 1 and _fits(root, *uses[0])
-        if not (is_once or root.is_free or self.may_repeat(root, uses)):
+        # A convolution reads overlapping windows where they lie, so they must be in memory.
+        is_windowed = any(x.contracts and indexing.revisits(at, x.sizes) for x, at in uses)
+        if not (is_once or root.is_free or (not is_windowed and self.may_repeat(root, uses))):
             return False
         return self.admit(root, uses, is_read=True) or root.is_free
 

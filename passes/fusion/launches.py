@@ -135,16 +135,11 @@ class Schedule:
     @cached_property
     def flattened_inputs(self) -> list[Storage]:
         """The inputs that some launch reaches by row-major position."""
-        return [storage for storage in self.inputs if storage in self._flattened]
+        return [storage for storage in self.inputs if storage in self.flattened]
 
     @cached_property
-    def factors(self) -> set[Storage]:
-        """The intermediates that contractions touch, and that nothing needs to be row-major."""
-        touched = {x.storage for nest in self.launches if nest.contraction for x in nest.accesses}
-        return {x for x in touched - self._flattened if x and x.argument is None}
-
-    @cached_property
-    def _flattened(self) -> set[Storage | None]:
+    def flattened(self) -> set[Storage | None]:
+        """The storages that some launch reaches by row-major position."""
         return {x.storage for launch in self.launches for x in launch.accesses if x.flat}
 
     @cached_property

@@ -27,7 +27,8 @@ from opgraph.passes.fusion.union_find import leader
 from opgraph.passes.rewrite import PassError
 
 _FREE = (Kind.VIEW, Kind.SOURCE)
-_ALONE = (Kind.OPAQUE, Kind.CONTRACTION)
+_ALONE = (Kind.OPAQUE,)
+_NO_REDUCTION = (Kind.POINTWISE, Kind.CONTRACTION)
 _WHY = "Each node still rounds to its own type; only the trips through memory go."
 
 
@@ -46,12 +47,14 @@ class FusionPolicy:
     rows: bool = True  # on from a reduction, back over the elements that it reduced
     views: bool = True  # through transposes, slices and reshapes
     siblings: bool = True  # kernels that only share an operand
+    prologues: bool = True  # into the reads of a matrix product or a convolution
+    epilogues: bool = True  # into its writes
 
     def objection(self, first: Sequence[Node], second: Sequence[Node]) -> str | None:
         """Why the nodes of two kernels should stay apart, or None to let them fuse."""
         if len(first) + len(second) > self.max_nodes:
             return f"the kernel would have more than {self.max_nodes} nodes"
-        if not self.reductions and any(n.kind is not Kind.POINTWISE for n in (*first, *second)):
+        if not self.reductions and any(n.kind not in _NO_REDUCTION for n in (*first, *second)):
             return "the policy keeps reductions and scans apart"
         return None
 
@@ -83,7 +86,7 @@ def _with_readers_hoisted(graph: Graph) -> Graph:
 
 
 def _could_share_loops(operand: Value, reader: Node) -> bool:
-    if operand.node.kind in (*_FREE, *_ALONE) or reader.kind in _ALONE:
+    if operand.node.kind in (*_FREE, *_ALONE) or reader.kind in (*_ALONE, Kind.CONTRACTION):
         return False
     return reader.kind is not Kind.POINTWISE or operand.spec.size == reader.result.spec.size
 
@@ -114,6 +117,8 @@ class _Fusion(Grouping):
                     self.readers[source].append(node)
 
     def may_fuse(self, producer: Node, reader: Node) -> bool:
+        if reader.kind is Kind.CONTRACTION:  # its own casts stay in its reads, whatever feeds them
+            return producer is reader
         return producer.kind not in _ALONE and producer.kind is not Kind.VIEW
 
     def may_repeat(self, root: Root, uses: Sequence[Use]) -> bool:
@@ -174,6 +179,11 @@ class _Fusion(Grouping):
             return "the policy does not fuse by rows"
         if not policy.views and not all(starmap(_is_in_order, self._reads[root])):
             return "the policy does not fuse through views"
+        feeds_product = any(x.owner.kind is Kind.CONTRACTION for x, _ in self._reads[root])
+        if not policy.prologues and feeds_product:
+            return "the policy does not fuse into the reads of a product"
+        if not policy.epilogues and root.owner.kind is Kind.CONTRACTION:
+            return "the policy does not fuse into the writes of a product"
         try:
             return policy.objection([root.owner], group.nodes[::-1])
         except Exception as error:

@@ -95,7 +95,7 @@ def _summable(x):
 
 
 @functools.cache
-def _other_processors():
+def other_processors():
     """Those whose kernels differ. Masks that this one lacks, LLVM makes from other instructions."""
     own = processor()
     if not own.is_x86:
@@ -111,7 +111,7 @@ def check(seed):
     graph = draw.choice([fused(program.graph), program.grouped()])
     threads, shrink = draw.choice([1, 2, 2, 3, 8]), draw.choice([1, 1, 64, 512])
     caches = {name: getattr(tiling, name) // shrink for name in ("_NEAR_CACHE", "_FAR_CACHE")}
-    target = draw.choice(_other_processors()) if draw.random() < 0.2 else processor()
+    target = draw.choice(other_processors()) if draw.random() < 0.2 else processor()
     og.set_num_threads(threads)
     try:
         with (

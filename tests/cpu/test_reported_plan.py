@@ -102,8 +102,10 @@ IMAGE = "float32[2,16,28,28]"
 LAYERS = {
     "attention": (attention, *["float16[4,16,16]"] * 3),
     "linear, one token": (linear, "bfloat16[1,768]", "bfloat16[3072,768]", "bfloat16[3072]"),
-    "product on BLAS": (aclnn.matmul, "float32[256,256]", "float32[256,256]"),
-    "1x1 convolution on BLAS": (convolution, "float32[2,64,28,28]", "float32[32,64,1,1]"),
+    "product": (aclnn.matmul, "float32[256,256]", "float32[256,256]"),
+    "linear": (linear, "bfloat16[128,64]", "bfloat16[256,64]", "bfloat16[256]"),
+    "1x1 convolution": (convolution, "float32[2,64,28,28]", "float32[32,64,1,1]"),
+    "3x3 convolution": (convolution, IMAGE, "float32[32,16,3,3]"),
     "depthwise convolution": (convolution, IMAGE, "float32[16,1,3,3]"),
     "layer norm": (lambda x, y: aclnn.layer_norm(x + y, [28]), IMAGE, IMAGE),
     "max pool": (lambda x: aclnn.max_pool2d_with_indices(x, 3, 2, 1), IMAGE),
@@ -120,21 +122,3 @@ LAYERS = {
 def test_layers(name):
     graph = traced(*LAYERS[name])
     assert on_cpu(graph) == reported(graph)
-
-
-def test_blas_adds_a_step_for_each_packed_factor_and_for_the_epilogue():
-    graph = traced(linear, "bfloat16[128,64]", "bfloat16[256,64]", "bfloat16[256]")
-    launches, moved, workspace = reported(graph)
-    in_float32 = 4 * (128 * 64 + 256 * 64 + 128 * 256)  # the two factors and the product
-    assert launches == 2
-    found = on_cpu(graph)
-    assert found[:2] == (launches + 3, moved + 2 * in_float32)
-    assert found.workspace <= workspace + in_float32
-
-
-def test_a_convolution_adds_the_packing_of_its_windows():
-    graph = traced(convolution, IMAGE, "float32[32,16,3,3]")
-    launches, moved, workspace = reported(graph)
-    windows = 4 * 2 * 16 * 3 * 3 * 28 * 28
-    assert launches == 4  # two pad, one multiplies and one is the relu
-    assert on_cpu(graph) == (launches + 1, moved + 2 * windows, workspace + windows)

@@ -19,12 +19,12 @@ from opgraph import l0
 from opgraph.backends import cpu
 from opgraph.backends.cpu.codegen.frame import Style
 from opgraph.backends.cpu.native.llvm import processor
-from opgraph.backends.cpu.planning import host, order, tiling
+from opgraph.backends.cpu.planning import order, tiling
 from opgraph.ir.graph import Write
 from opgraph.l0.core import views
 from opgraph.l0.core.accumulate import positions, reduce
 from opgraph.l0.helpers.sliding import Sliding
-from tests.arrays import Maker, assert_close, assert_same_bits
+from tests.arrays import assert_close, assert_same_bits
 from tests.cpu.graphs import graph_of, run
 from tests.cpu.thresholds import KIND, THRESHOLDS, crossings, watching
 
@@ -93,6 +93,22 @@ def correlation(x, filters):
     return l0.Contract(taps, windows, depth=2, columns=1)
 
 
+def depthwise(x, weight):
+    """Then 3 filters mix the channels, whose order in memory the first step chose."""
+    geometry = {"strides": (1, 1), "dilations": (1, 1), "dtype": x.dtype}
+    taps = views.broadcast_to(views.unsqueeze(weight, [1, 2, 3]), (*weight.shape, 1, 3, 3))
+    x = l0.Conv(x, taps, pads=((1, 1), (1, 1)), groups=x.shape[1], **geometry)
+    mixing = views.broadcast_to(views.unsqueeze(weight, [0, 2, 3]), (3, *weight.shape, 1, 1))
+    return l0.Conv(x, mixing, pads=((0, 0), (0, 0)), groups=1, **geometry)
+
+
+def halved(x):
+    """A long body with exact values."""
+    for _ in range(15):
+        x = x / 2
+    return x
+
+
 def heavy(x):
     return [l0.Erf(x) + l0.Exp(x), l0.Sin(x) * l0.Tanh(x)]
 
@@ -125,6 +141,10 @@ COMPUTATIONS = {
     "stored factor": Computation(lambda x, y: l0.MatMul(x, y / 2), ("AB", "BC"), FLOATS),
     "batched product": Computation(l0.MatMul, ("ABC", "CD"), FLOATS),
     "windows": Computation(correlation, ("ABC", "DB"), (*FLOATS, "float16")),
+    "linear layer": Computation(lambda x, y, z: l0.MatMul(x, y) - z, ("DAB", "DBC", "AC"), FLOATS),
+    "depthwise": Computation(depthwise, ("A9BC", "9"), FLOATS),
+    "depthwise colours": Computation(depthwise, ("13BC", "3"), ("float32",)),
+    "halved product": Computation(lambda x, y: halved(l0.MatMul(x, y)), ("1B", "BC"), ("float32",)),
     "shared weights": Computation(lambda x, w: total(x * w, 2), ("A1C", "1BC")),
     "heavy column sums": Computation(lambda x: total(x / 2 / 4 + x, 0), ("AB",), FLOATS),
 }
@@ -138,7 +158,9 @@ class Case(NamedTuple):
     sizes: dict
 
     def arrays(self, empty):
-        shapes = [[self.sizes.get(x, 1) for x in shape] for shape in COMPUTATIONS[self.name].shapes]
+        shapes = [
+            [self.sizes.get(x) or int(x) for x in shape] for shape in COMPUTATIONS[self.name].shapes
+        ]
         make = functools.partial(empty, dtype=self.dtype)
         return [LAYOUTS[x](make, tuple(y)) for x, y in zip(self.layouts, shapes, strict=True)]
 
@@ -159,7 +181,7 @@ AIMED_SEARCHES = [
 @functools.cache
 def graph_for(name, dtype):
     function, shapes, *_ = COMPUTATIONS[name]
-    named = [[1 if letter == "1" else letter for letter in shape] for shape in shapes]
+    named = [[int(letter) if letter.isdigit() else letter for letter in shape] for shape in shapes]
     return graph_of(function, *[np.empty(0, dtype)] * len(shapes), shapes=named)
 
 
@@ -173,7 +195,7 @@ def executable_for(name, dtype, target):
 def random_line(draw, name, most_bytes):
     """A case, the axis to grow, and how far."""
     computation = COMPUTATIONS[name]
-    letters = sorted(set("".join(computation.shapes)) - {"1"})
+    letters = sorted(set("".join(computation.shapes)) - set("139"))
     others = WRITEABLE_LAYOUTS if name.endswith("in place") else LAYOUTS
     layouts = [
         draw.choice(["dense", "dense", "dense", "transposed", *others]) for _ in computation.shapes
@@ -262,7 +284,8 @@ def test_both_sides_of_each_threshold(name, set_threads):
 
 # The comparisons that these cases need not meet from both sides, and why.
 EXEMPT = {
-    "binding: len(launch.sizes) < 2": "a rank",
+    "axis_orders: _channels(launch) >= 0": "a rank",
+    "products: axis >= cut": "tells the axes of a part from the others",
     "tiling: least_rows > 16": "tells the first loop from the others, and only rounds a tile",
     "tiling: max(target.vector_bytes // min(body.widest, 4), 8 if body.widest <= 4 else 4)": (
         "depends on the processor"
@@ -271,8 +294,8 @@ EXEMPT = {
 ONLY_WITH_MASKS = {
     "layout: itemsize <= 4",
     "tiling: body.arithmetic <= _LIGHT_COLUMNS",
-    "tiling: self.elements >= _WIDE_ELEMENTS again",
-    "tiling: len(self.body.find({'Literal'})) <= _MOST_LITERALS",
+    "tiling: self.elements >= WIDE_ELEMENTS again",
+    "tiling: len(body.find({'Literal'})) <= _MOST_LITERALS",
 }
 
 
@@ -284,14 +307,3 @@ def test_the_cases_lie_on_both_sides_of_every_threshold(set_threads):
     assert {*EXEMPT, *ONLY_WITH_MASKS} <= set(THRESHOLDS)
     tiled = set(Style) - {Style.SCATTER, Style.CHECK}  # test_scatter.py has those two
     assert {(f"{style.name} style", style) for style in tiled} <= reached
-
-
-@pytest.mark.parametrize("spare_columns", [0, 1])
-def test_a_misaligned_factor_is_multiplied_in_panels(spare_columns):
-    """It is copied in one panel, or in two."""
-    depth = 1024
-    columns = host._PANEL_BYTES // (4 * depth) + spare_columns
-    make = Maker("int8")
-    y = np.zeros(4 * depth * columns + 1, np.uint8)[1:].view(np.float32).reshape(depth, columns)
-    x, y[...] = make(3, depth).astype(np.float32), make(depth, columns)
-    assert_same_bits(*run(graph_of(l0.MatMul, x, y), [x, y]), x @ y.copy())

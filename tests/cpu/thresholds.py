@@ -11,18 +11,25 @@ from types import CodeType, FunctionType
 from unittest import mock
 
 from opgraph.backends.cpu.planning import (
+    axis_orders,
     binding,
     grid,
     host,
     layout,
     order,
     plan,
+    product_tiles,
     products,
+    shared_loads,
     short_rows,
+    tasks,
     tiling,
 )
 
-PLANNERS = (binding, host, products, order, layout, short_rows, tiling, grid, plan)
+PLANNERS = (
+    *(binding, axis_orders, host, products, product_tiles, tasks),
+    *(order, shared_loads, layout, short_rows, tiling, grid, plan),
+)
 KIND = "kind of kernel"  # its style, and the options that change how its loops nest
 
 

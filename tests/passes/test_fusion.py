@@ -9,7 +9,7 @@ from opgraph.l0.core import views
 from tests.passes.graphs import build, ops, optimized, reasons, traced
 from tests.programs import random_program
 
-SQUARE = "float32[6,6]"
+SQUARE, PICKS = "float32[6,6]", "int32[6,6]"
 
 
 def kernels(graph):
@@ -100,18 +100,29 @@ def test_sharing_an_operand_yields_to_feeding_a_reader():
 
 
 def test_no_kernel_surrounds_one_that_it_feeds():
-    def function(x):
+    def function(x, picks):
         scaled = x * 2
-        return scaled + l0.MatMul(scaled, x)
+        return scaled + l0.Take(scaled, picks, axis=0)
 
-    graph = fused(function, SQUARE)
-    assert kernels(graph) == [["Mul"], ["MatMul"], ["Add"]]
-    assert "cycle" in reasons(graph, "fuse") and "MatMul runs alone" in reasons(graph, "fuse")
+    graph = fused(function, SQUARE, PICKS)
+    assert kernels(graph) == [["Mul"], ["Take"], ["Add"]]
+    assert "cycle" in reasons(graph, "fuse") and "Take runs alone" in reasons(graph, "fuse")
 
 
 def test_a_kernel_waits_for_one_that_it_does_not_feed():
-    graph = fused(lambda x, y: -x + l0.MatMul(y, y), SQUARE, SQUARE)
-    assert kernels(graph) == [["MatMul"], ["Neg", "Add"]]
+    graph = fused(lambda x, y: -x + l0.Take(x, y, axis=0), SQUARE, PICKS)
+    assert kernels(graph) == [["Take"], ["Neg", "Add"]]
+
+
+def test_a_product_takes_cheap_work_into_its_reads_and_any_into_its_writes():
+    def layer(x, weight, scale):
+        hidden = l0.MatMul(l0.Exp(x), turned(weight.to("float32") * scale))
+        return l0.MatMul((l0.Tanh(hidden) + x).to("float16").to("float32"), x)
+
+    graph = fused(layer, SQUARE, "int8[6,6]", "float32[6,1]", policy=["fuse", "memory"])
+    first = ["Cast", "Mul", "MatMul", "Tanh", "Add", "Cast", "Cast"]
+    assert kernels(graph) == [["Exp"], first, ["MatMul"]]
+    assert len(graph.account.memory.launches) == 3
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -145,6 +156,8 @@ def test_a_kernel_has_a_bounded_size():
         ({"rows": False}, lambda x: x / total(x, 1)),
         ({"views": False}, lambda x: abs(turned(-x))),
         ({"siblings": False}, lambda x: (-x, abs(x))),
+        ({"prologues": False}, lambda x: abs(l0.MatMul(-x, x))),
+        ({"epilogues": False}, lambda x: abs(l0.MatMul(-x, x))),
     ],
 )
 def test_each_option_of_the_policy_splits_a_kernel(options, function):

@@ -7,14 +7,16 @@ from opgraph.backends.cpu.codegen.builder import IRBuilder
 from opgraph.backends.cpu.codegen.columns import Columns
 from opgraph.backends.cpu.codegen.frame import Reach, Style, Variant
 from opgraph.backends.cpu.codegen.interleave import Interleave
+from opgraph.backends.cpu.codegen.product import Product
 from opgraph.backends.cpu.codegen.rows import Rows
 from opgraph.backends.cpu.codegen.scatter import Check, Scatter
 from opgraph.backends.cpu.codegen.transpose import Transpose
 from opgraph.backends.cpu.native.llvm import Processor
 
-_WRITERS: dict[Style, type[Rows | Columns | Scatter | Check]] = {
+_WRITERS: dict[Style, type[Rows | Columns | Product | Scatter | Check]] = {
     Style.ROWS: Rows,
     Style.COLUMNS: Columns,
+    Style.PRODUCT: Product,
     Style.SCATTER: Scatter,
     Style.CHECK: Check,
 }

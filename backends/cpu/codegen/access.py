@@ -25,6 +25,7 @@ class Span(NamedTuple):
 
     lanes: int
     active: Reg | None = None
+    is_often_partial: bool = False  # so a mask is quicker than a test for whether it needs one
 
     @property
     def used(self) -> Reg:
@@ -207,9 +208,9 @@ def _load_raw(b: IRBuilder, run: Run, span: Span) -> Reg:
         return b.intrinsic("vector.reverse", masked(lowest, used))
     if run.step != 1:
         return by_lanes()
-    if b.target.has_masks:
-        return by_mask()
     partly = by_mask if b.target.can_mask(run.dtype.itemsize) else by_lanes
+    if b.target.has_masks or (span.is_often_partial and partly is by_mask):
+        return by_mask()
     loaded = b.branch(b.compare("ult", span.used, span.lanes), partly, whole)
     assert loaded
     return loaded

@@ -27,6 +27,7 @@ class Style(enum.Enum):
     ROWS = "vectors lie along the last reduced axis, if any is reduced"
     COLUMNS = "vectors lie along a kept axis, and each lane accumulates by itself"
     TRANSPOSE = "a transposing copy between a tensor and a tile"
+    PRODUCT = "a tile of a product stays in registers"
     SCATTER = "stores go where indices say"
     CHECK = "indices are compared with a bound"
 
@@ -56,6 +57,7 @@ class Variant(NamedTuple):
     banks: int = 1  # in COLUMNS, reduced element j goes to accumulator j mod banks
     narrow: bool = False  # in ROWS, each row is a short piece of a longer one
     period: int = 0  # in TRANSPOSE, the length of the tensor's lines, if short and back to back
+    ragged: bool = False  # in PRODUCT, X has vectors, and may end within one
 
 
 class Frame:

@@ -67,7 +67,7 @@ exit:
   ret i64 %status
 }
 
-; Now and then let another thread have the processor, such as one of BLAS's.
+; Now and then let another thread have the processor.
 define internal void @pause(i64 %spins, i64 %period) nounwind {
 entry:
   $relax
@@ -111,7 +111,7 @@ exit:
   ret void
 }
 
-; Every other job runs backwards, and so begins with what the last one left in the cache.
+; Every other job runs backwards if it may, and so begins with what the last one left in the cache.
 define internal void @work(i64 %thread, i64 %scratch) nounwind {
 entry:
   %launch = load ptr, ptr @job
@@ -121,10 +121,14 @@ entry:
   %threads = load i64, ptr getelementptr (%Job, ptr @job, i32 0, i32 4)
   %gate = load atomic i64, ptr @gate monotonic, align 8
   %serial = lshr i64 %gate, 17
-  %backwards = trunc i64 %serial to i1
+  %forwards.at = getelementptr i64, ptr %launch, i64 4
+  %forwards = load i64, ptr %forwards.at
+  %odd = and i64 %serial, 1
+  %backwards = icmp ugt i64 %odd, %forwards
   br label %share
 share:
   %turn = phi i64 [0, %entry], [%turn.next, %spent]
+  %earlier = phi i64 [-1, %entry], [%previous, %spent]
   %ahead = add i64 %thread, %turn
   %owner = urem i64 %ahead, %threads
   %neighbour = add i64 %owner, 1
@@ -137,13 +141,14 @@ share:
   %next.at = getelementptr %Worker, ptr @workers, i64 %owner
   br label %claim
 claim:
+  %previous = phi i64 [%earlier, %share], [%task, %do]
   %ticket = atomicrmw add ptr %next.at, i64 1 monotonic
   %claimed = icmp ult i64 %ticket, %end
   br i1 %claimed, label %do, label %spent
 do:
   %mirrored = sub i64 %mirror, %ticket
   %task = select i1 %backwards, i64 %mirrored, i64 %ticket
-  %status = call i64 inttoptr (i64 $task to ptr)(ptr %launch, ptr %data, i64 %workspace, i64 %scratch, i64 %task)
+  %status = call i64 inttoptr (i64 $task to ptr)(ptr %launch, ptr %data, i64 %workspace, i64 %scratch, i64 %task, i64 %previous)
   %fine = icmp eq i64 %status, 0
   br i1 %fine, label %claim, label %fault
 fault:

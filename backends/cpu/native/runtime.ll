@@ -64,7 +64,8 @@ together:
   ret i64 %shared
 alone:
   %task = phi i64 [0, %entry], [0, %claim], [%following, %alone]
-  %status = call i64 @task(ptr %launch, ptr %data, i64 %workspace, i64 %scratch, i64 %task)
+  %previous = sub i64 %task, 1
+  %status = call i64 @task(ptr %launch, ptr %data, i64 %workspace, i64 %scratch, i64 %task, i64 %previous)
   %following = add i64 %task, 1
   %more = icmp ult i64 %following, %tasks
   %fine = icmp eq i64 %status, 0
@@ -74,12 +75,12 @@ exit:
   ret i64 %status
 }
 
-; Fill in the frame of one task, and make its calls.
-define i64 @task(ptr %launch, ptr %data, i64 %workspace, i64 %scratch, i64 %task) nounwind {
+; Fill in the frame of one task, and make its calls. A thread's first task has -1 as `previous`.
+define i64 @task(ptr %launch, ptr %data, i64 %workspace, i64 %scratch, i64 %task, i64 %previous) nounwind {
 entry:
-  %words.at = getelementptr i64, ptr %launch, i64 4
+  %words.at = getelementptr i64, ptr %launch, i64 5
   %words = load i64, ptr %words.at
-  %template = getelementptr i64, ptr %launch, i64 5
+  %template = getelementptr i64, ptr %launch, i64 6
   %frame = alloca i64, i64 %words
   %bytes = shl i64 %words, 3
   call ptr @memcpy(ptr %frame, ptr %template, i64 %bytes)
@@ -138,13 +139,26 @@ move:
   %moves.end = icmp slt i64 %move.peek, 0
   br i1 %moves.end, label %axis, label %move
 call:
-  %call.at = phi ptr [%after, %axis], [%call.next, %call]
+  %call.at = phi ptr [%after, %axis], [%call.next, %called]
+  %period.at = getelementptr i64, ptr %call.at, i64 2
+  %period = load i64, ptr %period.at
+  %always = icmp eq i64 %period, 0
+  br i1 %always, label %make, label %compare
+compare:
+  %this.run = udiv i64 %task, %period
+  %last.run = udiv i64 %previous, %period
+  %same = icmp eq i64 %this.run, %last.run
+  br i1 %same, label %called, label %make
+make:
   %kernel = load ptr, ptr %call.at
   %first.at = getelementptr i64, ptr %call.at, i64 1
   %first = load i64, ptr %first.at
   %own.frame = getelementptr i64, ptr %frame, i64 %first
-  %status = call i64 %kernel(ptr %own.frame)
-  %call.next = getelementptr i64, ptr %call.at, i64 2
+  %made = call i64 %kernel(ptr %own.frame)
+  br label %called
+called:
+  %status = phi i64 [0, %compare], [%made, %make]
+  %call.next = getelementptr i64, ptr %call.at, i64 3
   %call.peek = load i64, ptr %call.next
   %more = icmp ne i64 %call.peek, 0
   %fine = icmp eq i64 %status, 0

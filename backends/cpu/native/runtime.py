@@ -3,11 +3,15 @@
 A plan is 64-bit words: the number of grids of tasks, the workspace's place among the data pointers,
 and the grids. A grid is
 
-    its length; its tasks; the threads worth using; the bytes of scratch for each
+    its length; its tasks; the threads worth using; the bytes of scratch for each; 1 if it
+    must run forwards
     the length of the frames, and their words for task 0
     (word, base) for each address: a data pointer's place, WORKSPACE or SCRATCH; then -1
     for each axis of tasks: their count, and (word, change per task, change in the last); then -1
-    0, then (kernel, first word of its frame) for each call; then 0
+    0, then (kernel, first word of its frame, period) for each call; then 0
+
+A call with a period does the same for that many tasks in a row, and leaves its result in the
+scratch. So a thread skips it if its last task was among the same ones.
 """
 
 from __future__ import annotations

@@ -7,6 +7,7 @@ from functools import partial
 
 from opgraph.backends.cpu.body import KernelBody, copying
 from opgraph.backends.cpu.native.llvm import Processor
+from opgraph.backends.cpu.planning.axis_orders import AxisOrders
 from opgraph.backends.cpu.planning.grid import TaskGrid
 from opgraph.backends.cpu.planning.host import HostArray, HostCall
 from opgraph.backends.cpu.planning.nests import (
@@ -16,15 +17,17 @@ from opgraph.backends.cpu.planning.nests import (
     Region,
     dense_strides,
     temporary,
+    temporary_along,
 )
 from opgraph.backends.cpu.planning.order import with_settled_order
 from opgraph.backends.cpu.planning.products import product_steps
 from opgraph.backends.cpu.planning.scatters import check_grid, scatter_grid
+from opgraph.backends.cpu.planning.shared_loads import with_shared_loads
 from opgraph.backends.cpu.planning.short_rows import with_longer_rows
 from opgraph.backends.cpu.planning.sorting import SORTS
 from opgraph.backends.cpu.planning.tiling import tiled
 from opgraph.ir import Dim, Expr, Node, Shape, dims
-from opgraph.passes.fusion.indexing import Index, Position, packed, unflattened
+from opgraph.passes.fusion.indexing import Index, Position, unflattened
 from opgraph.passes.fusion.launches import Access, Launch, Schedule, Storage, TakenStride
 
 
@@ -65,6 +68,7 @@ class Binding:
         # An input that is reached by row-major position, and is not dense, is in one of these.
         self.dense_copies: dict[Storage | None, Operand] = {}
         self.reached_by_axes: set[Storage | None] = set()
+        self.axis_orders = AxisOrders(schedule, sizes.of)
 
     def actions(self) -> Iterator[tuple[Launch | None, TaskGrid | HostCall]]:
         """What to run, in order, each with its launch, or None for the copy of an input."""
@@ -90,7 +94,8 @@ class Binding:
                     continue
                 for nest in with_settled_order(step, self.target):
                     for part in with_longer_rows(nest):
-                        yield launch, tiled(part, self.target, self.threads)
+                        shared = with_shared_loads(part, self.target)
+                        yield launch, tiled(shared, self.target, self.threads)
         for nest in copies_back:
             yield None, tiled(nest, self.target, self.threads)
 
@@ -114,8 +119,7 @@ class Binding:
 
     def _bound(self, launch: Launch) -> Iterable[BoundNest | TaskGrid | HostCall]:
         sizes = self.sizes.of(launch.sizes)
-        if len(launch.accesses) == 2 and launch.accesses[1].storage in self.schedule.factors:
-            self._keep_transposed(launch)
+        self.axis_orders.settle(launch, lambda access: self._operand(access, launch.sizes).strides)
         with_picks = [self._operand(access, launch.sizes) for access in launch.accesses]
         operands = {slot: Operand(x[0], x[1], x[2][:-1]) for slot, x in enumerate(with_picks)}
         if launch.terms[-2].op == "Sort":
@@ -133,7 +137,7 @@ class Binding:
         order = Order.SEQUENTIAL if accumulation.sequential else Order.ANY
         nest = BoundNest(body, sizes, operands, accumulation.reduced, scalars, order)
         if launch.contraction and body.accumulations:
-            return product_steps(nest, launch.contraction)
+            return product_steps(nest, launch.contraction, self.sizes.of, self.target, self.threads)
         return [nest]
 
     def _sort(self, node: Node, operands: Mapping[int, Operand]) -> HostCall:
@@ -142,19 +146,6 @@ class Binding:
             operand = operands[slot]._replace(strides=operands[slot].strides[: x.ndim])
             tensors.append(HostArray(operand, self.sizes.of(x.shape), x.dtype))
         return HostCall(partial(SORTS[node.op.name], **node.attrs), tensors)
-
-    def _keep_transposed(self, launch: Launch) -> None:
-        """Store a function of a transposed matrix transposed too, since BLAS takes it so."""
-        read, (storage, positions, _flat) = launch.accesses
-        assert storage
-        if storage in self.places or positions != packed(storage.shape) or len(launch.sizes) < 2:
-            return
-        down, across = self._operand(read, launch.sizes).strides[-3:-1]
-        if 0 < down < across and storage.shape[-2:] == launch.sizes[-2:]:
-            *batch, rows, columns = self.sizes.of(storage.shape)
-            place = temporary([*batch, columns, rows], storage.dtype.itemsize)
-            *others, across, down = place.strides
-            self.places[storage] = place._replace(strides=[*others, down, across])
 
     def _operand(self, access: Access, loop_sizes: Shape) -> Operand:
         """The access in bytes: a stride for each loop, and one for the axis that a Take picks."""
@@ -176,7 +167,8 @@ class Binding:
     def _place(self, storage: Storage | None) -> Operand:
         if storage not in self.places:
             assert storage
-            place = temporary(self.sizes.of(storage.shape), storage.dtype.itemsize)
+            shape, order = self.sizes.of(storage.shape), self.axis_orders.of(storage)
+            place = temporary_along(shape, order, storage.dtype.itemsize)
             if storage.argument is not None:
                 place = place._replace(region=Region(storage.argument))
             self.places[storage] = place

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,6 +32,18 @@ class KernelCall(NamedTuple):
     operands: Sequence[Operand]  # with a stride for each of the grid's axes
     scalars: Sequence[int] = ()
     block: int = 0  # the reduced rows that a COLUMNS kernel reads at a time
+    # For each loop, its turns for one step along its axis: above 1 if it takes in later axes too.
+    joined: Sequence[int] = ()
+    # Tasks that differ only along the axes from this one on share what the call leaves in scratch.
+    shared_from: int | None = None
+
+    def moved(self, axis: int, steps: int) -> KernelCall:
+        """The same call, further along an axis in all but the scratch."""
+        operands = [
+            x if x.region is IN_SCRATCH else x._replace(offset=x.offset + steps * x.strides[axis])
+            for x in self.operands
+        ]
+        return self._replace(operands=operands)
 
 
 class TaskGrid(NamedTuple):
@@ -42,6 +55,7 @@ class TaskGrid(NamedTuple):
     scratch: int  # bytes for each thread
     work: int  # rough cycles
     threads: int  # that the work would pay for
+    forwards: bool = False  # tasks prefetch for those after them, so threads never go backwards
 
     @property
     def regions(self) -> list[Region | None]:
@@ -56,12 +70,18 @@ class TaskGrid(NamedTuple):
         moves: dict[int, list[int]] = {
             axis: [] for axis, size in enumerate(self.sizes) if tiles[axis] < size
         }
+        counts = {axis: -(-self.sizes[axis] // tiles[axis]) for axis in moves}
         for call, kernel in zip(self.calls, kernels, strict=True):
-            calls += kernel.address("kernel"), len(frames)
-            for axis in call.loops:
-                if axis in moves:
-                    moves[axis] += len(frames), 0, -(-self.sizes[axis] % tiles[axis])
-                frames.append(tiles[axis])
+            own, period = moves, 0
+            if call.shared_from is not None:
+                own = {axis: words for axis, words in moves.items() if axis < call.shared_from}
+                period = math.prod([counts[axis] for axis in moves if axis not in own])
+            calls += kernel.address("kernel"), len(frames), period
+            loops = list(zip(call.loops, call.joined or [1] * len(call.loops), strict=True))
+            for axis, turns in loops:
+                if axis in own:
+                    own[axis] += len(frames), 0, -(-self.sizes[axis] % tiles[axis]) * turns
+                frames.append(tiles[axis] * turns)
             bases += len(frames), SCRATCH
             frames += 0, call.block
             for region, offset, strides in call.operands:
@@ -69,15 +89,13 @@ class TaskGrid(NamedTuple):
                     bases += len(frames), region.base
                     offset += region.offset
                 if region is not IN_SCRATCH:
-                    for axis, words in moves.items():
+                    for axis, words in own.items():
                         words += len(frames), strides[axis] * tiles[axis], 0
-                frames += offset, *[strides[axis] for axis in call.loops]
+                frames += offset, *[strides[axis] // turns for axis, turns in loops]
             frames += call.scalars
-        tasks, grid = 1, []
-        for axis in reversed(moves):
-            count = -(-self.sizes[axis] // tiles[axis])
-            tasks *= count
-            grid += [count, *moves[axis], -1]
-        words = [tasks, min(tasks, self.threads), self.scratch, len(frames), *frames]
+        tasks = math.prod(counts.values())
+        grid = [word for axis in reversed(moves) for word in (counts[axis], *moves[axis], -1)]
+        words = [tasks, min(tasks, self.threads), self.scratch, self.forwards]
+        words += [len(frames), *frames]
         words += [*bases, -1, *grid, 0, *calls, 0]
         return [len(words) + 1, *words]

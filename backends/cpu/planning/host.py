@@ -1,4 +1,4 @@
-"""Steps that NumPy takes, on a plan's own memory: sorts, and the products that go to BLAS."""
+"""Steps that NumPy takes, on a plan's own memory: sorts."""
 
 from __future__ import annotations
 
@@ -11,8 +11,6 @@ import numpy as np
 from opgraph.backends.cpu.planning.nests import Operand, Region
 from opgraph.ir import DType
 from opgraph.ir.graph import Array
-
-_PANEL_BYTES = 2**24
 
 
 class HostArray(NamedTuple):
@@ -45,21 +43,3 @@ class HostCall(NamedTuple):
 
     def run(self, address_of: Callable[[Region], int]) -> None:
         self.function(*[tensor.array(address_of) for tensor in self.tensors])
-
-
-def multiply(x: Array, y: Array, out: Array) -> None:
-    """np.matmul, kept from its special cases, which round differently or copy too much."""
-    if (
-        x.shape[-2] == y.shape[-1]
-        and x.strides[-2:] == y.strides[:-3:-1]
-        and np.may_share_memory(x, y)
-    ):
-        y = y.copy()  # NumPy has another routine for a matrix times its own transpose
-    # NumPy would copy a misaligned factor whole, and transpose it on the way.
-    columns = y.shape[-1]
-    width = -(-columns // (1 if y.flags.aligned else -(-y.nbytes // _PANEL_BYTES)))
-    with np.errstate(all="ignore"):
-        for start in range(0, columns, width):
-            panel = y[..., start : start + width]
-            panel = panel if y.flags.aligned else panel.copy(order="K")
-            np.matmul(x, panel, out=out[..., start : start + width])

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from opgraph.backends.cpu.body import KernelBody
 from opgraph.backends.cpu.native.runtime import WORKSPACE
+from opgraph.ir import Shape
+
+SizesOf = Callable[[Shape], Sequence[int]]  # puts in the named sizes
 
 
 @dataclass(eq=False, slots=True)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 
-from opgraph.backends.cpu.body import BATCH, copying
+from opgraph.backends.cpu.body import BATCH, KernelBody, copying
 from opgraph.backends.cpu.codegen.frame import PADDING, Reach, Style, Variant
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import IN_SCRATCH, KernelCall, TaskGrid
@@ -25,9 +25,9 @@ from opgraph.backends.cpu.planning.nests import BoundNest, Operand, Order, Regio
 from opgraph.ir import dtypes as dt
 
 # In rough cycles: the least work that is worth a thread, and a task.
-_THREAD_WORK = 12_000
+THREAD_WORK = 12_000
 _TASK_WORK = 6_000
-_WIDE_ELEMENTS = 2**17  # from here on, a second and wider loop is worth compiling
+WIDE_ELEMENTS = 2**17  # from here on, a second and wider loop is worth compiling
 _MOST_TASKS_A_THREAD = 64
 _MOST_OUTER_LOOPS = 3
 _WIDEST_COLUMNS = 2048
@@ -53,7 +53,7 @@ _FAR_TILES = 2**19
 _NEAR_CACHE = 8 * 2**20
 _FAR_CACHE = 40 * 2**20
 _PADDED_ROW_BYTES = 256  # from here on, a tile's rows are padded apart
-_RAW_TYPES = {1: dt.uint8, 2: dt.uint16, 4: dt.uint32, 8: dt.uint64, 16: dt.complex128}
+RAW_TYPES = {1: dt.uint8, 2: dt.uint16, 4: dt.uint32, 8: dt.uint64, 16: dt.complex128}
 
 
 def tiled(nest: BoundNest, target: Processor, threads: int) -> TaskGrid:
@@ -112,7 +112,7 @@ class _Tiling:
         is_banked = self.style is Style.COLUMNS and self.nest.order is Order.LANES
         banks, keeps = self.target.lanes if is_banked else 1, self._keeps()
         saved = sum([body.terms[n].dtype.itemsize for n in self.style.saved(body, keeps)])
-        self.scratch = saved * banks * (_rounded_up(self.tiles[self.vector], PADDING) + PADDING)
+        self.scratch = saved * banks * (rounded_up(self.tiles[self.vector], PADDING) + PADDING)
         before, after = self._copies()
         if self.staged and all(x.region is IN_SCRATCH for x in self.operands):
             self.reach = Reach.CACHE
@@ -133,7 +133,7 @@ class _Tiling:
         loops = range(self.first_loop, self.vector + 1)
         main = KernelCall(body, variant, loops, self.operands, self.nest.scalars, self._block())
         calls = [*before, main, *after]
-        threads = self.work // _THREAD_WORK
+        threads = self.work // THREAD_WORK
         return TaskGrid(self.sizes, self.tiles, calls, self.scratch, self.work, threads)
 
     def _touched(self) -> int:
@@ -187,13 +187,13 @@ class _Tiling:
         if self.transposes and is_broad and self.touched >= _FAR_CACHE:
             # Memory is fast only in long runs, and a row of the tile is a step along each line.
             budget = _FAR_TILES // sum([self.body.itemsizes[n] for n in self.staged])
-            least_rows, cut = _FAR_ROWS, _at_most
+            least_rows, cut = _FAR_ROWS, at_most
         elif self.staged:
             # Where it can, a transposed tile takes whole rows, so that its results lie in one run.
             budget = min(budget, _STAGED_ELEMENTS * (2 if self.transposes and is_broad else 1))
         depth = math.prod(sizes[self.outer : vector])
         if self.reuse >= 2 * _SHARING_ROWS and depth >= _SHARING_DEPTH:
-            least_rows, cut = _SHARING_ROWS, _at_most  # narrow enough for the nearest cache
+            least_rows, cut = _SHARING_ROWS, at_most  # narrow enough for the nearest cache
         least_rows = min(least_rows, sizes[self.outer - 1])
         if self.style is Style.COLUMNS and not self.staged:
             # Wide tiles read memory best, so cut only as far as the threads need.
@@ -206,7 +206,7 @@ class _Tiling:
         box = depth * tiles[vector]
         for axis in reversed(range(self.outer)):
             self.first_loop = axis
-            unit = 16 if cut is _at_most and least_rows > 16 else least_rows
+            unit = 16 if cut is at_most and least_rows > 16 else least_rows
             tiles[axis] = cut(sizes[axis], max(budget // box, least_rows), unit)
             box, least_rows = box * tiles[axis], 1
             is_enough = box >= min(budget, SMALL) or self.outer - axis == _MOST_OUTER_LOOPS
@@ -226,7 +226,7 @@ class _Tiling:
             if size > _MOST_SCRATCH:
                 continue
             self.operands[position] = tile = Operand(IN_SCRATCH, self.scratch, strides)
-            self.scratch += _rounded_up(size, 64)
+            self.scratch += rounded_up(size, 64)
             self.steps[position] = 1
             is_load = self.body.accesses[position].op == "Load"
             if dense is None:
@@ -234,7 +234,7 @@ class _Tiling:
                 variant = Variant(Style.ROWS, len(loops) - 1, 0, 1, (None, None))
             else:
                 loops = [*[axis for axis in loops if axis != dense], dense]
-                lanes = self.target.lanes // 2 if itemsize == 8 else self.target.lanes
+                lanes = transposed_lanes(itemsize, self.target)
                 steps = (1, None) if is_load else (None, 1)
                 reach = Reach.CACHE if self.reach is Reach.CACHE else Reach.MEMORY
                 period = self._period(real, dense)
@@ -244,7 +244,7 @@ class _Tiling:
                     Style.TRANSPOSE, len(loops) - 1, 0, lanes, steps, reach=reach, period=period
                 )
             ends = [real, tile] if is_load else [tile, real]
-            copy = KernelCall(copying(_RAW_TYPES[itemsize]), variant, loops, ends)
+            copy = KernelCall(copying(RAW_TYPES[itemsize]), variant, loops, ends)
             (before if is_load else after).append(copy)
         return before, after
 
@@ -253,7 +253,7 @@ class _Tiling:
         length = self.sizes[dense]
         is_packed = operand.strides[self.vector] == length * operand.strides[dense]
         is_short = self.tiles[dense] == length <= self.target.lanes // 2
-        return length if is_packed and is_short and self.elements >= _WIDE_ELEMENTS else 0
+        return length if is_packed and is_short and self.elements >= WIDE_ELEMENTS else 0
 
     def _tile_layout(self, loops: list[int], size: int, dense: int | None) -> tuple[list[int], int]:
         """A tile's strides and bytes. If transposed from axis `dense`, it holds whole blocks."""
@@ -261,9 +261,9 @@ class _Tiling:
         for axis in reversed(loops):
             is_blocked = dense is not None and axis in (dense, self.vector)
             strides[axis] = size
-            size *= _rounded_up(self.tiles[axis], self.target.lanes if is_blocked else 1)
-            if axis == self.vector and size >= _PADDED_ROW_BYTES:
-                size = _rounded_up(size, 64) | 64  # odd, so that rows fall in different cache sets
+            size *= rounded_up(self.tiles[axis], self.target.lanes if is_blocked else 1)
+            if axis == self.vector:
+                size = padded_row(size)
         return strides, size
 
     def _lanes(self) -> int:
@@ -272,25 +272,23 @@ class _Tiling:
             if self.sizes[self.vector] == 1:
                 return 1
             # A tile of 2 or 4 vectors goes in one turn, so that their accumulators overlap.
-            lanes = _rounded_up(self.tiles[self.vector], target.lanes)
+            lanes = rounded_up(self.tiles[self.vector], target.lanes)
             is_light = target.has_masks and body.arithmetic <= _LIGHT_COLUMNS
-            pays = is_light and lanes in (32, 64) and self.elements >= _WIDE_ELEMENTS
+            pays = is_light and lanes in (32, 64) and self.elements >= WIDE_ELEMENTS
             return lanes if pays else target.lanes
         if body.accumulations:
             return target.lanes
-        return max(target.vector_bytes // min(body.widest, 4), 8 if body.widest <= 4 else 4)
+        return pointwise_lanes(body, target)
 
     def _wide(self, lanes: int) -> int:
         """The lanes of a second loop without masks, or 0 for none.
 
         Masks cost instructions, and keep some processors from prefetching.
         """
-        length, arithmetic = self.tiles[self.vector], self.body.arithmetic
-        if self.elements < _WIDE_ELEMENTS or length < 2 * lanes or lanes == 1:
+        length = self.tiles[self.vector]
+        if self.elements < WIDE_ELEMENTS or length < 2 * lanes or lanes == 1:
             return 0
-        has_registers = self.target.has_masks and len(self.body.find({"Literal"})) <= _MOST_LITERALS
-        has_room_for_four = arithmetic <= _FOUR_VECTORS and has_registers
-        vectors = 4 if has_room_for_four else 2 if arithmetic <= _TWO_VECTORS else 1
+        vectors = vectors_a_turn(self.body, self.target)
         most = min(PADDING, length if self.style is Style.COLUMNS else length // 2)
         if self.reach is Reach.STREAM and self._is_narrow():
             # What this loop leaves over does not stream, so it takes a cache line at a time.
@@ -313,17 +311,38 @@ class _Tiling:
         return 64 if self.reach is Reach.CACHE else 16
 
 
-def _rounded_up(number: int, unit: int) -> int:
+def pointwise_lanes(body: KernelBody, target: Processor) -> int:
+    return max(target.vector_bytes // min(body.widest, 4), 8 if body.widest <= 4 else 4)
+
+
+def vectors_a_turn(body: KernelBody, target: Processor) -> int:
+    """How many vectors of the body the registers have room for."""
+    has_registers = target.has_masks and len(body.find({"Literal"})) <= _MOST_LITERALS
+    has_room_for_four = body.arithmetic <= _FOUR_VECTORS and has_registers
+    return 4 if has_room_for_four else 2 if body.arithmetic <= _TWO_VECTORS else 1
+
+
+def transposed_lanes(itemsize: int, target: Processor) -> int:
+    """The side of the blocks that a transposing copy takes."""
+    return target.lanes // 2 if itemsize == 8 else target.lanes
+
+
+def padded_row(size: int) -> int:
+    """The bytes from one row of a tile to the next: odd lines, to fall in different cache sets."""
+    return rounded_up(size, 64) | 64 if size >= _PADDED_ROW_BYTES else size
+
+
+def rounded_up(number: int, unit: int) -> int:
     return -(-number // unit) * unit
 
 
 def _even(size: int, wanted: int, unit: int) -> int:
     """A tile size near `wanted`, rounded up to `unit`, that cuts `size` into near-equal parts."""
     count = max(1, size // max(wanted, unit))
-    return min(size, _rounded_up(-(-size // count), unit))
+    return min(size, rounded_up(-(-size // count), unit))
 
 
-def _at_most(size: int, wanted: int, unit: int) -> int:
+def at_most(size: int, wanted: int, unit: int) -> int:
     """As `_even`, but the tile exceeds `wanted` by less than a `unit`."""
     count = -(-size // max(wanted, unit))
-    return min(size, _rounded_up(-(-size // count), unit))
+    return min(size, rounded_up(-(-size // count), unit))

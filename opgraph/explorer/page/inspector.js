@@ -324,7 +324,7 @@ function codeSection(kernel) {
       title,
       note(
         data.code.error ??
-          "None of its own: it runs in a library such as BLAS, or within another kernel.",
+          "None of its own: it runs in NumPy, as a sort does, or within another kernel.",
       ),
     );
   }

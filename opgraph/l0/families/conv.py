@@ -36,8 +36,6 @@ def Conv(
     x, weight = widen([x, weight])
     sliding = Sliding(kernel_of(weight), strides, pads, dilations)
     windows = sliding.windows(x, 0)
-    if weight.shape[1] == 1 and groups > 1:
-        return _finished(_depthwise(windows, weight), bias, dtype)
     batch, filters, rank = x.shape[0], weight.shape[0], sliding.rank
     windows = reshaped(windows, (batch, groups, weight.shape[1], *windows.shape[2:]))
     weight = reshaped(weight, (groups, filters // groups, *weight.shape[1:]))
@@ -53,16 +51,6 @@ def _finished(total: Value, bias: Value | None, dtype: DType) -> Value:
     if bias is not None:
         total = total + views.unsqueeze(bias.to(total.dtype), range(1, total.ndim - 1))
     return total.to(dtype)
-
-
-def _depthwise(windows: Value, weight: Value) -> Value:
-    """A convolution whose filters see one channel each, as a sum, since it has no matrices."""
-    rank, (batch, channels) = weight.ndim - 2, windows.shape[:2]
-    factors = reshaped(weight, (channels, weight.shape[0] // channels, *weight.shape[2:]))
-    factors = views.unsqueeze(factors, range(factors.ndim, factors.ndim + rank))
-    terms = views.unsqueeze(windows, [2]) * factors
-    total = reduce(terms, "sum", tuple(range(3, 3 + rank)), keepdims=False)
-    return reshaped(total, (batch, weight.shape[0], *total.shape[3:]))
 
 
 @compound(Kind.CONTRACTION, widens=False)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from opgraph.ir import DType, Kind, Value, dims
+from opgraph.ir import DType, Kind, Value
 from opgraph.l0.core import views
 from opgraph.l0.core.accumulate import reduce
-from opgraph.l0.core.structural import MatMul
 from opgraph.l0.core.views import Window, reshaped
 from opgraph.l0.declare import compound, widen
 from opgraph.l0.families.conv import Sizes
-from opgraph.l0.families.matmul import swap_last_axes
+from opgraph.l0.families.matmul import Contract
 from opgraph.l0.families.shape import Pads
 from opgraph.l0.helpers.sliding import Sliding
 
@@ -36,9 +35,9 @@ def ConvBackpropFilter(
     if width == 1 and filters == groups > 1:  # depthwise, with no matrices in it
         terms = windows * views.unsqueeze(grad, range(2, 2 + rank))
         return reshaped(reduce(terms, "sum", summed), (filters, 1, *kernel)).to(dtype)
-    depth = batch * dims.product(counts)
-    rows = views.permute(grad, [1, 0, *range(2, grad.ndim)])
-    rows = reshaped(rows, (groups, filters // groups, depth))
-    columns = views.permute(windows, [*range(1, 2 + rank), *summed])
-    columns = reshaped(columns, (groups, width * dims.product(kernel), depth))
-    return reshaped(MatMul(rows, swap_last_axes(columns)), (filters, width, *kernel)).to(dtype)
+    rows = reshaped(grad, (batch, groups, filters // groups, *counts))
+    rows = views.permute(rows, [1, 2, 0, *range(3, rows.ndim)])
+    columns = reshaped(windows, (batch, groups, width, *kernel, *counts))
+    columns = views.permute(columns, [1, 0, *range(3 + rank, columns.ndim), *range(2, 3 + rank)])
+    total = Contract(rows, columns, depth=1 + rank, columns=1 + rank)
+    return reshaped(total, (filters, width, *kernel)).to(dtype)

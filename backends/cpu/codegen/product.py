@@ -1,0 +1,225 @@
+"""The kernel that multiplies: a tile of the result stays in registers while the depth goes by.
+
+It knows no fused work, so all products of one dtype share it. Its loops are over a batch, the rows,
+the depth and the columns, and its slots are those of `body.multiplying`:
+
+    X        read where it lies, at the sum of a row's offset and a depth's offset
+    Y        packed, with the columns side by side and room for whole vectors
+    SUMS     laid out like Y, with room for whole tiles of rows
+    ROWS, DEPTHS   the two tables of offsets, in bytes
+
+An element of X is broadcast, unless its step is 1: then each column has its own, as each channel
+does in a depthwise convolution. The one scalar is the depth that SUMS already holds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from opgraph.backends.cpu.body import DEPTHS, ROWS, SUMS, KernelBody, X, Y
+from opgraph.backends.cpu.codegen import access
+from opgraph.backends.cpu.codegen.access import Run, Span
+from opgraph.backends.cpu.codegen.builder import IRBuilder, Reg, constant, integer
+from opgraph.backends.cpu.codegen.casts import element_of
+from opgraph.backends.cpu.codegen.frame import Addresses, Frame, Variant
+from opgraph.backends.cpu.native.llvm import Processor
+
+CHAIN = 128  # products that are summed one after another, before their sum joins the total
+_UNROLLED = 4
+_BATCH, _ROW, _DEPTH = range(3)
+
+
+# A tile's sums, a line of Y and an element of X must all fit in the vector registers. Its vectors,
+# by their bytes and whether the processor is an x86-64:
+_TILE_VECTORS = {
+    (64, True): 4,  # AVX-512 has 32 registers
+    (32, True): 2,  # AVX2 has 16
+    (16, True): 2,  # SSE2 has 16, and needs one for each product
+    (16, False): 4,  # aarch64 has 32
+}
+TILE_ROWS, _LOW_TILE_ROWS = 6, 4
+
+
+def tile_vectors(target: Processor) -> int:
+    return _TILE_VECTORS[target.vector_bytes, target.is_x86]
+
+
+class _Chain(NamedTuple):
+    """The part of the depth that is being summed."""
+
+    start: Reg
+    stop: Reg
+
+
+class Product:
+    def __init__(self, b: IRBuilder, body: KernelBody, variant: Variant) -> None:
+        self.b = b
+        self.variant = variant
+        self.frame = Frame(b, body, variant)
+        _, self.rows, self.depth, self.columns = self.frame.sizes
+        self.done = b.load("i64", 0, self.frame.scalar(0))
+        self.dtype = body.accesses[X].dtype
+        self.element = element_of(self.dtype)
+        self.vectors = tile_vectors(b.target)
+        # Low tiles take the last rows, so that few are wasted: 8 rows are 4 + 4, not 6 + 4.
+        even = b.op("and", b.op("add", self.rows, 1), -2)
+        left = b.op("urem", even, TILE_ROWS)
+        low = b.select(b.compare("eq", left, 2), 2 * _LOW_TILE_ROWS, left)
+        self.high_rows = b.intrinsic("smax", b.op("sub", even, low), 0)
+
+    def write(self) -> None:
+        self.frame.loops(range(_BATCH, _ROW), self.frame.addresses, self.write_matrix)
+
+    def write_matrix(self, matrix: Addresses, _: object) -> None:
+        """A chain's panel of Y stays in the nearest cache while all the rows pass it."""
+        b = self.b
+
+        def chain(start: Reg, _: object) -> None:
+            part = _Chain(start, b.intrinsic("umin", b.op("add", start, CHAIN), self.depth))
+
+            def panel(column: Reg, _: object) -> None:
+                self.write_panel(matrix, part, column, self.vectors)
+
+            b.loop(self.columns, panel, step=self.vectors * self.variant.lanes)
+
+        self.clear_margin(matrix[Y])
+        b.loop(self.depth, chain, step=CHAIN)
+
+    def clear_margin(self, y: Reg) -> None:
+        """Zero the rest of each line's last vector, since a stray subnormal there would be slow."""
+        b, lanes = self.b, self.variant.lanes
+        used = b.op("and", self.columns, lanes - 1)
+        last = b.offset(y, b.op("sub", self.columns, used), self.dtype.itemsize)
+        is_used = access.mask(b, Span(lanes, used))
+
+        def line(depth: Reg, _: object) -> None:
+            place = b.offset(last, depth, self.frame.strides[Y][_DEPTH])
+            vector = b.load(self.element, lanes, place)
+            b.store(b.select(is_used, vector, vector.like(0)), place)
+
+        b.loop(b.select(b.compare("eq", used, 0), 0, self.depth), line, start=integer(0))
+
+    def write_panel(self, matrix: Addresses, chain: _Chain, column: Reg, most: int) -> None:
+        """The fewest vectors, up to `most`, that hold the columns from `column` on."""
+        b, lanes = self.b, self.variant.lanes
+
+        def strips() -> None:
+            last = b.op("add", column, (most - 1) * lanes)
+            ragged = access.span_at(b, last, self.columns, lanes)._replace(is_often_partial=True)
+            spans = [*[Span(lanes)] * (most - 1), ragged if self.variant.ragged else Span(lanes)]
+
+            def strip(height: int, row: Reg, _: object) -> None:
+                self.write_tile(matrix, chain, row, column, spans, height)
+
+            high, low = TILE_ROWS, _LOW_TILE_ROWS
+            b.loop(self.high_rows, partial(strip, high), step=high, start=integer(0))
+            b.loop(self.rows, partial(strip, low), step=low, start=self.high_rows)
+
+        if most == 1:
+            strips()
+            return
+        is_narrower = b.compare("ule", b.op("sub", self.columns, column), (most - 1) * lanes)
+        b.branch(is_narrower, partial(self.write_panel, matrix, chain, column, most - 1), strips)
+
+    def write_tile(
+        self,
+        matrix: Addresses,
+        chain: _Chain,
+        row: Reg,
+        column: Reg,
+        spans: Sequence[Span],
+        height: int,
+    ) -> None:
+        """Rows past the last repeat it, and their sums go to the spare room."""
+        b, strides = self.b, self.frame.strides
+        corner = {
+            slot: b.offset(matrix[slot], column, self.dtype.itemsize) for slot in (X, Y, SUMS)
+        }
+        x = corner[X] if self.variant.steps[X] else matrix[X]
+        last = b.op("sub", self.rows, 1)
+        numbers = [b.intrinsic("umin", b.op("add", row, n), last) for n in range(height)]
+        lines = [b.offset(x, self.look_up(ROWS, number)) for number in numbers]
+        if not self.variant.steps[X]:
+            self.prefetch_next_task(lines, chain, column)
+
+        def steps(count: int, depth: Reg, carried: list[Reg]) -> list[Reg]:
+            y, *sums = carried
+            for ahead in range(count):
+                offset = self.look_up(DEPTHS, b.op("add", depth, ahead))
+                sums = self.step([b.offset(line, offset) for line in lines], y, spans, sums)
+                y = b.offset(y, strides[Y][_DEPTH])
+            return [y, *sums]
+
+        zeros = [constant(self.element, self.variant.lanes, 0)] * (height * len(spans))
+        carried, start = [b.offset(corner[Y], chain.start, strides[Y][_DEPTH]), *zeros], chain.start
+        if (height, len(spans)) == (TILE_ROWS, self.vectors):
+            even = b.op("and", chain.stop, -_UNROLLED)
+            carried = b.loop(even, partial(steps, _UNROLLED), carried, _UNROLLED, start)
+            start = even
+        _, *sums = b.loop(chain.stop, partial(steps, 1), carried, start=start)
+        self.add_to_totals(b.offset(corner[SUMS], row, strides[SUMS][_ROW]), sums, spans, chain)
+
+    def prefetch_next_task(self, lines: Sequence[Reg], chain: _Chain, column: Reg) -> None:
+        """During the last chain, the panels share out the first chain of the rows that follow.
+
+        Once a row has begun, the processor prefetches along it by itself.
+        """
+        b, width = self.b, self.vectors * self.variant.lanes
+        distance = b.op("mul", self.rows, self.frame.strides[X][_ROW])
+        panels = b.op("udiv", b.op("add", self.columns, width - 1), width)
+        per_line = 64 // self.dtype.itemsize
+
+        def fetch(depth: Reg, _: object) -> None:
+            offset = b.op("add", self.look_up(DEPTHS, depth), distance)
+            for line in lines:
+                access.prefetch(b, Run(line, self.dtype), access.ONE, offset)
+
+        is_last = b.compare("eq", chain.stop, self.depth)
+        stop = b.select(is_last, b.intrinsic("umin", self.depth, CHAIN), integer(0))
+        first = b.op("mul", b.op("udiv", column, width), per_line)
+        b.loop(stop, fetch, step=b.op("mul", panels, per_line), start=first)
+
+    def look_up(self, table: int, number: Reg) -> Reg:
+        return self.b.load("i64", 0, self.b.offset(self.frame.addresses[table], number, 8))
+
+    def vector(self, line: Reg, number: int) -> Reg:
+        """The address of a vector in a line of columns."""
+        return self.b.offset(line, number * self.variant.lanes * self.dtype.itemsize)
+
+    def step(self, xs: Sequence[Reg], y: Reg, spans: Sequence[Span], sums: list[Reg]) -> list[Reg]:
+        """Add one depth's products to the sums, which are listed row by row."""
+        b, lanes, old, new = self.b, self.variant.lanes, iter(sums), []
+        factors = [b.load(self.element, lanes, self.vector(y, n)) for n in range(len(spans))]
+        for x in xs:
+            if self.variant.steps[X]:
+                size = self.dtype.itemsize
+                runs = [Run(self.vector(x, n), self.dtype, 1, size) for n in range(len(spans))]
+                elements = [access.load(b, *pair)[0] for pair in zip(runs, spans, strict=True)]
+            else:
+                # Volatile keeps the loads in order, or LLVM may put two steps of one sum together.
+                element = b.emit(self.element, 0, f"load volatile {self.element}, {x}, align 1")
+                elements = [b.spread(element, lanes)] * len(spans)
+            for pair in zip(elements, factors, strict=True):
+                new.append(b.intrinsic("fmuladd", *pair, next(old)))
+        return new
+
+    def add_to_totals(
+        self, corner: Reg, sums: Sequence[Reg], spans: Sequence[Span], chain: _Chain
+    ) -> None:
+        b, places = self.b, list[Reg]()
+        while len(places) < len(sums):
+            places += [self.vector(corner, n) for n in range(len(spans))]
+            corner = b.offset(corner, self.frame.strides[SUMS][_ROW])
+
+        def store(totals: Sequence[Reg]) -> None:
+            for total, place in zip(totals, places, strict=True):
+                b.store(total, place)
+
+        def add() -> None:
+            """Loads come first, since a lone row has no stride, and its repeats share its place."""
+            pairs = zip(sums, places, strict=True)
+            store([b.op("fadd", b.load(x.element, x.lanes, place), x) for x, place in pairs])
+
+        b.branch(b.compare("eq", b.op("add", self.done, chain.start), 0), partial(store, sums), add)

@@ -1,0 +1,248 @@
+"""Puts together a task of several kernels, which pass tiles to one another in the scratch."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opgraph.backends.cpu.body import KernelBody, copying
+from opgraph.backends.cpu.codegen.frame import Style, Variant
+from opgraph.backends.cpu.native.llvm import Processor
+from opgraph.backends.cpu.planning.grid import IN_SCRATCH, KernelCall, TaskGrid
+from opgraph.backends.cpu.planning.nests import Operand, dense_strides
+from opgraph.backends.cpu.planning.tiling import (
+    RAW_TYPES,
+    THREAD_WORK,
+    padded_row,
+    pointwise_lanes,
+    rounded_up,
+    transposed_lanes,
+    vectors_a_turn,
+)
+from opgraph.ir import dtypes as dt
+from opgraph.passes.fusion.launches import Term
+
+Axes = Sequence[int]
+
+# In rough cycles: a call, the start of a row, its end within a vector where there are no masks,
+# and an element that is transposed or read alone.
+_CALL, _ROW, _RAGGED, _TRANSPOSED, _STRIDED = 40, 3, 15, 0.35, 2.0
+_WIDE_ELEMENTS = 2**14  # from here on, a second and wider loop is worth compiling
+_TABLE_LOOPS = 3  # tables with fewer axes share the kernel for this many
+_OFFSETS = KernelBody([Term("Index", dt.int64, (), 0), Term("Store", dt.int64, (0,), 1)])
+
+
+class Loop(NamedTuple):
+    """A kernel's loop along an axis of the task, and perhaps the whole axes after it."""
+
+    axis: int
+    joined: int = 1  # its turns for one step along `axis`
+
+    def stride(self, operand: Operand) -> int:
+        return operand.strides[self.axis] // self.joined
+
+
+class Task:
+    """The calls that each task makes, in order. The last of `sizes` is 1, for a missing loop."""
+
+    def __init__(self, sizes: Sequence[int], tiles: Sequence[int], target: Processor) -> None:
+        self.sizes, self.tiles, self.target = sizes, tiles, target
+        self.counts = [-(-size // tile) for size, tile in zip(sizes, tiles, strict=True)]
+        self.unit = Loop(len(sizes) - 1)
+        self.calls: list[KernelCall] = []
+        self.scratch = 0
+        self.work = 0.0
+
+    def grid(self) -> TaskGrid:
+        work = int(self.work)
+        threads = work // THREAD_WORK
+        return TaskGrid(self.sizes, self.tiles, self.calls, self.scratch, work, threads, True)
+
+    def extent(self, axes: Axes) -> int:
+        return math.prod([self.tiles[axis] for axis in axes])
+
+    def length(self, loop: Loop) -> int:
+        return self.tiles[loop.axis] * loop.joined
+
+    def flattened(self, axes: Axes) -> Loop:
+        """One loop over the task's part of these axes. Only its first long one may be cut."""
+        long = [axis for axis in axes if self.tiles[axis] > 1]
+        return Loop(long[0], self.extent(long[1:])) if long else self.unit
+
+    def tile(self, groups: Sequence[Axes], itemsize: int) -> Operand:
+        """Room in the scratch, with each group of axes flattened."""
+        offset, steps = self._allocate([self.extent(axes) for axes in groups], itemsize)
+        strides = [0] * len(self.sizes)
+        for axes, step in zip(groups, steps, strict=True):
+            for position, axis in enumerate(axes, 1):
+                strides[axis] = step * self.extent(axes[position:])
+        return Operand(IN_SCRATCH, offset, strides)
+
+    def _tile_along(self, loops: Sequence[Loop], itemsize: int) -> Operand:
+        offset, steps = self._allocate([self.length(loop) for loop in loops], itemsize)
+        strides = {loop.axis: step * loop.joined for loop, step in zip(loops, steps, strict=True)}
+        return Operand(IN_SCRATCH, offset, [strides.get(n, 0) for n in range(len(self.sizes))])
+
+    def _allocate(self, shape: Sequence[int], itemsize: int) -> tuple[int, list[int]]:
+        """The offset and strides of matrices with room for whole vectors along both sides."""
+        *batch, rows, columns = shape
+        row = padded_row(rounded_up(columns, self.target.lanes) * itemsize)
+        # A tile of registers may also reach past the last row.
+        size, *strides = dense_strides([1, *batch], (rows + self.target.lanes - 1) * row)
+        return self._reserve(size), [*strides, row, itemsize]
+
+    def _reserve(self, size: int) -> int:
+        offset = self.scratch
+        self.scratch += rounded_up(size, 64)
+        return offset
+
+    def call(
+        self,
+        body: KernelBody,
+        variant: Variant,
+        loops: Sequence[Loop],
+        operands: Sequence[Operand],
+        cycles: float,
+        scalars: Sequence[int] = (),
+        shared_from: int | None = None,
+    ) -> None:
+        axes, joined = zip(*loops, strict=True)
+        self.calls.append(
+            KernelCall(body, variant, axes, operands, scalars, 0, joined, shared_from)
+        )
+        self.work += math.prod(self.counts[:shared_from]) * (_CALL + cycles)
+
+    def offsets(self, operand: Operand, axes: Axes) -> Operand:
+        """A table of the operand's offsets along these axes, which serves every task."""
+        steps = dict(zip(axes, dense_strides([self.tiles[n] for n in axes], 8), strict=True))
+        strides = [steps.get(axis, 0) for axis in range(len(self.sizes))]
+        table = Operand(IN_SCRATCH, self._reserve(8 * self.extent(axes)), strides)
+        operands = [Operand(None, 0, operand.strides), table]
+        loops = self._loops(axes, operands)
+        loops = [self.unit] * (_TABLE_LOOPS - len(loops)) + loops
+        variant = Variant(Style.ROWS, len(loops) - 1, 0, 1, (None, 1))
+        self.call(_OFFSETS, variant, loops, operands, self.extent(axes), shared_from=0)
+        return table
+
+    def pointwise(
+        self,
+        body: KernelBody,
+        operands: Sequence[Operand],
+        groups: Sequence[Axes],
+        scalars: Sequence[int],
+        shared_from: int | None = None,
+    ) -> None:
+        """Run a body that reads or writes a `tile` of these groups. Operands go by its slots."""
+        axes = [axis for group in groups for axis in group]
+        loops = self._loops(axes, operands) or [self.unit]
+        costs = {loop: self._cost(body, operands, loops, loop) for loop in reversed(loops)}
+        vector = min(costs, key=costs.__getitem__)
+        others = [loop for loop in loops if loop != vector]
+        if body.is_copy and loops == [self.flattened(group) for group in groups[-2:]]:
+            position = int(operands[0].region is IN_SCRATCH)
+            term, real, tile = body.accesses[position], operands[position], operands[1 - position]
+            if _dense_elsewhere(term, real, loops, loops[1]):
+                self._transpose(term, real, tile, loops, shared_from)
+                return
+        staged, after = list(operands), []
+        for position, (term, real) in enumerate(zip(body.accesses, operands, strict=True)):
+            if dense := _dense_elsewhere(term, real, loops, vector):
+                outer = [loop for loop in others if loop != dense and loop.stride(real)]
+                order = [*outer, dense, vector]
+                staged[position] = tile = self._tile_along(order, term.dtype.itemsize)
+                copy = functools.partial(self._transpose, term, real, tile, order, shared_from)
+                if term.op == "Load":
+                    copy()
+                else:
+                    after.append(copy)
+        slots = zip(staged, body.itemsizes, strict=True)
+        steps = tuple([_step(vector.stride(x), size, self.length(vector)) for x, size in slots])
+        lanes, elements = pointwise_lanes(body, self.target), self.extent(axes)
+        wide = lanes * vectors_a_turn(body, self.target) // 2 * 2
+        is_large = math.prod([self.sizes[axis] for axis in axes]) >= _WIDE_ELEMENTS
+        wide = wide if is_large and wide <= self.length(vector) else 0
+        others = others or [self.unit]
+        variant = Variant(Style.ROWS, len(others), 0, lanes, steps, wide=wide)
+        cycles = elements * self._cost(body, staged, loops, vector)
+        self.call(
+            _renumbered(body), variant, [*others, vector], staged, cycles, scalars, shared_from
+        )
+        for copy in after:
+            copy()
+
+    def _loops(self, axes: Axes, operands: Sequence[Operand]) -> list[Loop]:
+        """The task's long axes, joined where every operand allows."""
+        loops: list[Loop] = []
+        for axis in axes:
+            size = self.tiles[axis]
+            if size == 1:
+                continue
+            may_join = loops and size == self.sizes[axis]
+            if may_join and all(loops[-1].stride(x) == size * x.strides[axis] for x in operands):
+                loops[-1] = Loop(loops[-1].axis, loops[-1].joined * size)
+            else:
+                loops.append(Loop(axis))
+        return loops
+
+    def _cost(
+        self, body: KernelBody, operands: Sequence[Operand], loops: Sequence[Loop], vector: Loop
+    ) -> float:
+        """The cycles for one element, if vectors lie along this loop."""
+        lanes, length = self.target.lanes, self.length(vector)
+        masked = 0 if self.target.has_masks or length % lanes == 0 else _RAGGED
+        cost = (_ROW + masked + (1 + body.arithmetic / 3) * -(-length // lanes)) / length
+        for term, operand in zip(body.accesses, operands, strict=True):
+            if dense := _dense_elsewhere(term, operand, loops, vector):
+                cost += self._transposing_cost(dense, vector)
+            elif term.op != "Index" and vector.stride(operand) not in (0, term.dtype.itemsize):
+                cost += _STRIDED
+        return cost
+
+    def _transposing_cost(self, *sides: Loop) -> float:
+        lengths = [self.length(side) for side in sides]
+        return _TRANSPOSED * math.prod([rounded_up(n, self.target.lanes) / n for n in lengths])
+
+    def _transpose(
+        self,
+        term: Term,
+        real: Operand,
+        tile: Operand,
+        loops: Sequence[Loop],
+        shared_from: int | None,
+    ) -> None:
+        """Load or store through a tile that is dense along the last loop.
+
+        The real operand is dense along the loop before.
+        """
+        itemsize, (*outer, dense, vector) = term.dtype.itemsize, loops
+        ends, steps = ([real, tile], (1, None)) if term.op == "Load" else ([tile, real], (None, 1))
+        lanes = transposed_lanes(itemsize, self.target)
+        variant = Variant(Style.TRANSPOSE, len(outer) + 1, 0, lanes, steps)
+        cycles = math.prod(map(self.length, loops)) * self._transposing_cost(dense, vector)
+        body = copying(RAW_TYPES[itemsize])
+        self.call(body, variant, [*outer, vector, dense], ends, cycles, (), shared_from)
+
+
+def _dense_elsewhere(
+    term: Term, operand: Operand, loops: Sequence[Loop], vector: Loop
+) -> Loop | None:
+    """The loop to transpose an operand from, if it has no vectors along `vector`."""
+    itemsize = term.dtype.itemsize
+    can_transpose = term.op in ("Load", "Store") and term.dtype is not dt.complex128
+    if not can_transpose or vector.stride(operand) in (0, itemsize):
+        return None
+    return next((loop for loop in loops if loop.stride(operand) == itemsize), None)
+
+
+def _step(stride: int, itemsize: int, length: int) -> int | None:
+    """As `access.Run` has it."""
+    return 1 if length == 1 or stride == itemsize else None if stride else 0
+
+
+@functools.lru_cache(maxsize=256)
+def _renumbered(body: KernelBody) -> KernelBody:
+    """With slots from 0, so that kernels are shared."""
+    numbered = {term: term._replace(detail=slot) for slot, term in enumerate(body.accesses)}
+    return KernelBody([numbered.get(term, term) for term in body.terms])
