@@ -15,10 +15,11 @@ from dataclasses import dataclass, field
 
 from opgraph.ir import Graph, Node, Shape, Value, dims
 from opgraph.ir.spec import row_major
-from opgraph.l0.core.accumulate import Scan
+from opgraph.l0.core.accumulate import Reduce, Scan
 from opgraph.l0.core.scatter import Scatter
 from opgraph.l0.core.structural import Take
 from opgraph.l0.core.views import Reshape, Update, Window
+from opgraph.l0.families.matmul import Contract
 from opgraph.passes.analysis.patterns import squeezed
 from opgraph.passes.fusion import indexing
 from opgraph.passes.fusion.indexing import Index, Position
@@ -60,6 +61,15 @@ class OpenNest:
         if self.accumulation or accumulation.contraction:
             return self.accumulation == accumulation
         return self.sizes == accumulation.sizes
+
+    def finishes(self, accumulation: Accumulation, shape: Shape, index: Index) -> bool:
+        """Whether it has this contraction, and reads a result of this shape whole and in order."""
+        own = self.accumulation
+        if not own or own.contraction is not accumulation.contraction:
+            return False
+        kept = tuple([1 if loop in own.reduced else n for loop, n in enumerate(own.sizes)])
+        is_as_large = dims.product(shape) == dims.product(kept)
+        return is_as_large and index == indexing.of_split(shape, kept)
 
     def axes_for(self, shape: Shape) -> Sequence[int] | None:
         """The loops along which it could store a value of this shape, each element once."""
@@ -284,10 +294,22 @@ class Grouping:
             else:
                 self._use(nest, operands[1])
         else:
-            operands = root.operands if root.reduces else [x.at(index) for x in root.operands]
+            at = _loops_within(root, nest, index) if root.node.op is Contract else index
+            operands = (
+                root.operands if root.node.op is Reduce else [x.at(at) for x in root.operands]
+            )
             for operand in operands:
                 self._use(nest, operand)
         nest.members.append((Source(root, index), operands))
+
+
+def _loops_within(root: Root, nest: OpenNest, index: Index) -> Index:
+    """A Contract's own loops, by those of a nest that may have split its rows or columns."""
+    assert root.accumulation and nest.accumulation
+    kept = iter([position for position in index if position.steps])
+    depth = iter([Position(0, ((loop, 1),)) for loop in nest.accumulation.reduced])
+    loops = range(len(root.accumulation.sizes))
+    return tuple([next(depth if loop in root.accumulation.reduced else kept) for loop in loops])
 
 
 def _fits(root: Root, nest: OpenNest, index: Index) -> bool:
@@ -308,6 +330,8 @@ def _fits(root: Root, nest: OpenNest, index: Index) -> bool:
 def _accumulates_in(root: Root, nest: OpenNest, index: Index) -> bool:
     """Whether the nest has the loops of the root's accumulation, and reads it in their order."""
     accumulation = root.accumulation
+    if accumulation and accumulation.contraction:
+        return nest.finishes(accumulation, root.extent, index)
     if not (accumulation and nest.admits(accumulation)):
         return False
     axes = range(len(nest.sizes)) if accumulation.scans else accumulation.kept

@@ -110,7 +110,9 @@ class Launch:
 
     @property
     def contraction(self) -> Node | None:
-        return self.accumulation.contraction if self.accumulation else None
+        """The Contract that it computes. It may have the loops of one and only read the result."""
+        computes = self.accumulation and any(term.op == "Contract" for term in self.terms)
+        return self.accumulation.contraction if self.accumulation and computes else None
 
     @property
     def bytes_moved(self) -> int:

@@ -161,6 +161,8 @@ class _Fusion(Grouping):
         """Whether the nest can also do any reduction or scan that defines the root's node."""
         if root.owner.kind is Kind.POINTWISE or not (own := self._accumulations.get(root.owner)):
             return True
+        if own.contraction:
+            return nest.finishes(own, root.extent, index)
         axes = own.kept if root.reduction else range(len(own.sizes))
         is_as_large = squeezed(root.extent) == tuple([own.sizes[axis] for axis in axes])
         return nest.admits(own) and is_as_large and index == indexing.spread(root.extent, axes)

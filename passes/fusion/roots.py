@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from opgraph.ir import Graph, Input, Kind, Node, Shape, Value
+from opgraph.ir import Graph, Input, Kind, Node, Shape, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.node import reachable, watermark
 from opgraph.l0.core.accumulate import Reduce, Scan
@@ -53,6 +53,7 @@ class Root:
     cost: float = 0  # the operations behind one element within its group; infinite if one is costly
     # Its own, or that of a Reduce or Contract which it follows element for element.
     accumulation: Accumulation | None = None
+    latest: int = -1  # the place in order of the last accumulation that it is, or depends on
 
     @property
     def node(self) -> Node:
@@ -94,6 +95,12 @@ class Source(NamedTuple):
         if self.flat or squeezed(shape) != squeezed(self.root.extent):
             return False
         return self.positions == indexing.spread(self.root.extent, long_axes(shape))
+
+    def is_split_into(self, shape: Shape) -> bool:
+        """Whether a value of this shape is the root itself, with some axes split or none."""
+        extent = self.root.extent
+        is_as_large = dims.product(shape) == dims.product(extent)
+        return is_as_large and not self.flat and self.positions == indexing.of_split(extent, shape)
 
 
 class GraphRoots:
@@ -139,12 +146,14 @@ class GraphRoots:
             return Root(value, owner, shape, is_computed=True, is_free=True)
         if node.kind is Kind.POINTWISE:
             return self._pointwise(value, owner, operands)
-        root = Root(value, owner, shape, operands, cost=math.inf)
+        root = Root(value, owner, shape, operands, cost=math.inf, latest=_latest(operands))
         root.is_computed = node.op in (Reduce, Scan, Contract, Take)
         if node.op is Contract:
             root.accumulation, root.operands = _contraction(node, *operands)
         elif node.op in (Reduce, Scan):
             root.accumulation = _accumulation(node)
+        if root.accumulation:
+            root.latest = len(self.in_order)
         if node.op is Reduce:
             root.operands = [operands[0].at(indexing.packed(node.operands[0].shape))]
         return root
@@ -157,7 +166,9 @@ class GraphRoots:
                 operands[position] = operands[position].at(indexing.identity(shape)[added:])
             moving |= indexing.axes_of(operands[position].positions)
         extent = tuple([size if axis in moving else 1 for axis, size in enumerate(shape)])
-        root = Root(value, owner, extent, operands, is_computed=True, cost=1)
+        root = Root(
+            value, owner, extent, operands, is_computed=True, cost=1, latest=_latest(operands)
+        )
         if not moving and all(operand.root.is_free for operand in operands):
             root.cost += sum([operand.root.cost for operand in operands])
             root.is_free = root.cost <= CHEAP
@@ -167,9 +178,29 @@ class GraphRoots:
         for operand in operands:
             if not operand.root.is_free and self._may_fuse(operand.root.owner, owner):
                 root.cost += operand.root.cost
-                if not root.accumulation and operand.root.reduction and operand.follows(extent):
-                    root.accumulation = operand.root.reduction
+                root.accumulation = root.accumulation or _followed(root, operand)
         return root
+
+
+def _latest(operands: Sequence[Source]) -> int:
+    return max([operand.root.latest for operand in operands], default=-1)
+
+
+def _followed(root: Root, operand: Source) -> Accumulation | None:
+    """The operand's reduction, if `root` can follow it in the same nest, element for element."""
+    reduction = operand.root.reduction
+    if not (reduction and reduction.contraction):
+        return reduction if reduction and operand.follows(root.extent) else None
+    is_last = operand.root.latest == root.latest  # a later one must finish before `root`
+    if not is_last or not operand.is_split_into(root.extent):
+        return None
+    # A linear layer folds its batch into the rows, and then splits them again.
+    kept = zip(reduction.kept, [steps for _, steps in operand.positions if steps], strict=True)
+    first = reduction.reduced[0] if reduction.reduced else 0
+    before = sum([len(steps) for loop, steps in kept if loop < first])
+    sizes, depth = squeezed(root.extent), [reduction.sizes[loop] for loop in reduction.reduced]
+    reduced = tuple(range(before, before + len(depth)))
+    return reduction._replace(sizes=(*sizes[:before], *depth, *sizes[before:]), reduced=reduced)
 
 
 def _viewed(node: Node, source: Source) -> Source | None:

@@ -33,6 +33,11 @@ def processors():
     return [processor(), *other_processors(), Processor(processor().name, frozenset())]
 
 
+def in_halves(x):
+    """Splits each axis of even size."""
+    return l0.Reshape(x, shape=tuple(m for n in x.shape for m in ([n] if n % 2 else [2, n // 2])))
+
+
 def product(draw, dtype):
     """A function, and the shapes of its arguments."""
     sizes = [MOST_PRODUCTS] * 2
@@ -48,6 +53,7 @@ def product(draw, dtype):
             lambda x, y, *_: l0.MatMul(x, y),
             lambda x, y, scale, _: l0.MatMul(x, y * scale).to("float32"),
             lambda x, y, bias, other: l0.Maximum(l0.MatMul(-x, y) + bias, other),
+            lambda x, y, *_: -in_halves(l0.MatMul(x, y)),
             lambda x, y, _, other: [total := l0.MatMul(x, y), total < other],
         ]
     ), shapes

@@ -125,6 +125,18 @@ def test_a_product_takes_cheap_work_into_its_reads_and_any_into_its_writes():
     assert len(graph.account.memory.launches) == 3
 
 
+def test_a_residual_joins_the_latest_product_through_its_folded_batch():
+    def block(x, weight):
+        hidden = x + aclnn.matmul(x, weight)
+        normed = hidden * aclnn.rsqrt(aclnn.mean(hidden * hidden, [-1], True))
+        return hidden + aclnn.relu(aclnn.matmul(normed, weight))
+
+    graph = og.optimize(og.trace(block, og.spec("float32[B,5,6]"), og.spec(SQUARE)))
+    norm = ["Mul", "ReduceMean", "Rsqrt", "Mul"]
+    assert kernels(graph) == [["MatMulV3Nd", "Add"], norm, ["MatMulV3Nd", "Relu", "Add"]]
+    assert len(og.optimize(graph.at({"B": 3}), ["memory"]).account.memory.launches) == 3
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_kernels_cover_the_work_and_form_no_cycle(seed):
     graph = og.optimize(random_program(seed, steps=30).graph)

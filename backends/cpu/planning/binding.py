@@ -136,7 +136,7 @@ class Binding:
             return [BoundNest(body, sizes, operands, (), scalars)]
         order = Order.SEQUENTIAL if accumulation.sequential else Order.ANY
         nest = BoundNest(body, sizes, operands, accumulation.reduced, scalars, order)
-        if launch.contraction and body.accumulations:
+        if launch.contraction:
             return product_steps(nest, launch.contraction, self.sizes.of, self.target, self.threads)
         return [nest]
 
