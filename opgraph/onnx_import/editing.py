@@ -146,6 +146,9 @@ class Editor:
             return None
         given = {name: self._operand(name, name != source) for name in read}
         ends = [self._values[name].spec.dense() for name in (source, result)]
+        # onnxruntime rounds to float16 at a view, and not between two neighbours that compute.
+        if ends[1].dtype is dt.float16 and not any(node.op_type in CASTS for node in chain):
+            return None
         for new in shortcuts.shortcuts(chain, self._is_shared(chain), self._taken):
             if new[0].op_type == "Identity" and ends[0] != ends[1]:
                 continue

@@ -81,7 +81,10 @@ def common_size(sizes: Sequence[Dim]) -> Dim:
 def resized(x: Traced, shape: Sequence[Dim]) -> Traced:
     """`x` with other names for its sizes. The graph checks that they agree."""
     for axis, size in enumerate(shape):
-        if size != x.shape[axis]:
+        gap = size - x.shape[axis]
+        if isinstance(gap, Expr) and not _simpler_margins(gap):
+            x = x.tracer.resized(x, axis, size)
+        elif gap != 0:
             require_equal(size, x.shape[axis])
             x = x.leading(axis, size)
     return x

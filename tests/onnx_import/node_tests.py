@@ -45,10 +45,6 @@ def is_ordinary(case):
     return types <= ORDINARY and not re.search(RANDOM, case.name)
 
 
-def is_tensor(given):
-    return not isinstance(given, list | None)
-
-
 def as_array(given):
     return numpy_helper.to_array(given) if isinstance(given, onnx.TensorProto) else np.array(given)
 
@@ -79,7 +75,7 @@ def outcome(case, backend="numpy"):
     """The verdict, which is passes, refused, off by rounding or wrong, and the reason."""
     names = [item.name for item in case.model.graph.input]
     ((inputs, outputs),) = case.data_sets
-    feeds = {name: as_array(x) for name, x in zip(names, inputs, strict=True) if is_tensor(x)}
+    feeds = {name: as_array(x) for name, x in zip(names, inputs, strict=True)}
     model, arrays = with_constants(case.model, feeds, shape_operands(case))
     try:
         found = og.compile(og.from_onnx(model), backend)(*arrays)
@@ -98,7 +94,7 @@ def outcome(case, backend="numpy"):
 def _agree(ours, theirs, rtol, atol):
     """As onnx.backend.test's runner compares, which is laxer with bfloat16."""
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), (ours.dtype, ours.shape)
-    if ours.dtype.kind in "biu":
+    if not as_dtype(ours.dtype).precision:
         return np.array_equal(ours, theirs)
     rtol = 2**-6 if rtol and ours.dtype.name == "bfloat16" else rtol
     return np.allclose(ours.astype(complex), theirs.astype(complex), rtol, atol, equal_nan=True)
@@ -113,11 +109,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", help="for the tests' names; default: all")
     parser.add_argument("--backend", default="cpu")
-    parser.add_argument("--all-types", action="store_true", help="float8, strings, sequences too")
     options = parser.parse_args()
     counts = collections.Counter()
     for name, case in all_cases().items():
-        if re.search("|".join(options.patterns), name) and (options.all_types or is_ordinary(case)):
+        if re.search("|".join(options.patterns), name) and is_ordinary(case):
             verdict, reason = outcome(case, options.backend)
             counts[verdict] += 1
             if reason:

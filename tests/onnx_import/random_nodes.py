@@ -79,6 +79,7 @@ def slice_(d):
 def pad(d):
     mode = d.pick("constant", "edge", "reflect", "wrap")
     pads = d.ints(-1 if mode in ("constant", "edge") else 0, 2, 6)
+    pads = d.pick(pads, [0, 0, pads[2], 0, 0, pads[5]])
     value = d.pick(None, 1.5, d.tensor())
     return one_node("Pad", [d.tensor(3, 4, 5), pads, value], 19, named=d.named(0, 2), mode=mode)
 

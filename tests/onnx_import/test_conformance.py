@@ -11,7 +11,8 @@ PASSING = """affine_grid_2d attention_3d_gqa_causal center_crop_pad_crop_and_pad
     gathernd_example_int32_batch_dim1 if logsoftmax_small_log_probability_float32_axis_0 loop11
     maxunpool_export_with_output_shape onehot_negative_indices qlinearconv reversesequence_time
     resize_downsample_sizes_cubic_antialias resize_tf_crop_and_resize scan9_sum scatternd_mean
-    stft_with_window tensorscatter_circular unique_not_sorted_without_axis"""
+    stft_with_window tensorscatter_circular unique_not_sorted_without_axis
+    cast_FLOAT_to_FLOAT8E4M3FN cast_no_saturate_FLOAT_to_FLOAT8E5M2 quantizelinear_int4"""
 
 
 @pytest.mark.parametrize("name", PASSING.split())

@@ -42,19 +42,40 @@ def operators(model):
             "Cast Exp Cast",
         ),
         ("a = Cast<to = 1>(x)  b = Transpose(a)  y = Cast<to = 10>(b)", "Transpose"),
-        ("a = Transpose(x)  b = Transpose(a)  c = Identity(b)  y = Exp(c)", "Exp"),
+        ("a = Identity(x)  y = Exp(a)", "Exp"),
         (
             "a = Cast<to = 1>(x)  b = Cast<to = 1>(x)  c = Mul(a, b)  y = Cast<to = 10>(c)",
             "Cast Mul Cast",
         ),
         ("a = Cast<to = 6>(x)  y = Cast<to = 10>(a)", "Cast Cast"),
         ("a = Cast<to = 10>(x)  unused = Exp(a)  y = Cast<to = 10>(a)", "Identity"),
-        ("s = Shape(x)  a = Reshape(x, s)  y = Exp(a)", "Exp"),
     ],
 )
 def test_needless_nodes_go(optimized, body, left):
     model = parsed(f"g (float16[N,N] x) => (float16[N,N] y) {{ {body} }}")
     assert operators(optimized(model, "--verify")) == left
+
+
+@pytest.mark.parametrize(
+    "body", ["t = Transpose(x)  a = Transpose(t)", "s = Shape(x)  a = Reshape(x, s)"]
+)
+def test_needless_views_go_unless_onnxruntime_rounds_at_them(optimized, body):
+    single, half = (
+        parsed(f"g ({dtype}[N,N] x) => ({dtype}[N,N] y) {{ {body}  y = Exp(a) }}")
+        for dtype in ("float", "float16")
+    )
+    assert operators(optimized(single)) == "Exp"
+    assert optimized(half) == half
+
+
+def test_arithmetic_on_fixed_sizes_becomes_a_constant(optimized):
+    model = parsed("""g (float[2,3] x) => (float[6] y) {
+        shape = Shape(x)
+        size = ReduceProd(shape)
+        y = Reshape(x, size)
+    }""")
+    assert operators(better := optimized(model)) == "Constant Reshape"
+    assert in_onnxruntime(better, {"x": np.ones((2, 3), "f")})[0].shape == (6,)
 
 
 def test_metadata_and_opaque_nodes_stay(optimized):

@@ -14,7 +14,7 @@ from opgraph.onnx_import.sizes import aligned
 from opgraph.onnx_import.values import Known
 
 _SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Cos Cosh Erf Exp Floor Log
-    Log1p Mish Neg Reciprocal Round Sigmoid Sign Sin Sinh Sqrt Tan"""
+    Log1p Mish Neg Reciprocal Round Sign Sin Sinh Sqrt Tan"""
 # The API, then the attributes that it takes after the tensors.
 _APIS = {
     **{name: name for name in _SAME_NAME.split()},
@@ -45,11 +45,15 @@ for _name, _row in _APIS.items():
     RULES[_name] = partial(_same_operands, _row.split()[0], _row.split()[1:])
 
 
+def _is_float_number(given: Any) -> bool:
+    is_number = isinstance(given, Known) and not (given.is_named or given.shape)
+    return is_number and given.dtype in dt.FLOATS
+
+
 @rule("Add Sub Mul Equal Less LessOrEqual Greater GreaterOrEqual")
 def binary(op: Operation) -> Any:
     (with_tensor, with_scalar), other = _BINARY[op.name], op.inputs[1]
-    is_number = isinstance(other, Known) and not (other.is_named or other.shape)
-    if is_number and other.dtype is op.inputs[0].spec.dtype and other.dtype in dt.FLOATS:
+    if _is_float_number(other) and other.dtype is op.inputs[0].spec.dtype:
         return op.call(with_scalar, op.x, other.array[()])
     return op.call(with_tensor, *aligned(*op.tensors))
 
@@ -105,15 +109,12 @@ def shift(op: Operation) -> Any:
     return op.call(api, *aligned(*op.tensors))
 
 
-@rule("Relu")
-def relu(op: Operation) -> Any:
-    return op.call("ClampMin", op.x, 0) if op.dtype is dt.float64 else op.call("Relu", op.x)
-
-
 @rule("Softplus")
 def softplus(op: Operation) -> Any:
     """ONNX's definition overflows."""
-    return op.call("LogAddExp", op.x, op.filled(0, op.dtype))
+    if op.dtype is dt.float64:
+        return op.call("LogAddExp", op.x, op.filled(0, op.dtype))
+    return op.call("Softplus", op.x)
 
 
 @rule("Expm1")
@@ -125,11 +126,18 @@ def expm1(op: Operation) -> Any:
     return op.where(abs(x) < 1, near_zero, op.call("Exp", x) - 1)
 
 
-@rule("Tanh")
-def tanh(op: Operation) -> Any:
-    if op.dtype is not dt.float64:
-        return op.call("Tanh", op.x)
-    x = op.call("Clamp", op.x, -20, 20)  # beyond which it rounds to 1
+@rule("Relu Sigmoid Tanh")
+def activation(op: Operation) -> Any:
+    return activated(op, op.name, op.x)
+
+
+def activated(op: Operation, api: str, x: Traced) -> Any:
+    """aclnnRelu and aclnnTanh take no float64."""
+    if x.spec.dtype is not dt.float64 or api == "Sigmoid":
+        return op.call(api, x)
+    if api == "Relu":
+        return op.call("ClampMin", x, 0)
+    x = op.call("Clamp", x, -20, 20)  # beyond which tanh rounds to 1
     return op.call("Sinh", x) / op.call("Cosh", x)
 
 
@@ -141,6 +149,8 @@ def clip(op: Operation) -> Any:
         return op.call("Clamp", op.x, *bounds)
     if bounds[0] is None and bounds[1] is None:
         return op.x
+    if all(x is None or _is_float_number(x) for x in bounds):
+        return op.call("Clamp", op.x, *[x and x.array[()] for x in bounds])
     return op.call("ClampTensor", op.x, op.optional("min"), op.optional("max"))
 
 
@@ -166,8 +176,6 @@ def converted(op: Operation, x: Traced) -> Traced:
     if op.dtype in dt.FLOAT8 and op.get("saturate", 1):
         wide = x if x.spec.dtype in dt.FLOATS else x.to(dt.float32)
         x = op.call("Clamp", wide, op.dtype.min, op.dtype.max)
-    if op.dtype is dt.int4 and x.spec.dtype.is_float:
-        x = x.to(dt.int64)  # it wraps, where opgraph's own cast would saturate
     return x.to(op.dtype)
 
 

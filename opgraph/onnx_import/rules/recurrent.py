@@ -10,6 +10,7 @@ from opgraph.ir.errors import Unsupported
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.onnx_import.operation import Operation, rule
 from opgraph.onnx_import.rules.control import step_count
+from opgraph.onnx_import.rules.elementwise import activated
 from opgraph.onnx_import.rules.products import matmul
 from opgraph.onnx_import.rules.views import pieces
 from opgraph.onnx_import.sizes import resized
@@ -121,4 +122,4 @@ def _activations(op: Operation, direction: int) -> Iterator[Activation]:
     for name in op.get("activations", defaults * 2)[direction * len(defaults) :][: len(defaults)]:
         if name.title() not in ("Sigmoid", "Tanh", "Relu"):
             raise Unsupported(f"its activation is {name}")
-        yield partial(op.call, name.title())
+        yield partial(activated, op, name.title())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from contextlib import suppress
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -11,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from opgraph.ir import Dim, Expr, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import Window, replaced
+from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.onnx_import import sizes
 from opgraph.onnx_import.operation import Operation, rule
@@ -189,6 +191,11 @@ def pad(op: Operation) -> Any:
     pairs = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
     source_of = op.choice("mode", {"constant": None, **_SOURCES})
     if source_of:
+        if op["mode"] in _PADDING_APIS and x.ndim in (3, 4, 5) and pairs[:2] == [(0, 0)] * 2:
+            amounts = [amount for pair in reversed(pairs[2:]) for amount in pair]
+            with suppress(AclnnError):
+                if all(map(dims.is_nonnegative, amounts)):
+                    return op.call(f"{_PADDING_APIS[op['mode']]}Pad{x.ndim - 2}d", x, amounts)
         for axis, (before, after) in enumerate(pairs):
             x = _padded_from_itself(op, x, axis, before, after, source_of)
         return x
@@ -215,6 +222,7 @@ def _reflected(op: Operation, at: Traced, size: Dim) -> Any:
     return op.call("Minimum", at % period, -at % period)
 
 
+_PADDING_APIS = {"edge": "Replication", "reflect": "Reflection"}
 # For each mode, where a position outside an axis takes its element from.
 _SOURCES = {
     "edge": lambda op, at, size: op.call("Clamp", at, 0, size - 1),
