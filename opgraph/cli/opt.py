@@ -42,7 +42,9 @@ def command(
             raise OpgraphError(
                 "opt writes a .onnx file only from another, whose input shapes it keeps; use export"
             )
-        protect_inputs([output, Path(f"{output}.data")], target, pass_files(passes), force)
+        from opgraph.backends.onnx.weights import data_path
+
+        protect_inputs([output, data_path(output)], target, pass_files(passes), force)
         return _edit_model(target, output, read_passes(passes), explain, verify)
     protect_inputs([output], target, [*(arguments or []), *pass_files(passes)], force)
     with working("Optimizing"):

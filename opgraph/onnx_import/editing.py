@@ -59,6 +59,8 @@ class Editor:
         self._constants |= {x.output[0] for x in graph.node if x.op_type == "Constant"}
         self._kept = {item.name for item in graph.output}
         self._kept |= {name for node in graph.node for name in captured_names(node)}
+        for note in graph.quantization_annotation:
+            self._kept |= {note.tensor_name, *[x.value for x in note.quant_parameter_tensor_names]}
         self._readers = Counter([*self._kept, *[name for x in graph.node for name in x.input]])
         self._taken = set(self._values) | self._kept
         self._producers: dict[str, onnx.NodeProto] = {}
@@ -81,7 +83,8 @@ class Editor:
                     self._producers.update(dict.fromkeys(made.output[:1], made))
                 else:
                     aliases[made.output[0]] = same
-                    self._readers[same] += self._readers[made.output[0]] - 1
+                    self._readers[same] += self._readers[made.output[0]]
+                    self._readers[made.input[0]] -= 1
         _keep_needed(graph, nodes, self._kept)
 
     def _same_value(self, node: onnx.NodeProto, seen: dict[tuple[Any, ...], str]) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -67,13 +68,14 @@ class Interpreter:
         self.model = model
         self.recorder = Recorder()
         self._functions = {(domain_of(f), f.name, f.overload): f for f in model.proto.functions}
+        self._read: dict[bytes | None, Known] = {}
         self._visited = 0
 
     def run_graph(self, graph: onnx.GraphProto, scope: Scope) -> list[Any]:
         """The outputs. `scope` holds the inputs, and gets every other value."""
         for tensor in graph.initializer:
             if tensor.name not in scope.values.maps[0]:
-                scope.values[tensor.name] = self._initializer(tensor)
+                scope.values[tensor.name] = self._initializer(tensor, scope)
         if graph.sparse_initializer:
             raise Unsupported("the model has sparse initializers, which opgraph does not read")
         self.run(
@@ -82,14 +84,19 @@ class Interpreter:
         )
         return [scope.read(item.name) for item in graph.output]
 
-    def _initializer(self, tensor: onnx.TensorProto) -> Known | opaque.Untyped:
+    def _initializer(self, tensor: onnx.TensorProto, scope: Scope) -> Known | opaque.Untyped:
         try:
-            return self._known(tensor)
+            return self._known(tensor, scope)
         except Unsupported as error:
             return opaque.Untyped(NodeError(f"the initializer {tensor.name!r}: {error}"))
 
-    def _known(self, tensor: onnx.TensorProto) -> Known:
-        return Known(self.model.array(tensor), dtype_of(tensor.data_type), str(tensor.name))
+    def _known(self, tensor: onnx.TensorProto, scope: Scope) -> Known:
+        """A body may run many times, and its tensors are read once."""
+        key = hashlib.sha256(tensor.SerializeToString()).digest() if scope.depth else None
+        if key is None or key not in self._read:
+            dtype = dtype_of(tensor.data_type)
+            self._read[key] = Known(self.model.array(tensor), dtype, str(tensor.name))
+        return self._read[key]
 
     def run(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> None:
         tracer = self.recorder.tracer
@@ -175,7 +182,7 @@ class Interpreter:
     def _attribute(self, item: onnx.AttributeProto, name: str, scope: Scope) -> Any:
         match item.type:
             case item.TENSOR:
-                return self._known(item.t)
+                return self._known(item.t, scope)
             case item.GRAPH:
                 return Body(partial(self._run_body, item.g, name, scope), len(item.g.output))
             case item.STRING:

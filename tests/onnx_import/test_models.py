@@ -178,6 +178,19 @@ def test_sequences_of_a_fixed_length_are_followed():
     assert_as_in_onnxruntime(model, {"x": normal(2, 5)})
 
 
+def test_a_loops_steps_share_its_weights():
+    model = parsed("""g (float[2] x) => (float[2] y) <int64 n = {5}> {
+        y = Loop(n, , x) <body = b (int64 i, bool c, float[2] s) => (bool k, float[2] t) {
+            k = Identity(c)
+            w = Constant<value = float[2] {2, 3}>()
+            t = Mul(s, w)
+        }>
+    }""")
+    graph = og.from_onnx(model)
+    assert len(graph.weights) == 1
+    assert og.compile(graph, "numpy")(np.float32([1, 1])).tolist() == [2**5, 3**5]
+
+
 def test_the_data_may_set_a_range():
     model = parsed("g (int64 a, int64 b, int64 c) => (int64[?] y) { y = Range(a, b, c) }")
     bounds = (-3, 4, 2), (5, -1, -4), (3, 1, 1)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from opgraph.ir import Dim, dims
@@ -16,14 +18,11 @@ from opgraph.onnx_import.rules.windows import AUTO_PADS, Geometry, halves, per_c
 
 @rule("Conv")
 def convolution(op: Operation) -> Any:
-    return convolved(op, op.x, op.tensor("W"), op.optional("B"))
-
-
-def convolved(op: Operation, x: Traced, weight: Traced, bias: Traced | None) -> Any:
+    x, weight, bias = op.x, op.tensor("W"), op.optional("B")
     geometry, groups = Geometry.over(op, x.shape[2:], weight.shape[2:]), op["group"]
     x = sizes.resized(x, [x.shape[0], weight.shape[1] * groups])
     if x.spec.dtype not in dt.CORE_FLOATS or x.ndim > 5:
-        return _with_bias(_as_product(op, x, weight, geometry), bias)
+        return with_bias(as_product(op, x, weight, partial(matmul, op), 0), bias)
     pads = geometry.even_pads
     if pads is None:
         x, pads = padded(op, x, geometry.pads, 0), [0] * len(geometry.pads)
@@ -31,18 +30,21 @@ def convolved(op: Operation, x: Traced, weight: Traced, bias: Traced | None) -> 
     return op.call("Convolution", x, weight, bias, *steps, False, [0] * len(pads), groups)
 
 
-def _as_product(op: Operation, x: Traced, weight: Traced, geometry: Geometry) -> Traced:
-    """For the dtypes and ranks that aclnnConvolution lacks."""
+def as_product(
+    op: Operation, x: Traced, weight: Traced, multiply: Callable[..., Traced], outside: Any
+) -> Traced:
+    """For the dtypes and ranks that aclnnConvolution lacks: each group's filters times windows."""
     batch, groups, rank = x.shape[0], op["group"], x.ndim - 2
+    geometry = Geometry.over(op, x.shape[2:], weight.shape[2:])
     counts, depth = geometry.counts(x.shape[2:]), dims.product(weight.shape[1:])
-    windows = geometry.windows(op, x, counts, 0)
+    windows = geometry.windows(op, x, counts, outside)
     columns = windows.transpose(0, 1, *range(2 + rank, windows.ndim), *range(2, 2 + rank))
-    columns = columns.reshape(batch, groups, depth, dims.product(counts))
-    product = matmul(op, weight.reshape(groups, -1, depth), columns)
+    columns = sizes.reshaped(columns, [batch, groups, depth, dims.product(counts)])
+    product = multiply(weight.reshape(groups, -1, depth), columns)
     return product.reshape(batch, weight.shape[0], *counts)
 
 
-def _with_bias(x: Traced, bias: Traced | None) -> Traced:
+def with_bias(x: Traced, bias: Traced | None) -> Traced:
     return x if bias is None else x + per_channel(bias, x.ndim)
 
 
@@ -60,7 +62,7 @@ def transposed_convolution(op: Operation) -> Any:
     if geometry.even_pads and all(a < b for a, b in zip(extra, geometry.strides, strict=True)):
         return call(bias, geometry.even_pads, extra)
     crops = [(-a, more - b) for (a, b), more in zip(geometry.pads, extra, strict=True)]
-    return _with_bias(padded(op, call(None, zeros, zeros), crops, 0), bias)
+    return with_bias(padded(op, call(None, zeros, zeros), crops, 0), bias)
 
 
 def _transposed_pads(

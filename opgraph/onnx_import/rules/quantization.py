@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from opgraph.ir import dtypes as dt
@@ -11,7 +12,7 @@ from opgraph.lowering.tracing.traced import Traced
 from opgraph.onnx_import import sizes
 from opgraph.onnx_import.operation import Operation, rule
 from opgraph.onnx_import.reading import dtype_of
-from opgraph.onnx_import.rules.convolution import convolved
+from opgraph.onnx_import.rules.convolution import as_product, with_bias
 from opgraph.onnx_import.rules.elementwise import converted
 from opgraph.onnx_import.rules.products import as_matrices, matmul, without_added_axes
 from opgraph.onnx_import.rules.windows import per_channel
@@ -60,25 +61,23 @@ def _per_row(parameter: Traced) -> Traced:
     return parameter[:, None] if parameter.ndim == 1 else parameter
 
 
-def _zero_point(op: Operation, name: str) -> Traced:
-    given = op.optional(name)
-    if given is not None and not given.spec.dtype.is_integer:
-        raise Unsupported(f"its factors are {given.spec.dtype}")
-    return op.filled(0, dt.int32) if given is None else given.to(dt.int32)
+def _zero_point(op: Operation, factor: str) -> Traced:
+    dtype, given = op[factor].spec.dtype, op.optional(f"{factor.lower()}_zero_point")
+    if not dtype.is_integer:
+        raise Unsupported(f"its factors are {dtype}")
+    return op.filled(0, dtype) if given is None else given
 
 
 def _signed(x: Traced, zero_point: Traced) -> tuple[Traced, Traced]:
     """The same differences from the zero point, in int8, which is what CANN multiplies."""
-    if x.spec.dtype is dt.int8:
-        return x, zero_point
-    return (x ^ 128).to(dt.int8), zero_point - 128
+    wide = zero_point.to(dt.int32)
+    return (x, wide) if x.spec.dtype is dt.int8 else ((x ^ 128).to(dt.int8), wide - 128)
 
 
-def _integer_product(op: Operation, a: Traced, b: Traced) -> Any:
-    """(a - its zero point) @ (b - its zero point), multiplied out so that the factors stay int8."""
+def _integer_product(op: Operation, a_zero: Traced, b_zero: Traced, a: Traced, b: Traced) -> Any:
+    """(a - a_zero) @ (b - b_zero), multiplied out so that the factors stay int8."""
     left, right = as_matrices(a, b)
-    left, left_zero = _signed(left, _per_row(_zero_point(op, "a_zero_point")))
-    right, right_zero = _signed(right, _zero_point(op, "b_zero_point"))
+    (left, left_zero), (right, right_zero) = _signed(left, a_zero), _signed(right, b_zero)
     rows = op.call("ReduceSum", left, [-1], True, dt.int32) - left_zero * left.shape[-1]
     columns = op.call("ReduceSum", right, [-2], True, dt.int32)
     return _int8_product(op, left, right) - rows * right_zero - left_zero * columns
@@ -98,8 +97,8 @@ def _int8_product(op: Operation, a: Traced, b: Traced) -> Traced:
 
 @rule("MatMulInteger")
 def integer_matmul(op: Operation) -> Any:
-    a, b = op.tensors[:2]
-    return without_added_axes(_integer_product(op, a, b), a, b)
+    a, b, zero_points = op.x, op.tensor("B"), (_per_row(_zero_point(op, "A")), _zero_point(op, "B"))
+    return without_added_axes(_integer_product(op, *zero_points, a, b), a, b)
 
 
 @rule("QLinearMatMul")
@@ -107,24 +106,22 @@ def quantized_matmul(op: Operation) -> Any:
     a, b = op.tensor("a"), op.tensor("b")
     scales = [op.tensor(f"{name}_scale").to(dt.float32) for name in "aby"]
     scale = _per_row(scales[0]) * scales[1] / _per_row(scales[2])
-    steps = _integer_product(op, a, b).to(dt.float32) * scale
+    zero_points = _per_row(_zero_point(op, "a")), _zero_point(op, "b")
+    steps = _integer_product(op, *zero_points, a, b).to(dt.float32) * scale
     return without_added_axes(_quantized(op, steps, _per_row(op.tensor("y_zero_point"))), a, b)
-
-
-def _integer_convolution(op: Operation, bias: Traced | None) -> Any:
-    x, weight = op.x.to(dt.int32), op.tensor("w").to(dt.int32)
-    weight = weight - per_channel(_zero_point(op, "w_zero_point"), weight.ndim + 1)
-    return convolved(op, x - _zero_point(op, "x_zero_point"), weight, bias)
 
 
 @rule("ConvInteger")
 def integer_convolution(op: Operation) -> Any:
-    return _integer_convolution(op, None)
+    x_zero, w_zero = _zero_point(op, "x").reshape(()), _zero_point(op, "w")
+    w_zero = w_zero.reshape(()) if w_zero.size == 1 else w_zero.reshape(op["group"], -1, 1)
+    multiply = partial(_integer_product, op, w_zero, x_zero)
+    return as_product(op, op.x, op.tensor("w"), multiply, x_zero)
 
 
 @rule("QLinearConv")
 def quantized_convolution(op: Operation) -> Any:
-    sums = _integer_convolution(op, op.optional("B"))
+    sums = with_bias(integer_convolution(op), op.optional("B"))
     scale = op.tensor("x_scale") * op.tensor("w_scale") / op.tensor("y_scale")
     steps = sums.to(dt.float32) * per_channel(scale.reshape(-1), sums.ndim)
     return _quantized(op, steps, op.tensor("y_zero_point"))

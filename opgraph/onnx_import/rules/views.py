@@ -200,15 +200,17 @@ def pad(op: Operation) -> Any:
             x = _padded_from_itself(op, x, axis, before, after, source_of)
         return x
     value = op.get("constant_value", op.get("value", 0))
-    if isinstance(value, Traced) or (isinstance(value, Known) and value.is_named):
-        inside = padded(op, op.filled(True, dt.bool_).expand(x.shape), pairs, False)
-        return op.where(inside, padded(op, x, pairs, 0), op.tensor("constant_value").reshape(()))
-    return padded(op, x, pairs, value.array.item() if isinstance(value, Known) else value)
+    if isinstance(value, Known):
+        value = op.recorder.tensor(value) if value.is_named else value.array.item()
+    return padded(op, x, pairs, value)
 
 
 def padded(op: Operation, x: Traced, pairs: list[tuple[Dim, Dim]], value: Any) -> Traced:
-    """`pairs` are for the last axes. Negative amounts crop."""
+    """With a number or a tensor's one element. `pairs` are for the last axes; negatives crop."""
     amounts = [amount for pair in reversed(pairs) for amount in pair]
+    if isinstance(value, Traced) and any(amount != 0 for amount in amounts):
+        inside = padded(op, op.filled(True, dt.bool_, x.shape[-len(pairs) :]), pairs, False)
+        return op.where(inside, padded(op, x, pairs, 0), value.reshape(()))
     added = [dims.maximum(amount, 0) for amount in amounts]
     removed = [amount - more for amount, more in zip(amounts, added, strict=True)]
     for step in added, removed:  # in this order, as one side may crop what the other adds
