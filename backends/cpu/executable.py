@@ -19,7 +19,7 @@ from opgraph.ir.graph import Array
 from opgraph.passes.fusion.schedule import schedule
 
 _SAMPLE_SIZE = 64
-_NOT_POINTWISE = ACCESSES | ACCUMULATIONS | {"Sort", "Scatter", "Check"}
+_NOT_POINTWISE = ACCESSES | ACCUMULATIONS | {"Sort", "Attend", "Scatter", "Check"}
 
 
 class Executable:

@@ -52,6 +52,7 @@ class Term(NamedTuple):
     Reduce, Scan  how it combines
     Contract      none; it sums the products of its two operands
     Sort          an Argsort, OrderStatistic or Lexsort node; alone between Loads and a Store
+    Attend        its node; it stands alone between its Loads and a Store
     Scatter       how it combines, and whether it skips; see `scatter_launches`
     Check         whether negative indices pass; the operands are index and where to report a fault
     """

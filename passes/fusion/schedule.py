@@ -17,9 +17,11 @@ from opgraph.l0.core.sources import Iota, constant
 from opgraph.l0.core.structural import Concat, MatMul, Take
 from opgraph.l0.core.views import broadcast_to
 from opgraph.l0.decompose import Override, expand
+from opgraph.l0.families.attention import Attention
 from opgraph.l0.families.matmul import Contract
 from opgraph.l0.families.ordering import Lexsort, OrderStatistic
 from opgraph.passes.fusion import indexing
+from opgraph.passes.fusion.attention import Attend, attention_launch, in_blocks
 from opgraph.passes.fusion.grouping import Group, Grouping, OpenNest
 from opgraph.passes.fusion.in_place import remove_copies
 from opgraph.passes.fusion.launches import (
@@ -69,6 +71,8 @@ def toward_core(node: Node, override: Override | None = None) -> Sequence[Value]
         return [_interleaved(operands)]
     if op in (OrderStatistic, Lexsort) and not operands[0].spec.is_empty:
         return expand(node) if operands[0].dtype.is_half else None
+    if op is Attention and not any(operand.spec.is_empty for operand in operands):
+        return in_blocks(node)
     if op is MatMul:
         return [Contract(*operands, depth=1, columns=1)]
     if op is Contract and not result.dtype.is_half:
@@ -97,6 +101,8 @@ def _interleaved(columns: Sequence[Value]) -> Value:
 def _launches(item: OpenNest | Root, grouping: Grouping) -> list[Launch]:
     homes, checks_first = grouping.homes, grouping.checks_first
     if not isinstance(item, OpenNest):
+        if item.node.op is Attend:
+            return [attention_launch(item, homes)]
         is_scatter = item.node.op is Scatter
         return scatter_launches(item, homes, checks_first) if is_scatter else [_sort(item, homes)]
     launch = _NestWriter(homes).finished(item)

@@ -3,6 +3,7 @@
 `python -m tests.cpu.test_products --count 5000` checks more of them.
 """
 
+import contextlib
 import math
 import random
 from unittest import mock
@@ -17,7 +18,7 @@ from opgraph.backends.cpu.native.llvm import Processor, processor
 from opgraph.backends.cpu.planning import plan
 from opgraph.ir import dtypes as dt
 from tests.arrays import LAYOUTS, assert_same_bits, laid_out
-from tests.cpu.graphs import graph_of, run
+from tests.cpu.graphs import fused, graph_of, run
 from tests.cpu.mid_sized import other_processors
 from tests.cpu.test_memory_safety import fenced
 from tests.poison import poison_memory
@@ -99,41 +100,41 @@ def convolution(draw, dtype):
     return draw.choice([forward, forward, gradients]), [*shapes, (groups * filters,)]
 
 
-def check(seed):
-    """Whole numbers give `numpy`'s bits; others the same bits in any layout, fused or not."""
-    draw, numbers = random.Random(seed), np.random.default_rng(seed)
-    dtype, target = (
-        dt.as_dtype(draw.choice(DTYPES)).numpy,
-        draw.choice([processor(), *processors()]),
-    )
-    function, shapes = draw.choice([product, convolution])(draw, dtype)
-    whole = [numbers.choice([-2, -1, 1, 2], shape).astype(dtype) for shape in shapes]
-    rough = [numbers.standard_normal(shape).astype(dtype) for shape in shapes]
-    graph, at_end = graph_of(function, *whole), draw.random() < 0.7
-    graph = draw.choice([graph, og.optimize(graph.replace(kernels=()))])
+@contextlib.contextmanager
+def fenced_runs(draw):
+    """Gives a `run` for one random processor, with random layouts and threads and guard pages."""
+    target, at_end = draw.choice([processor(), *processors()]), draw.random() < 0.7
+    poisoned = plan.allocate
 
-    def on_cpu(graph, arrays):
+    def run_fenced(graph, arrays, **sizes):
         og.set_num_threads(draw.choice([1, 2, 3, 8]))
         layouts = draw.choices([*LAYOUTS, *LAYOUTS[:2] * 3], k=len(arrays))
-        return run(graph, [fenced(x, at_end) for x in map(laid_out, arrays, layouts)])
+        return run(graph, [fenced(x, at_end) for x in map(laid_out, arrays, layouts)], **sizes)
 
-    def allocate(shape, dtype):
-        return fenced(poisoned(shape, dtype), at_end)
-
-    poisoned = plan.allocate
     try:
         with (
             mock.patch.object(executable, "processor", lambda: target),
-            mock.patch.object(plan, "allocate", allocate),
+            mock.patch.object(plan, "allocate", lambda *like: fenced(poisoned(*like), at_end)),
         ):
-            got = on_cpu(graph, whole) + on_cpu(graph, rough)
-            expected = run(graph, whole, "numpy") + on_cpu(graph.replace(kernels=()), rough)
+            yield run_fenced
     finally:
         og.set_num_threads(None)
-    for pair in zip(got, expected, strict=True):
-        assert_same_bits(
-            pair[0] + pair[0].dtype.type(0), pair[1] + pair[1].dtype.type(0), f"seed {seed}"
-        )
+
+
+def check(seed):
+    """Whole numbers give `numpy`'s values; others the same bits in any layout, fused or not."""
+    draw, numbers = random.Random(seed), np.random.default_rng(seed)
+    dtype = dt.as_dtype(draw.choice(DTYPES)).numpy
+    function, shapes = draw.choice([product, convolution])(draw, dtype)
+    whole = [numbers.choice([-2, -1, 1, 2], shape).astype(dtype) for shape in shapes]
+    rough = [numbers.standard_normal(shape).astype(dtype) for shape in shapes]
+    apart = graph_of(function, *whole).replace(kernels=())
+    graph = draw.choice([fused, og.optimize])(apart)
+    with fenced_runs(draw) as run_fenced:
+        for got, wanted in zip(run_fenced(graph, whole), run(graph, whole, "numpy"), strict=True):
+            np.testing.assert_array_equal(got.astype(float), wanted.astype(float), f"seed {seed}")
+        for got, wanted in zip(run_fenced(graph, rough), run_fenced(apart, rough), strict=True):
+            assert_same_bits(got, wanted, f"seed {seed}")
 
 
 @pytest.mark.parametrize("seed", range(60))

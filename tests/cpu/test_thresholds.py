@@ -102,6 +102,14 @@ def depthwise(x, weight):
     return l0.Conv(x, mixing, pads=((0, 0), (0, 0)), groups=1, **geometry)
 
 
+def attention(x, y):
+    """Three query heads for one key head, with keys hidden at random."""
+    query, value = views.unsqueeze(x, [0]), views.unsqueeze(y, [0, 1])
+    key = views.permute(value, (0, 1, 3, 2))
+    hidden = views.narrow(key, 2, 0, 1) < views.narrow(query, 3, 0, 1)
+    return l0.Attention(query, key, value, hidden, scale=0.01, drops=False) / 8 + 9
+
+
 def halved(x):
     """A long body with exact values."""
     for _ in range(15):
@@ -145,6 +153,7 @@ COMPUTATIONS = {
     "depthwise": Computation(depthwise, ("A9BC", "9"), FLOATS),
     "depthwise colours": Computation(depthwise, ("13BC", "3"), ("float32",)),
     "halved product": Computation(lambda x, y: halved(l0.MatMul(x, y)), ("1B", "BC"), ("float32",)),
+    "attention": Computation(attention, ("3AB", "CB"), ("float32",), exact=False),
     "shared weights": Computation(lambda x, w: total(x * w, 2), ("A1C", "1BC")),
     "heavy column sums": Computation(lambda x: total(x / 2 / 4 + x, 0), ("AB",), FLOATS),
 }

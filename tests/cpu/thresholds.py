@@ -11,6 +11,7 @@ from types import CodeType, FunctionType
 from unittest import mock
 
 from opgraph.backends.cpu.planning import (
+    attention,
     axis_orders,
     binding,
     grid,
@@ -27,7 +28,7 @@ from opgraph.backends.cpu.planning import (
 )
 
 PLANNERS = (
-    *(binding, axis_orders, host, products, product_tiles, tasks),
+    *(attention, binding, axis_orders, host, products, product_tiles, tasks),
     *(order, shared_loads, layout, short_rows, tiling, grid, plan),
 )
 KIND = "kind of kernel"  # its style, and the options that change how its loops nest

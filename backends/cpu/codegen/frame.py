@@ -19,6 +19,7 @@ from opgraph.backends.cpu.codegen.builder import IRBuilder, Reg, integer
 
 # The buffers in a kernel's scratch have this many elements to spare, and a multiple of it in all.
 PADDING = 64
+LIMIT_BYTES = 64  # which the size of a limited loop takes at the start of the scratch
 
 Addresses = dict[int, Reg]
 
@@ -58,6 +59,8 @@ class Variant(NamedTuple):
     narrow: bool = False  # in ROWS, each row is a short piece of a longer one
     period: int = 0  # in TRANSPOSE, the length of the tensor's lines, if short and back to back
     ragged: bool = False  # in PRODUCT, X has vectors, and may end within one
+    padded: bool = False  # there is only the `wide` loop, whose last turn may overshoot
+    limited: int | None = None  # a loop whose size is the first word of the scratch
 
 
 class Frame:
@@ -69,6 +72,9 @@ class Frame:
         depth = variant.outer + variant.inner + 1
         self.sizes = [self._next("i64") for _ in range(depth)]
         self.scratch, self.block = self._next("ptr"), self._next("i64")
+        if variant.limited is not None:
+            self.sizes[variant.limited] = b.load("i64", 0, self.scratch)
+            self.scratch = b.offset(self.scratch, LIMIT_BYTES)
         self.addresses: Addresses = {}
         self.strides: dict[int, list[Reg]] = {}
         for slot in body.slots:

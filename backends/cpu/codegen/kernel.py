@@ -36,6 +36,8 @@ class KernelWriter:
         self.variant = variant
         self.frame = Frame(b, body, variant)
         self.length = self.frame.sizes[-1]
+        if variant.padded:
+            self.length = b.op("and", b.op("add", self.length, variant.wide - 1), -variant.wide)
         self.inner_loops = range(variant.outer, variant.outer + variant.inner)
         self.steps = dict(zip(body.slots, variant.steps, strict=True))
         self.itemsizes = dict(zip(body.slots, body.itemsizes, strict=True))
@@ -204,6 +206,8 @@ class KernelWriter:
             first = start or integer(0)
             start = b.op("add", first, b.op("and", b.op("sub", stop, first), -wide))
             states = self.vector_loop(at, states, each, first, start, wide)
+        if self.variant.padded:
+            return states
         return self.vector_loop(at, states, each, start, stop)
 
     def loop(

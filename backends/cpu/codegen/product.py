@@ -9,7 +9,8 @@ the depth and the columns, and its slots are those of `body.multiplying`:
     ROWS, DEPTHS   the two tables of offsets, in bytes
 
 An element of X is broadcast, unless its step is 1: then each column has its own, as each channel
-does in a depthwise convolution. The one scalar is the depth that SUMS already holds.
+does in a depthwise convolution. The scalars are the depth that SUMS already holds, and the bytes
+to the next task's X if that is worth prefetching, or else 0.
 """
 
 from __future__ import annotations
@@ -59,7 +60,7 @@ class Product:
         self.variant = variant
         self.frame = Frame(b, body, variant)
         _, self.rows, self.depth, self.columns = self.frame.sizes
-        self.done = b.load("i64", 0, self.frame.scalar(0))
+        self.done, self.ahead = [b.load("i64", 0, self.frame.scalar(n)) for n in range(2)]
         self.dtype = body.accesses[X].dtype
         self.element = element_of(self.dtype)
         self.vectors = tile_vectors(b.target)
@@ -167,17 +168,18 @@ class Product:
         Once a row has begun, the processor prefetches along it by itself.
         """
         b, width = self.b, self.vectors * self.variant.lanes
-        distance = b.op("mul", self.rows, self.frame.strides[X][_ROW])
         panels = b.op("udiv", b.op("add", self.columns, width - 1), width)
         per_line = 64 // self.dtype.itemsize
 
         def fetch(depth: Reg, _: object) -> None:
-            offset = b.op("add", self.look_up(DEPTHS, depth), distance)
+            offset = b.op("add", self.look_up(DEPTHS, depth), self.ahead)
             for line in lines:
                 access.prefetch(b, Run(line, self.dtype), access.ONE, offset)
 
-        is_last = b.compare("eq", chain.stop, self.depth)
-        stop = b.select(is_last, b.intrinsic("umin", self.depth, CHAIN), integer(0))
+        is_due = b.op(
+            "and", b.compare("eq", chain.stop, self.depth), b.compare("ne", self.ahead, 0)
+        )
+        stop = b.select(is_due, b.intrinsic("umin", self.depth, CHAIN), integer(0))
         first = b.op("mul", b.op("udiv", column, width), per_line)
         b.loop(stop, fetch, step=b.op("mul", panels, per_line), start=first)
 

@@ -54,6 +54,14 @@ def exp(x: Value) -> Value:
     return _exp_in_range(at_least(at_most(x, limit), -limit), fitted.LN_2[x.dtype])
 
 
+def exp_of_nonpositive(x: Value) -> Value:
+    """A shorter exp for x up to 0, which gives 0 from half the least normal number down."""
+    bias = exponent_bias(x.dtype)
+    x = at_least(x, -bias * _LN_2)
+    whole, biased = nearest_whole(x, 1 / _LN_2, bias)
+    return _exp_near_zero(less_multiple(x, whole, fitted.LN_2[x.dtype])) * power_of_two(biased)
+
+
 def _scaled_expm1(x: Value, shift: int, ln_2: tuple[float, ...]) -> Value:
     """expm1(x) * 2 ** shift, for an x at which that power of two times exp(x) is normal."""
     whole, biased = nearest_whole(x, 1 / _LN_2, exponent_bias(x.dtype) + shift)

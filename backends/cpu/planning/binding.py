@@ -7,6 +7,7 @@ from functools import partial
 
 from opgraph.backends.cpu.body import KernelBody, copying
 from opgraph.backends.cpu.native.llvm import Processor
+from opgraph.backends.cpu.planning.attention import attention_steps
 from opgraph.backends.cpu.planning.axis_orders import AxisOrders
 from opgraph.backends.cpu.planning.grid import TaskGrid
 from opgraph.backends.cpu.planning.host import HostArray, HostCall
@@ -124,6 +125,8 @@ class Binding:
         operands = {slot: Operand(x[0], x[1], x[2][:-1]) for slot, x in enumerate(with_picks)}
         if launch.terms[-2].op == "Sort":
             return [self._sort(launch.terms[-2].detail, operands)]
+        if launch.terms[-2].op == "Attend":
+            return attention_steps(launch.terms[-2].detail, sizes, operands, self.target)
         scalars = [
             with_picks[x.slot].strides[-1] if isinstance(x, TakenStride) else self.sizes[x]
             for x in launch.scalars

@@ -76,7 +76,7 @@ def _with_narrow_sums(nest: BoundNest, target: Processor) -> BoundNest:
     lanes = target.lanes if nest.order is Order.LANES else 1
     is_short = math.prod(lengths) <= lanes * _MOST_FLOAT32_TURNS
     if is_short or len(lengths) == 1:
-        return nest._replace(body=_with_float32_sums(nest.body, wholly=is_short))
+        return nest._replace(body=with_float32_sums(nest.body, wholly=is_short))
     return nest
 
 
@@ -100,7 +100,7 @@ def _by_level(body: KernelBody) -> list[KernelBody | None]:
 
 
 @functools.lru_cache(maxsize=256)
-def _with_float32_sums(body: KernelBody, wholly: bool) -> KernelBody:
+def with_float32_sums(body: KernelBody, wholly: bool) -> KernelBody:
     """Sums float32 terms in float32: `wholly`, or a batch at a time into a float64 total."""
     terms = list(body.terms)
     for number in body.accumulations:

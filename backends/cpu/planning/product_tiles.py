@@ -13,8 +13,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from opgraph.backends.cpu.body import KernelBody, multiplying
-from opgraph.backends.cpu.codegen.frame import Style, Variant
+from opgraph.backends.cpu.body import KernelBody
 from opgraph.backends.cpu.codegen.product import CHAIN, TILE_ROWS, tile_vectors
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import TaskGrid
@@ -143,17 +142,22 @@ class _Tiling:
         x = self._x(task)
         sums = task.tile([batch, rows, columns], self.dtype.itemsize)
         row_table, depth_table = task.offsets(x, rows), task.offsets(x, depth)
-        axis, joined = task.flattened(columns)
-        ends = [n * joined % self.lanes for n in (tiles[axis], self.sizes[axis])]
-        steps, is_ragged = (self.x_step, 1, 1, 0, 0), self.x_step == 1 and any(ends)
-        variant = Variant(Style.PRODUCT, 3, 0, self.lanes, steps, ragged=is_ragged)
+        ahead = self._ahead(task)
         for start, along, y in self._packed(task):
             table = depth_table._replace(offset=depth_table.offset + 8 * start)
-            loops = [task.flattened(axes) for axes in (batch, rows, along, columns)]
             operands = [x, y, sums, row_table, table]
-            task.call(multiplying(self.dtype), variant, loops, operands, 0, [start])
+            task.multiply(self.dtype, operands, [batch, rows, along, columns], start, ahead)
         self._run(task, self.stages.epilogue, sums, [batch, rows, columns])
         return task.grid()
+
+    def _ahead(self, task: Task) -> int:
+        """The bytes to the next task's X, if that comes from beyond the second cache, or else 0."""
+        _, _, rows, depth = self.roles
+        cut = [axis for axis in rows if task.counts[axis] > 1]
+        is_far = self._count([*rows, *depth]) * self.dtype.itemsize > _SECOND_CACHE
+        if not (cut and is_far and self.is_x_in_place):
+            return 0
+        return task.tiles[cut[-1]] * self.x_reads[0].strides[cut[-1]]
 
     def _packed(self, task: Task) -> Iterator[tuple[int, Axes, Operand]]:
         """Pack Y for a column of tasks; or for this one alone, a chain at a time.

@@ -19,7 +19,7 @@ from opgraph.backends.cpu.planning.product_tiles import TILE, Stages, tiled_prod
 from opgraph.ir import DType, Node
 from opgraph.passes.fusion.launches import Term
 
-_THIN, _TINY = 3, 7  # rows or columns; both
+THIN, TINY = 3, 7  # rows or columns; both
 # A float32 sum of this many chains errs by under 1e-5 of its terms' magnitudes.
 _DEEPEST = 36 * CHAIN
 _PARTS = TILE - 1  # the slot for the sums of a deep product's parts
@@ -32,17 +32,17 @@ def product_steps(
     depth = x[-contraction.attrs["depth"] :]
     # The rows and the columns, each with the batch axes that only its factor has.
     sides = [math.prod(result) * math.prod(depth) // math.prod(other) for other in (y, x)]
-    is_thin = min(sides) <= _THIN or max(sides) <= _TINY
-    stages = _stages(nest.body)
+    is_thin = min(sides) <= THIN or max(sides) <= TINY
+    stages = stages_of(nest.body)
     if is_thin and math.prod(depth) == max(depth):
-        yield _with_depth_last(nest) if math.prod(depth) == depth[0] else nest
+        yield with_depth_last(nest) if math.prod(depth) == depth[0] else nest
     elif math.prod(depth) <= _DEEPEST:
         yield tiled_product(nest, stages, target, threads)
     else:
         yield from _in_parts(nest, stages, target, threads)
 
 
-def _with_depth_last(nest: BoundNest) -> BoundNest:
+def with_depth_last(nest: BoundNest) -> BoundNest:
     """So that it sums in lanes, which suits weights that lie along the depth."""
     kept = [axis for axis in range(len(nest.sizes)) if axis not in nest.reduced]
     order = [*kept, *nest.reduced]
@@ -55,7 +55,7 @@ def _with_depth_last(nest: BoundNest) -> BoundNest:
 
 
 @functools.lru_cache(maxsize=256)
-def _stages(body: KernelBody) -> Stages:
+def stages_of(body: KernelBody) -> Stages:
     terms = list(body.terms)
     (total,) = body.accumulations
     (summed,) = terms[total].operands

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opgraph.backends.cpu.body import KernelBody, copying
+from opgraph.backends.cpu.body import BATCH, KernelBody, X, copying, multiplying
 from opgraph.backends.cpu.codegen.frame import Style, Variant
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import IN_SCRATCH, KernelCall, TaskGrid
@@ -21,6 +21,7 @@ from opgraph.backends.cpu.planning.tiling import (
     transposed_lanes,
     vectors_a_turn,
 )
+from opgraph.ir import DType
 from opgraph.ir import dtypes as dt
 from opgraph.passes.fusion.launches import Term
 
@@ -54,6 +55,7 @@ class Task:
         self.calls: list[KernelCall] = []
         self.scratch = 0
         self.work = 0.0
+        self.limited: int | None = None  # an axis that ends where the scratch's first word says
 
     def grid(self) -> TaskGrid:
         work = int(self.work)
@@ -91,9 +93,9 @@ class Task:
         row = padded_row(rounded_up(columns, self.target.lanes) * itemsize)
         # A tile of registers may also reach past the last row.
         size, *strides = dense_strides([1, *batch], (rows + self.target.lanes - 1) * row)
-        return self._reserve(size), [*strides, row, itemsize]
+        return self.reserve(size), [*strides, row, itemsize]
 
-    def _reserve(self, size: int) -> int:
+    def reserve(self, size: int) -> int:
         offset = self.scratch
         self.scratch += rounded_up(size, 64)
         return offset
@@ -109,22 +111,40 @@ class Task:
         shared_from: int | None = None,
     ) -> None:
         axes, joined = zip(*loops, strict=True)
-        self.calls.append(
-            KernelCall(body, variant, axes, operands, scalars, 0, joined, shared_from)
-        )
+        if self.limited in axes and shared_from is None:
+            variant = variant._replace(limited=axes.index(self.limited))
+        call = KernelCall(body, variant, axes, operands, scalars, BATCH, joined, shared_from)
+        self.calls.append(call)
         self.work += math.prod(self.counts[:shared_from]) * (_CALL + cycles)
 
     def offsets(self, operand: Operand, axes: Axes) -> Operand:
         """A table of the operand's offsets along these axes, which serves every task."""
         steps = dict(zip(axes, dense_strides([self.tiles[n] for n in axes], 8), strict=True))
         strides = [steps.get(axis, 0) for axis in range(len(self.sizes))]
-        table = Operand(IN_SCRATCH, self._reserve(8 * self.extent(axes)), strides)
+        table = Operand(IN_SCRATCH, self.reserve(8 * self.extent(axes)), strides)
         operands = [Operand(None, 0, operand.strides), table]
         loops = self._loops(axes, operands)
         loops = [self.unit] * (_TABLE_LOOPS - len(loops)) + loops
         variant = Variant(Style.ROWS, len(loops) - 1, 0, 1, (None, 1))
         self.call(_OFFSETS, variant, loops, operands, self.extent(axes), shared_from=0)
         return table
+
+    def multiply(
+        self,
+        dtype: DType,
+        operands: Sequence[Operand],
+        groups: Sequence[Axes],
+        done: int = 0,
+        ahead: int = 0,
+    ) -> None:
+        """Call the kernel of `codegen.product`, over a batch, rows, a depth and columns."""
+        loops = [self.flattened(axes) for axes in groups]
+        lanes, (axis, joined) = self.target.vector_bytes // dtype.itemsize, loops[-1]
+        x_step = int(any(operands[X].strides[axis] for axis in groups[-1]))
+        is_ragged = any(n * joined % lanes for n in (self.tiles[axis], self.sizes[axis]))
+        steps = x_step, 1, 1, 0, 0
+        variant = Variant(Style.PRODUCT, 3, 0, lanes, steps, ragged=is_ragged and x_step == 1)
+        self.call(multiplying(dtype), variant, loops, operands, 0, [done, ahead])
 
     def pointwise(
         self,
@@ -180,6 +200,7 @@ class Task:
             if size == 1:
                 continue
             may_join = loops and size == self.sizes[axis]
+            may_join = may_join and self.limited not in (axis, loops[-1].axis)
             if may_join and all(loops[-1].stride(x) == size * x.strides[axis] for x in operands):
                 loops[-1] = Loop(loops[-1].axis, loops[-1].joined * size)
             else:

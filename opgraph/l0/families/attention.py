@@ -44,7 +44,10 @@ def _by_key_head(x: Value, y: Value, key_heads: Dim) -> Value:
 
 
 def _scores(query: Value, key: Value, masks: Sequence[Value], scale: float) -> Value:
-    scores = _by_head(query, key) * scale
+    return masked(_by_head(query, key) * scale, masks)
+
+
+def masked(scores: Value, masks: Sequence[Value]) -> Value:
     for mask in widen(masks):
         scores = scores + mask if mask.dtype.is_float else SelectV2(mask, -math.inf, scores)
     return scores

@@ -1,0 +1,80 @@
+"""Attention as one launch, which takes the queries in blocks and stores no scores."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping
+
+from opgraph.ir import Kind, Node, Primitive, TensorSpec, Value
+from opgraph.ir import dtypes as dt
+from opgraph.l0.core import views
+from opgraph.l0.core.accumulate import reduce
+from opgraph.l0.core.arithmetic import SelectV2
+from opgraph.l0.core.sources import Iota, size_of
+from opgraph.passes.fusion.indexing import FIRST, Position
+from opgraph.passes.fusion.launches import Access, Launch, Storage, Term
+from opgraph.passes.fusion.roots import Root
+
+# The launch's loops. A key head serves a group of query heads.
+BATCH, KEY_HEADS, GROUP, QUERIES, DEPTH, KEYS, VALUES, RESULTS = range(8)
+# Its slots. The masks follow, and then the result.
+QUERY, KEY, VALUE, REACH, MASKS = range(5)
+_MATRICES = [(QUERIES, DEPTH), (DEPTH, KEYS), (KEYS, VALUES)]
+
+
+def _attend_rule(*operands: TensorSpec, scale: float, drops: bool) -> TensorSpec:
+    query, _, value, *_ = operands
+    dtype = dt.float32 if query.dtype.is_half else query.dtype
+    return TensorSpec((*query.shape[:-1], value.shape[-1] + 2), dtype)
+
+
+# Attention, with the heads on two axes, and each query's output, peak and total side by side.
+# Its fourth operand is each query's reach: a bool mask hides every key from that one on.
+Attend = Primitive("Attend", Kind.OPAQUE, _attend_rule)
+
+
+def in_blocks(attention: Node) -> list[Value]:
+    """An Attention's results, as views of an Attend's."""
+    query, key, *_ = attention.operands
+    heads, key_heads, keys = query.shape[1], key.shape[1], key.shape[3]
+
+    def by_groups(x: Value) -> Value:
+        batch, own, *matrix = (1,) * (4 - x.ndim) + x.shape
+        group = 1 if own in (1, key_heads) else heads // key_heads
+        return views.reshaped(x, (batch, 1 if own == 1 else key_heads, group, *matrix))
+
+    operands = [by_groups(x) for x in attention.operands]
+    masks = operands[3 : -1 if attention.attrs["drops"] else None]
+    reach = views.broadcast_to(size_of(keys, dt.int32), (1,) * 5)
+    if hiding := [mask for mask in masks if mask.dtype is dt.bool_]:
+        counts = SelectV2(
+            functools.reduce(operator.or_, hiding), 1, Iota(size=keys).to(dt.int32) + 1
+        )
+        reach = reduce(counts, "max", (4,))
+    joined = Attend(*operands[:3], reach, *operands[3:], **attention.attrs)
+    width = joined.shape[-1] - 2
+    parts = [views.narrow(joined, 4, *x) for x in ((0, width), (width, 1), (width + 1, 1))]
+    return [views.reshaped(x, y.shape) for x, y in zip(parts, attention.results, strict=True)]
+
+
+def attention_launch(root: Root, homes: Mapping[Root, Storage]) -> Launch:
+    node, count = root.node, len(root.operands)
+    query, key, value, *_ = node.operands
+    sizes = (*query.shape, key.shape[-1], value.shape[-1], root.extent[-1])
+
+    def walk(x: Value, matrix: tuple[int, int]) -> tuple[Position, ...]:
+        loops = zip(x.shape, (BATCH, KEY_HEADS, GROUP, *matrix), strict=True)
+        return tuple([FIRST if size == 1 else Position(0, ((loop, 1),)) for size, loop in loops])
+
+    matrices = _MATRICES + [(QUERIES, KEYS)] * (count - len(_MATRICES))
+    reads = zip(root.operands, node.operands, matrices, strict=True)
+    sources = [source.at(walk(x, matrix)) for source, x, matrix in reads]
+    accesses = [Access(homes[x.root], x.positions, x.flat) for x in sources]
+    accesses.append(Access(homes[root], walk(root.value, (QUERIES, RESULTS))))
+    terms = (
+        *[Term("Load", x.dtype, (), slot) for slot, x in enumerate(node.operands)],
+        Term("Attend", root.value.dtype, tuple(range(count)), node),
+        Term("Store", root.value.dtype, (count,), count),
+    )
+    return Launch((root.owner,), accesses, {count}, sizes, terms)
