@@ -12,6 +12,7 @@ import typer
 
 from opgraph.files import write_atomically
 from opgraph.ir import Graph, OpgraphError
+from opgraph.ir.limits import MAX_NODES, MAX_TEXT_BYTES
 from opgraph.pytorch import npu_stand_in, script_to_record
 
 if TYPE_CHECKING:
@@ -59,7 +60,10 @@ def _run_and_save(recorded: Script, arguments: list[str], output: Path) -> None:
 
 
 def _save(graph: Graph, output: Path) -> None:
-    write_atomically(output, str(graph))
+    text = str(graph).encode()
+    if len(text) > MAX_TEXT_BYTES or text.count(b"\n") > MAX_NODES:
+        raise OpgraphError("the graph is too large for a file; record fewer steps, with --step")
+    write_atomically(output, text)
     _say(f"wrote {output}")
 
 

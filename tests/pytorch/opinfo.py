@@ -63,7 +63,7 @@ def _compare(operator, sample, backend):
     runs = []
     for seed in range(8):  # a few draws may agree by chance
         _SEED(seed)
-        runs.append(_as_tensors(function(*copy.deepcopy(tensors))))
+        runs.append(as_tensors(function(*copy.deepcopy(tensors))))
     expected, *others = runs
     assert [(x.shape, x.dtype) for x in got] == [(x.shape, x.dtype) for x in expected]
     pairs = [pair for other in others for pair in zip(expected, other, strict=True)]
@@ -72,7 +72,7 @@ def _compare(operator, sample, backend):
         torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
-def _as_tensors(returned):
+def as_tensors(returned):
     """A graph gives a 0-d array for a Python number."""
     leaves = pytree.tree_leaves(tuple(returned) if isinstance(returned, torch.Size) else returned)
     return outputs([np.array(x) if isinstance(x, int | float) else x for x in leaves])

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.pytorch.opinfo import OPERATORS, outcome
+from tests.pytorch.recording import opinfo as recorded
 
 PASSING = """addcdiv amin broadcast_shapes cumsum diagonal_scatter dist flip index_select kron lerp
     logsumexp masked.softmax nn.functional.avg_pool2d nn.functional.group_norm roll sort tril unfold
@@ -20,3 +21,9 @@ def test_an_operator_passes(name):
 def test_an_operator_is_right_or_refused(name):
     verdict, reason = outcome(OPERATORS[name], count=2)
     assert verdict != "wrong", reason
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", PASSING.split()[::2])
+def test_a_recorded_operator_and_its_gradient_pass(name):
+    assert recorded.outcome(OPERATORS[name]) == ("passes", "")

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 from torch.utils._pytree import tree_leaves
 
 from opgraph.ir import TensorSpec
+from opgraph.ir.limits import MAX_NODES
 from opgraph.pytorch.recording.places import Places
 from opgraph.pytorch.recording.tape import (
     Entry,
@@ -39,6 +40,7 @@ aten = torch.ops.aten
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _KERNELS = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _MAKE_GRADIENTS = (aten.detach.default, aten.new_empty_strided.default, aten.clone.default)
+_MOST_EVENTS = 3 * MAX_NODES  # most operators free a tensor, and many have a view or a span
 _UNRECORDED = ("prim", "profiler")
 
 
@@ -59,7 +61,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     @property
     def is_listening(self) -> bool:
         """Not in another thread, inside a kernel, or where PyTorch has turned modes off."""
-        return self in _get_current_dispatch_mode_stack()
+        return not self.refusal and self in _get_current_dispatch_mode_stack()
 
     @property
     def span(self) -> Span | None:
@@ -84,7 +86,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         keywords = keywords or {}
         if isinstance(operator, torch._ops.HigherOrderOperator):
             return self._higher_order(operator, args, keywords)
-        if operator.namespace in _UNRECORDED:
+        if operator.namespace in _UNRECORDED or self.refusal:
             return operator(*args, **keywords)
         if any(map(_dispatches_itself, types)):
             return NotImplemented  # the subclass runs it, by operators on plain tensors
@@ -225,6 +227,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if event.span:
             event.span.parts.append(event)
         self.events.append(event)
+        if len(self.events) > _MOST_EVENTS:
+            self.refusal = f"the program runs over {MAX_NODES:,} operators; record fewer steps"
 
     def variables(self, tree: Any) -> Any:
         return mapped(torch.Tensor, self.variable, tree)
@@ -283,7 +287,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def storage(self, tensor: Any, is_outside: bool) -> Storage | None:
         if not is_plain(tensor):
-            self.refusal = "the program uses a sparse, nested, quantized or wrapped tensor"
+            self.refusal = "a tensor is sparse, nested, quantized or wrapped; expected dense ones"
             return None
         memory = tensor.untyped_storage()
         address = memory._cdata

@@ -117,7 +117,7 @@ class Session:
 
     def graph(self) -> Graph:
         if self.recorder.refusal:
-            raise Unsupported(f"{self.recorder.refusal}; only dense ones are modelled")
+            raise Unsupported(self.recorder.refusal)
         events, kept = self.recorder.events, self._kept()
         recording = Recording(events, self._arguments, self._returned, kept, self._paths)
         # Reading the tape must leave the program's modes and its random numbers alone.

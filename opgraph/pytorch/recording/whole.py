@@ -67,6 +67,8 @@ _WITHOUT_DERIVATIVE = (
     # torch_npu has kernels for these.
     *(aten.softmax.int, aten.l1_loss.default, aten.cdist.default, aten.repeat_interleave.self_int),
     *(aten.argsort.default, aten.argsort.stable, aten.isclose.default, aten.isfinite.default),
+    *(aten.stft.default, aten.lstm_cell.default, aten.prelu.default),
+    aten.repeat_interleave.self_Tensor,
 )
 
 # From the arguments, and whether autograd follows the call: how it stays whole, or None.
