@@ -20,9 +20,10 @@ from torch._C import _functorch
 from torch.autograd.graph import get_gradient_edge
 
 from opgraph.pytorch.operation import by_name
-from opgraph.pytorch.recording.recorder import Recorder, is_plain, run_parts, saving_hooks
+from opgraph.pytorch.recording.recorder import Recorder, run_parts
 from opgraph.pytorch.recording.tape import Entry, Span, Storage, Variable, mapped, variables_in
 from opgraph.pytorch.recording.whole import READ_ON_HOST, WHOLE, Whole
+from opgraph.pytorch.recording.writer import is_plain, saving_hooks
 
 _KEYS = ("AutogradCPU", "AutogradMeta")
 # Others' hooks may give a backward pass other values than those that the forward pass saved.

@@ -10,8 +10,9 @@ from unittest.mock import patch
 
 import torch
 
-from opgraph.pytorch.recording.recorder import Recorder, is_plain
+from opgraph.pytorch.recording.recorder import Recorder
 from opgraph.pytorch.recording.tape import Read
+from opgraph.pytorch.recording.writer import is_plain
 from opgraph.pytorch.rules.torch_npu import NUMBER_READ
 
 TO_HOST = "a tensor is copied to the host"

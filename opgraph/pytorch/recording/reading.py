@@ -42,6 +42,7 @@ from opgraph.pytorch.rules.torch_npu import wait_for
 from opgraph.pytorch.torch_npu import TorchNpu
 
 aten = torch.ops.aten
+_SAME_MEMORY = "arguments_that_overlapped"
 _ANY_NUMBER = 7  # for one that the host computes: no call treats it apart, as some do 0, 1 and 2
 
 
@@ -174,7 +175,7 @@ class _RunningReading(_Reading):
 
     def add_input(self, variable: Variable, traced: Traced) -> None:
         if variable in self.values:  # the tape cannot tell which of the two an operator took
-            self._checks.require(traced, self.values[variable], name="arguments_that_were_one")
+            self._checks.require(traced, self.values[variable], name=_SAME_MEMORY)
         super().add_input(variable, traced)
 
     def run(self, entry: Entry) -> None:
@@ -206,6 +207,8 @@ class _RunningReading(_Reading):
         if torch.is_tensor(expected):
             name = f"values_read_{len(self.tracer.weights)}"
             self._checks.require(x, self.tracer.weight(expected, name), rounding)
+        elif isinstance(expected, Variable):
+            self._checks.require(x, self.values[expected], name=_SAME_MEMORY)
         elif isinstance(expected, bool):
             self._checks.require(x != 0, expected)
         elif expected is not None:

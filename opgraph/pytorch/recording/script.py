@@ -16,7 +16,6 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from opgraph.ir import Graph
 from opgraph.lowering.errors import TraceError
-from opgraph.pytorch import npu_stand_in
 from opgraph.pytorch.recording.session import Session
 
 
@@ -44,7 +43,6 @@ class Script:
         with (
             patch.object(sys, "argv", [str(self._path), *arguments]),
             patch.object(sys, "path", [str(self._path.resolve().parent), *sys.path]),
-            npu_stand_in(),
             self._recording,
             self._counting_steps(),
         ):
@@ -69,8 +67,7 @@ class Script:
             raise TraceError(
                 f"the script has too few steps: it {marker} {self._begun} times{advice}"
             )
-        with npu_stand_in():  # the tape may hold its operators
-            return self._session.graph()
+        return self._session.graph()
 
     def _counting_steps(self) -> Any:
         if self._steps is None:

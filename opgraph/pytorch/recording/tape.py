@@ -64,6 +64,7 @@ class Variable:
     form: Form
     private_to: Span | None = None  # it exists only if the span's parts stay on the tape
     is_outside: bool = False  # no recorded operator gave it
+    base: Variable | None = None  # the one that views made it from
     tensor: Any = None  # kept only for one from outside that has data
     name: str = ""
 
@@ -112,14 +113,14 @@ class Read:
     """The program took values from a tensor, and what it did next may depend on them."""
 
     variable: Variable
-    value: Any  # a number, a tensor, or None if the values stayed in a tensor
+    value: Any  # a number, a tensor or an equal variable; None if Python got no values
     wait: str  # why the host waits for the device, if it does
     place: Place
     span: Span | None = None
 
     @property
     def operands(self) -> list[Variable]:
-        return [self.variable]
+        return list(variables_in((self.variable, self.value)))
 
 
 class Freed(NamedTuple):

@@ -166,6 +166,7 @@ PROGRAMS = [
     *(_through_numpy, _numpy_array_reused, _write_through_reshape, _write_to_copy),
     *(_metadata_in_place, _resized_out, _swapped_data, _inference),
     lambda x: x.mul_(2)[0].add_(1),
+    lambda x: x[:1] + x.split(1)[0] * x.split(1)[1],
     lambda x: (copy.deepcopy(x * 2) + 1, copy.deepcopy(x).neg_()),
     lambda x: (x.T + 1).as_strided((2, 2), (1, 2), 1) * 1,
     lambda x: torch.tensor([1.0, 2, 3]).add_(x[0]),
@@ -230,8 +231,20 @@ def test_one_tensor_passed_twice():
     x = randn(3)
     replay = og.compile(og.record(torch.sub, x, x), "numpy")
     assert not replay(x + 1, x + 1).any()
-    with pytest.raises(og.OpgraphError, match="arguments_that_were_one"):
+    with pytest.raises(og.OpgraphError, match="arguments_that_overlapped"):
         replay(x, x + 1)
+
+
+@pytest.mark.parametrize("tail", [lambda x: x[1:], lambda x: x.split([1, 2])[1]])
+def test_arguments_whose_views_coincide(tail):
+    def program(tokens, labels):
+        return labels[:-1] + 2 * tail(tokens)
+
+    data = torch.arange(4.0)
+    replay = og.compile(og.record(program, data[:-1], data[1:]), "numpy")
+    assert replay(-data[:-1], -data[1:]).tolist() == [-3, -6]
+    with pytest.raises(og.OpgraphError, match="arguments_that_overlapped"):
+        replay(data[:-1], -data[1:])
 
 
 # Each gives the same Python value for the first two tensors, and another for the third.
