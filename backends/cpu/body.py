@@ -9,7 +9,7 @@ from opgraph.ir import DType
 from opgraph.ir import dtypes as dt
 from opgraph.ir.cached import cached_property
 from opgraph.passes.fusion.indexing import axes_of
-from opgraph.passes.fusion.launches import Launch, Term, Terms, copy_terms
+from opgraph.passes.fusion.launches import DIFFERENCES, Launch, Term, Terms, copy_terms
 
 ACCESSES = frozenset({"Load", "Store", "Take", "Index"})
 ACCUMULATIONS = frozenset({"Reduce", "Scan"})
@@ -236,6 +236,8 @@ def with_accumulators(terms: Sequence[Term]) -> list[Term]:
     for op, dtype, old_operands, detail in terms:
         operands = tuple([numbers[operand] for operand in old_operands])
         if op == "Contract":
+            if detail == DIFFERENCES:
+                operands = (written.add(Term("Sub", dtype, operands)),) * 2
             op, operands, detail = "Reduce", (written.add(Term("Mul", dtype, operands)),), "sum"
         wide = _accumulator_type(dtype, detail) if op in ACCUMULATIONS else dtype
         if wide is not dtype:
@@ -282,9 +284,9 @@ def copying(dtype: DType) -> KernelBody:
 
 
 @cache
-def multiplying(dtype: DType) -> KernelBody:
+def multiplying(dtype: DType, detail: str | None = None) -> KernelBody:
     """The body of the kernel that multiplies, which `codegen.product` describes."""
     factors = [Term("Load", dtype, (), slot) for slot in (X, Y)]
-    product = [Term("Contract", dtype, (0, 1)), Term("Store", dtype, (2,), SUMS)]
+    product = [Term("Contract", dtype, (0, 1), detail), Term("Store", dtype, (2,), SUMS)]
     tables = [Term("Load", dt.int64, (), slot) for slot in (ROWS, DEPTHS)]
     return KernelBody([*factors, *product, *tables])

@@ -19,9 +19,9 @@ from opgraph.l0.core.accumulate import Reduce, Scan
 from opgraph.l0.core.scatter import Scatter
 from opgraph.l0.core.structural import Take
 from opgraph.l0.core.views import Reshape, Update, Window
-from opgraph.l0.families.matmul import Contract
 from opgraph.passes.analysis.patterns import squeezed
 from opgraph.passes.fusion import indexing
+from opgraph.passes.fusion.contractions import CONTRACTIONS
 from opgraph.passes.fusion.indexing import Index, Position
 from opgraph.passes.fusion.launches import Access, Storage
 from opgraph.passes.fusion.roots import ASSEMBLED, CHEAP, Accumulation, GraphRoots, Root, Source
@@ -294,7 +294,7 @@ class Grouping:
             else:
                 self._use(nest, operands[1])
         else:
-            at = _loops_within(root, nest, index) if root.node.op is Contract else index
+            at = _loops_within(root, nest, index) if root.node.op in CONTRACTIONS else index
             operands = (
                 root.operands if root.node.op is Reduce else [x.at(at) for x in root.operands]
             )

@@ -12,6 +12,8 @@ from opgraph.ir.cached import cached_property
 from opgraph.passes.fusion.indexing import Index, Position, axes_of, flattened
 from opgraph.passes.fusion.roots import Accumulation
 
+DIFFERENCES = "squared differences"
+
 
 @dataclass(eq=False)
 class Storage:
@@ -50,7 +52,7 @@ class Term(NamedTuple):
     Scalar        the position of its bits among the nest's scalars
     Literal       its bytes
     Reduce, Scan  how it combines
-    Contract      none; it sums the products of its two operands
+    Contract      DIFFERENCES to sum its operands' squared differences, or none for their products
     Sort          an Argsort, OrderStatistic or Lexsort node; alone between Loads and a Store
     Attend        its node; it stands alone between its Loads and a Store
     Scatter       how it combines, and whether it skips; see `scatter_launches`

@@ -13,9 +13,10 @@ from opgraph.ir.node import reachable, watermark
 from opgraph.l0.core.accumulate import Reduce, Scan
 from opgraph.l0.core.structural import Concat, Take
 from opgraph.l0.core.views import Reshape, Update, View, Window, reshaped_strides
-from opgraph.l0.families.matmul import Contract, contraction_shapes
+from opgraph.l0.families.matmul import contraction_shapes
 from opgraph.passes.analysis.patterns import long_axes, squeezed
 from opgraph.passes.fusion import indexing
+from opgraph.passes.fusion.contractions import CONTRACTIONS
 from opgraph.passes.fusion.indexing import Index
 
 # The values that stand for a node's results, or None to keep the node.
@@ -61,7 +62,7 @@ class Root:
 
     @property
     def reduces(self) -> bool:
-        return self.node.op in (Reduce, Contract)
+        return self.node.op in (Reduce, *CONTRACTIONS)
 
     @property
     def reduction(self) -> Accumulation | None:
@@ -147,8 +148,8 @@ class GraphRoots:
         if node.kind is Kind.POINTWISE:
             return self._pointwise(value, owner, operands)
         root = Root(value, owner, shape, operands, cost=math.inf, latest=_latest(operands))
-        root.is_computed = node.op in (Reduce, Scan, Contract, Take)
-        if node.op is Contract:
+        root.is_computed = node.op in (Reduce, Scan, Take, *CONTRACTIONS)
+        if node.op in CONTRACTIONS:
             root.accumulation, root.operands = _contraction(node, *operands)
         elif node.op in (Reduce, Scan):
             root.accumulation = _accumulation(node)

@@ -18,13 +18,17 @@ from opgraph.l0.core.structural import Concat, MatMul, Take
 from opgraph.l0.core.views import broadcast_to
 from opgraph.l0.decompose import Override, expand
 from opgraph.l0.families.attention import Attention
+from opgraph.l0.families.conv import ConvTranspose
+from opgraph.l0.families.distance import Cdist
 from opgraph.l0.families.matmul import Contract
 from opgraph.l0.families.ordering import Lexsort, OrderStatistic
 from opgraph.passes.fusion import indexing
 from opgraph.passes.fusion.attention import Attend, attention_launch, in_blocks
+from opgraph.passes.fusion.contractions import SquaredDistances, by_phases, euclidean_distances
 from opgraph.passes.fusion.grouping import Group, Grouping, OpenNest
 from opgraph.passes.fusion.in_place import remove_copies
 from opgraph.passes.fusion.launches import (
+    DIFFERENCES,
     FAULT,
     Access,
     Launch,
@@ -39,6 +43,7 @@ from opgraph.passes.fusion.scatters import check_launch, scatter_launches, with_
 from opgraph.passes.fusion.sparse_casts import SparseCastRoots
 
 INTERLEAVED_ROWS, _INTERLEAVED_COLUMNS = 2**16, 4
+_AS_CONTRACTIONS = {Cdist: euclidean_distances, ConvTranspose: by_phases}
 
 
 def schedule(graph: Graph, override: Override | None = None) -> Schedule:
@@ -73,6 +78,8 @@ def toward_core(node: Node, override: Override | None = None) -> Sequence[Value]
         return expand(node) if operands[0].dtype.is_half else None
     if op is Attention and not any(operand.spec.is_empty for operand in operands):
         return in_blocks(node)
+    if op in _AS_CONTRACTIONS and (quicker := _AS_CONTRACTIONS[op](node)) is not None:
+        return [quicker]
     if op is MatMul:
         return [Contract(*operands, depth=1, columns=1)]
     if op is Contract and not result.dtype.is_half:
@@ -169,6 +176,7 @@ class _NestWriter:
     def _term(self, source: Source, operands: Sequence[Source]) -> Term:
         node = source.root.node
         op, dtype = node.op.name, node.result.dtype
+        detail = node.attrs.get("combine") or node.attrs.get("function")
         match op:
             case "Constant":
                 bits = np.array(node.attrs["value"], dtype.numpy).tobytes()
@@ -180,9 +188,10 @@ class _NestWriter:
                 return self._scalar(dtype, node.attrs["size"])
             case "Iota":
                 return Term("Index", dtype, (), self._slot(Access(None, source.positions)))
+            case SquaredDistances.name:
+                op, detail = "Contract", DIFFERENCES
             case "Take":
                 return self._take(node, *operands)
-        detail = node.attrs.get("combine") or node.attrs.get("function")
         return Term(op, dtype, tuple([self._read(operand) for operand in operands]), detail)
 
     def _take(self, node: Node, table: Source, picks: Source) -> Term:

@@ -60,6 +60,12 @@ def product(draw, dtype):
     ), shapes
 
 
+def distances(draw, dtype):
+    rows, columns, depth = draw.choices(SIZES[:-2], k=3)
+    shapes = [(2, rows, 1, depth), (draw.choice([1, 2]), 1, columns, depth)]
+    return lambda x, y: l0.Cdist(x, y, p=2.0, axes=(3,)), shapes
+
+
 def convolution(draw, dtype):
     rank = draw.choice([1, 2, 2, 2, 3])
     products = math.inf
@@ -80,12 +86,14 @@ def convolution(draw, dtype):
         ]
         products = math.prod(shapes[0]) * filters * math.prod(kernel)
     geometry = {
-        "strides": tuple(draw.choices([1, 1, 2], k=rank)),
+        "strides": tuple(draw.choices([1, 1, 2, 3], k=rank)),
         "pads": tuple((draw.randrange(n), draw.randrange(n)) for n in kernel),
         "dilations": tuple(draw.choices([1, 1, 2], k=rank)),
         "groups": groups,
         "dtype": dt.as_dtype(dtype),
     }
+
+    extra = tuple(draw.randrange(stride) for stride in geometry["strides"])
 
     def forward(x, weight, bias):
         return l0.Maximum(l0.Conv(x, weight, bias, **geometry), 0)
@@ -94,7 +102,7 @@ def convolution(draw, dtype):
         grad = l0.Sign(l0.Conv(x, weight, **geometry))
         return [
             l0.ConvBackpropFilter(x, grad, kernel=kernel, **geometry),
-            l0.ConvTranspose(grad, weight, output_padding=(0,) * rank, **geometry),
+            l0.ConvTranspose(grad, weight, output_padding=extra, **geometry),
         ]
 
     return draw.choice([forward, forward, gradients]), [*shapes, (groups * filters,)]
@@ -125,7 +133,7 @@ def check(seed):
     """Whole numbers give `numpy`'s values; others the same bits in any layout, fused or not."""
     draw, numbers = random.Random(seed), np.random.default_rng(seed)
     dtype = dt.as_dtype(draw.choice(DTYPES)).numpy
-    function, shapes = draw.choice([product, convolution])(draw, dtype)
+    function, shapes = draw.choice([product, convolution] * 3 + [distances])(draw, dtype)
     whole = [numbers.choice([-2, -1, 1, 2], shape).astype(dtype) for shape in shapes]
     rough = [numbers.standard_normal(shape).astype(dtype) for shape in shapes]
     apart = graph_of(function, *whole).replace(kernels=())

@@ -26,6 +26,7 @@ from opgraph.backends.cpu.codegen.builder import IRBuilder, Reg, constant, integ
 from opgraph.backends.cpu.codegen.casts import element_of
 from opgraph.backends.cpu.codegen.frame import Addresses, Frame, Variant
 from opgraph.backends.cpu.native.llvm import Processor
+from opgraph.passes.fusion.launches import DIFFERENCES
 
 CHAIN = 128  # products that are summed one after another, before their sum joins the total
 _UNROLLED = 4
@@ -62,6 +63,7 @@ class Product:
         _, self.rows, self.depth, self.columns = self.frame.sizes
         self.done, self.ahead = [b.load("i64", 0, self.frame.scalar(n)) for n in range(2)]
         self.dtype = body.accesses[X].dtype
+        self.subtracts = any(term.detail == DIFFERENCES for term in body.terms)
         self.element = element_of(self.dtype)
         self.vectors = tile_vectors(b.target)
         # Low tiles take the last rows, so that few are wasted: 8 rows are 4 + 4, not 6 + 4.
@@ -204,6 +206,8 @@ class Product:
                 element = b.emit(self.element, 0, f"load volatile {self.element}, {x}, align 1")
                 elements = [b.spread(element, lanes)] * len(spans)
             for pair in zip(elements, factors, strict=True):
+                if self.subtracts:
+                    pair = (difference := b.op("fsub", *pair), difference)
                 new.append(b.intrinsic("fmuladd", *pair, next(old)))
         return new
 

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from opgraph.backends.cpu.body import KernelBody, body_of, copying, with_accumulators
+from opgraph.backends.cpu.body import KernelBody, body_of, copying, multiplying, with_accumulators
 from opgraph.backends.cpu.codegen.frame import LIMIT_BYTES, PADDING, Style, Variant
 from opgraph.backends.cpu.codegen.product import tile_vectors
 from opgraph.backends.cpu.math import expand
@@ -68,6 +68,7 @@ _LONGEST_REACH = KernelBody(
 class _Stage(NamedTuple):
     """A function of matrices as a kernel's body."""
 
+    terms: tuple[Term, ...]
     body: KernelBody
     arguments: Mapping[int, int]  # each slot's place among the inputs and then the results
     scalars: Sequence[int]
@@ -83,7 +84,8 @@ def _stage(function: Callable[..., list[Value]], *specs: TensorSpec) -> _Stage:
     arguments = {
         slot: x.storage.argument or 0 for slot, x in enumerate(launch.accesses) if x.storage
     }
-    return _Stage(body_of(launch), arguments, [x for x in launch.scalars if isinstance(x, int)])
+    scalars = [x for x in launch.scalars if isinstance(x, int)]
+    return _Stage(launch.terms, body_of(launch), arguments, scalars)
 
 
 @functools.lru_cache(maxsize=64)
@@ -160,14 +162,14 @@ class _Attention:
         task = Task(self.sizes, [1, 1, heads, block, *self.sizes[DEPTH:]], target)
         reads, itemsize = self.reads, self.dtype.itemsize
         self._find_last_key(task)
-        stages = stages_of(self.scoring.body)
+        stages = stages_of(self.scoring.terms)
         operands = self.scoring.operands(reads[QUERY], reads[KEY], reads[KEY])
         queries = self._copied(task, stages.x, operands, [[DEPTH], _COLUMNS])
         keys = self._factor(task, stages.y, operands, DEPTH)
         scores = task.tile([[KEYS], _COLUMNS], itemsize)
         self._multiply(task, [keys, queries, scores], KEYS, DEPTH)
         inverse = self._weigh(task, scores)
-        stages = stages_of(self.summing.body)
+        stages = stages_of(self.summing.terms)
         operands = self.summing.operands(scores, reads[VALUE], inverse, self.output)
         values = self._factor(task, stages.y, operands, VALUES)
         operands[TILE] = sums = task.tile([[VALUES], _COLUMNS], itemsize)
@@ -216,7 +218,7 @@ class _Attention:
 
     def _multiply(self, task: Task, operands: list[Operand], rows: int, depth: int) -> None:
         tables = [task.offsets(operands[0], [axis]) for axis in (rows, depth)]
-        task.multiply(self.dtype, operands + tables, [[], [rows], [depth], _COLUMNS])
+        task.multiply(multiplying(self.dtype), operands + tables, [[], [rows], [depth], _COLUMNS])
         others = math.prod(self.sizes[:DEPTH]) * self.sizes[rows] * self.sizes[depth]
         task.work += others * self.dtype.itemsize / task.target.vector_bytes
 

@@ -140,7 +140,7 @@ class Binding:
         order = Order.SEQUENTIAL if accumulation.sequential else Order.ANY
         nest = BoundNest(body, sizes, operands, accumulation.reduced, scalars, order)
         if launch.contraction:
-            return product_steps(nest, launch.contraction, self.sizes.of, self.target, self.threads)
+            return product_steps(nest, launch, self.sizes.of, self.target, self.threads)
         return [nest]
 
     def _sort(self, node: Node, operands: Mapping[int, Operand]) -> HostCall:

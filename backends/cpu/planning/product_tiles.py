@@ -37,10 +37,11 @@ _CACHE_LINE = 64
 
 
 class Stages(NamedTuple):
-    """Bodies that store each factor in slot TILE, and one that loads their product from it."""
+    """Bodies that store each factor in slot TILE, multiply, and load the product from TILE."""
 
     x: KernelBody
     y: KernelBody
+    product: KernelBody
     epilogue: KernelBody
 
 
@@ -54,7 +55,7 @@ class _Roles(NamedTuple):
 
 
 def tiled_product(nest: BoundNest, stages: Stages, target: Processor, threads: int) -> TaskGrid:
-    swapped = Stages(stages.y, stages.x, stages.epilogue)
+    swapped = stages._replace(x=stages.y, y=stages.x)
     grids = [
         _Tiling(nest, order, roles, target, threads).grid()
         for order in (stages, swapped)
@@ -99,7 +100,7 @@ class _Tiling:
         self.dtype = stages.x.terms[-1].dtype
         self.lanes = target.vector_bytes // self.dtype.itemsize
         self.vectors = tile_vectors(target)
-        used = {slot for body in stages for slot in body.slots} - {TILE}
+        used = {slot for body in (*stages[:2], stages.epilogue) for slot in body.slots} - {TILE}
         operands = {slot: nest.operands[slot] for slot in used}
         self.sizes: list[int] = []
         innermost: list[int] = []  # of the nest's axes that each one stands for
@@ -146,7 +147,9 @@ class _Tiling:
         for start, along, y in self._packed(task):
             table = depth_table._replace(offset=depth_table.offset + 8 * start)
             operands = [x, y, sums, row_table, table]
-            task.multiply(self.dtype, operands, [batch, rows, along, columns], start, ahead)
+            task.multiply(
+                self.stages.product, operands, [batch, rows, along, columns], start, ahead
+            )
         self._run(task, self.stages.epilogue, sums, [batch, rows, columns])
         return task.grid()
 

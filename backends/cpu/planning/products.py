@@ -10,14 +10,15 @@ import functools
 import math
 from collections.abc import Iterator
 
-from opgraph.backends.cpu.body import KernelBody, pruned, with_accumulators
+from opgraph.backends.cpu.body import KernelBody, multiplying, pruned, with_accumulators
 from opgraph.backends.cpu.codegen.product import CHAIN
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import TaskGrid
 from opgraph.backends.cpu.planning.nests import BoundNest, Operand, SizesOf, temporary_along
 from opgraph.backends.cpu.planning.product_tiles import TILE, Stages, tiled_product
-from opgraph.ir import DType, Node
-from opgraph.passes.fusion.launches import Term
+from opgraph.ir import DType
+from opgraph.passes.fusion.contractions import SquaredDistances
+from opgraph.passes.fusion.launches import Launch, Term
 
 THIN, TINY = 3, 7  # rows or columns; both
 # A float32 sum of this many chains errs by under 1e-5 of its terms' magnitudes.
@@ -26,14 +27,17 @@ _PARTS = TILE - 1  # the slot for the sums of a deep product's parts
 
 
 def product_steps(
-    nest: BoundNest, contraction: Node, sizes_of: SizesOf, target: Processor, threads: int
+    nest: BoundNest, launch: Launch, sizes_of: SizesOf, target: Processor, threads: int
 ) -> Iterator[BoundNest | TaskGrid]:
+    contraction = launch.contraction
+    assert contraction
     x, y, result = [sizes_of(value.shape) for value in (*contraction.operands, contraction.result)]
     depth = x[-contraction.attrs["depth"] :]
     # The rows and the columns, each with the batch axes that only its factor has.
     sides = [math.prod(result) * math.prod(depth) // math.prod(other) for other in (y, x)]
+    sides = list(result[-4:-2]) if contraction.op is SquaredDistances else sides
     is_thin = min(sides) <= THIN or max(sides) <= TINY
-    stages = stages_of(nest.body)
+    stages = stages_of(launch.terms)
     if is_thin and math.prod(depth) == max(depth):
         yield with_depth_last(nest) if math.prod(depth) == depth[0] else nest
     elif math.prod(depth) <= _DEEPEST:
@@ -55,16 +59,14 @@ def with_depth_last(nest: BoundNest) -> BoundNest:
 
 
 @functools.lru_cache(maxsize=256)
-def stages_of(body: KernelBody) -> Stages:
-    terms = list(body.terms)
-    (total,) = body.accumulations
-    (summed,) = terms[total].operands
-    if terms[summed].op == "Cast":  # to the accumulator's type, and back in the term after it
-        (summed,), total = terms[summed].operands, total + 1
-    _, dtype, factors, _ = terms[summed]
-    x, y = [pruned([*terms, Term("Store", dtype, (n,), TILE)], [len(terms)]) for n in factors]
-    terms[total] = Term("Load", dtype, (), TILE)
-    return Stages(x, y, pruned(terms, body.stores))
+def stages_of(terms: tuple[Term, ...]) -> Stages:
+    """Splits a launch's terms around their Contract."""
+    (product,) = [term for term in terms if term.op == "Contract"]
+    stores = [Term("Store", product.dtype, (factor,), TILE) for factor in product.operands]
+    x, y = [pruned([*terms, store], [len(terms)]) for store in stores]
+    after = [Term("Load", term.dtype, (), TILE) if term is product else term for term in terms]
+    epilogue = pruned(after, [number for number, term in enumerate(terms) if term.op == "Store"])
+    return Stages(x, y, multiplying(product.dtype, product.detail), epilogue)
 
 
 def _in_parts(

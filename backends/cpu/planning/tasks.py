@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opgraph.backends.cpu.body import BATCH, KernelBody, X, copying, multiplying
+from opgraph.backends.cpu.body import BATCH, KernelBody, X, copying
 from opgraph.backends.cpu.codegen.frame import Style, Variant
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import IN_SCRATCH, KernelCall, TaskGrid
@@ -21,7 +21,6 @@ from opgraph.backends.cpu.planning.tiling import (
     transposed_lanes,
     vectors_a_turn,
 )
-from opgraph.ir import DType
 from opgraph.ir import dtypes as dt
 from opgraph.passes.fusion.launches import Term
 
@@ -131,7 +130,7 @@ class Task:
 
     def multiply(
         self,
-        dtype: DType,
+        body: KernelBody,
         operands: Sequence[Operand],
         groups: Sequence[Axes],
         done: int = 0,
@@ -139,12 +138,12 @@ class Task:
     ) -> None:
         """Call the kernel of `codegen.product`, over a batch, rows, a depth and columns."""
         loops = [self.flattened(axes) for axes in groups]
-        lanes, (axis, joined) = self.target.vector_bytes // dtype.itemsize, loops[-1]
+        lanes, (axis, joined) = self.target.vector_bytes // body.itemsizes[X], loops[-1]
         x_step = int(any(operands[X].strides[axis] for axis in groups[-1]))
         is_ragged = any(n * joined % lanes for n in (self.tiles[axis], self.sizes[axis]))
         steps = x_step, 1, 1, 0, 0
         variant = Variant(Style.PRODUCT, 3, 0, lanes, steps, ragged=is_ragged and x_step == 1)
-        self.call(multiplying(dtype), variant, loops, operands, 0, [done, ahead])
+        self.call(body, variant, loops, operands, 0, [done, ahead])
 
     def pointwise(
         self,

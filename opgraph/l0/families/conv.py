@@ -36,18 +36,23 @@ def Conv(
     x, weight = widen([x, weight])
     sliding = Sliding(kernel_of(weight), strides, pads, dilations)
     windows = sliding.windows(x, 0)
-    batch, filters, rank = x.shape[0], weight.shape[0], sliding.rank
-    windows = reshaped(windows, (batch, groups, weight.shape[1], *windows.shape[2:]))
-    weight = reshaped(weight, (groups, filters // groups, *weight.shape[1:]))
-    total = Contract(weight, windows, depth=1 + rank, columns=rank)
-    return _finished(reshaped(total, (batch, filters, *total.shape[3:])), bias, dtype)
+    filters = reshaped(weight, (groups, weight.shape[0] // groups, *weight.shape[1:]))
+    return finished(grouped_sums(filters, windows), bias, dtype)
+
+
+def grouped_sums(filters: Value, windows: Value) -> Value:
+    """(groups, filters, channels, *kernel) times (batch, all channels, *kernel, *counts)."""
+    (groups, count, channels), batch, rank = filters.shape[:3], windows.shape[0], filters.ndim - 3
+    windows = reshaped(windows, (batch, groups, channels, *windows.shape[2:]))
+    total = Contract(filters, windows, depth=1 + rank, columns=rank)
+    return reshaped(total, (batch, groups * count, *total.shape[3:]))
 
 
 def kernel_of(weight: Any) -> Sizes:
     return tuple([dims.fixed(size, "it is a kernel's") for size in weight.shape[2:]])
 
 
-def _finished(total: Value, bias: Value | None, dtype: DType) -> Value:
+def finished(total: Value, bias: Value | None, dtype: DType) -> Value:
     if bias is not None:
         total = total + views.unsqueeze(bias.to(total.dtype), range(1, total.ndim - 1))
     return total.to(dtype)
@@ -77,7 +82,7 @@ def ConvTranspose(
         position = total.ndim - len(sizes) + axis
         total = _overlap_add(total, position, strides[axis], dilations[axis], output_padding[axis])
         total = narrow(total, position - 1, before, total.shape[position - 1] - before - after)
-    return _finished(total, bias, dtype)
+    return finished(total, bias, dtype)
 
 
 def _overlap_add(x: Value, axis: int, stride: int, dilation: int, extra: int) -> Value:

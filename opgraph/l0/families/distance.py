@@ -20,6 +20,10 @@ from opgraph.l0.families.unary import Sign
 @compound(Kind.REDUCE)
 def Cdist(x1: Value, x2: Value, *, p: float, axes: Axes) -> Value:
     """The p-norm of x1 - x2 over axes."""
+    return _distances(x1, x2, p, axes)
+
+
+def _distances(x1: Value, x2: Value, p: float, axes: Axes) -> Value:
     if p == 0:  # on the 910B, a NaN counts as one unequal pair
         return reduce(NotEqual(x1, x2).to(x1.dtype), "sum", axes, keepdims=False)
     difference = x1 - x2
@@ -40,7 +44,7 @@ def Pdist(x: Value, *, p: float) -> Value:
     shape = (rows, reach, width)
     own = Window.of(shape, (0, None, 1), 2)(x)
     following = Window(shape, (0, 0, 1), (1, 0), (1, 1, 1))(Concat(x, x, axis=0))
-    on_ring = Reshape(Cdist(own, following, p=p, axes=(2,)), shape=(rows * reach,))
+    on_ring = Reshape(_distances(own, following, p, (2,)), shape=(rows * reach,))
     first, gap = _pairs(rows)
     ring, half = size_of(rows, dt.int64), size_of(reach, dt.int64)
     forward, around = first * half + gap, (first + gap) * half + (ring - gap)
