@@ -44,7 +44,7 @@ class _Phase(NamedTuple):
     """Along one axis, every stride'th output from `first` on, and the taps that reach those."""
 
     first: int
-    count: Dim
+    outputs: Dim
     taps: range
     start: int  # where the first tap finds the first output's element
     step: int  # from there to the next tap's

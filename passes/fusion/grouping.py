@@ -28,6 +28,7 @@ from opgraph.passes.fusion.roots import ASSEMBLED, CHEAP, Accumulation, GraphRoo
 from opgraph.passes.fusion.scatters import updates_of
 
 _NESTS_TRIED = 8  # how far back a value looks for loops to share
+_LEAST_PADDED = 2**16  # elements, from which padding fills only the margins
 _MOST_VIEWS = 16  # a value that a nest reads at more indices than this is stored
 
 
@@ -202,9 +203,18 @@ class Grouping:
             position = indexing.strided(first.shape, row_major(first.shape))
             self._copy(first, Access(home, (position,), flat=True), owner)
         elif node.op is Update:
-            window = indexing.of_window(Window(**node.attrs))
-            self._copy(node.operands[1], Access(home, window), owner)
-            self._copy(first, Access(home, indexing.identity(first.shape)), owner)
+            window, base = Window(**node.attrs), self.sources[first]
+            self._copy(node.operands[1], Access(home, indexing.of_window(window)), owner)
+            if indexing.axes_of(base.positions) or not (margins := _margins(window, first.shape)):
+                self._copy(first, Access(home, indexing.identity(first.shape)), owner)
+                return
+            for margin in margins:
+                nest, axes = self._open(margin.shape, None)
+                nest.assembles = owner
+                index = indexing.compose(
+                    indexing.of_window(margin), indexing.spread(margin.shape, axes)
+                )
+                self._store(nest, base, Access(home, index))
         else:
             axis, start = node.attrs["axis"], 0
             for part in node.operands:
@@ -301,6 +311,24 @@ class Grouping:
             for operand in operands:
                 self._use(nest, operand)
         nest.members.append((Source(root, index), operands))
+
+
+def _margins(inside: Window, shape: Shape) -> list[Window]:
+    """The boxes around a large padded tensor, or none if it is quicker to fill the whole."""
+    whole, sizes = Window.whole(shape), (*shape, *inside.shape, *inside.starts)
+    if (inside.axes, inside.steps) != (whole.axes, whole.steps) or not all(
+        isinstance(n, int) for n in sizes
+    ):
+        return []
+    if dims.product(inside.shape) < max(_LEAST_PADDED, dims.product(shape) * 2 // 3):
+        return []
+    margins = []
+    for axis, (start, size) in enumerate(zip(inside.starts, inside.shape, strict=True)):
+        for first, stop in (0, start), (start + size, shape[axis]):
+            box = (*inside.shape[:axis], stop - first, *shape[axis + 1 :])
+            starts = (*inside.starts[:axis], first, *whole.starts[axis + 1 :])
+            margins += [whole._replace(shape=box, starts=starts)] if stop != first else []
+    return margins
 
 
 def _loops_within(root: Root, nest: OpenNest, index: Index) -> Index:

@@ -60,6 +60,7 @@ class Variant(NamedTuple):
     period: int = 0  # in TRANSPOSE, the length of the tensor's lines, if short and back to back
     ragged: bool = False  # in PRODUCT, X has vectors, and may end within one
     padded: bool = False  # there is only the `wide` loop, whose last turn may overshoot
+    overlaps: bool = False  # the last vector is whole, and begins within the one before
     limited: int | None = None  # a loop whose size is the first word of the scratch
 
 

@@ -230,7 +230,10 @@ class KernelWriter:
         lanes = wide or self.variant.lanes
 
         def turn(position: Reg, states: States) -> States:
-            span = Span(wide) if wide else access.span_at(self.b, position, stop, lanes)
+            if self.variant.overlaps and not wide:
+                position = self.b.intrinsic("smin", position, self.b.op("sub", stop, lanes))
+            is_whole = wide or self.variant.overlaps
+            span = Span(lanes) if is_whole else access.span_at(self.b, position, stop, lanes)
             return each(Point(at.addresses, dict(at.values), span, position), states)
 
         def is_settled(carried: list[Reg]) -> Reg:

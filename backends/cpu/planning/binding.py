@@ -88,6 +88,7 @@ class Binding:
                 if storage in self.schedule.written:
                     self.places[storage] = copy
                     copies_back.append(nest._replace(operands={0: copy, 1: place}))
+        self.axis_orders.settle(lambda access, loops: self._operand(access, loops).strides[:-1])
         for launch in self.schedule.launches:
             for step in self._bound(launch):
                 if not isinstance(step, BoundNest):
@@ -120,7 +121,6 @@ class Binding:
 
     def _bound(self, launch: Launch) -> Iterable[BoundNest | TaskGrid | HostCall]:
         sizes = self.sizes.of(launch.sizes)
-        self.axis_orders.settle(launch, lambda access: self._operand(access, launch.sizes).strides)
         with_picks = [self._operand(access, launch.sizes) for access in launch.accesses]
         operands = {slot: Operand(x[0], x[1], x[2][:-1]) for slot, x in enumerate(with_picks)}
         if launch.terms[-2].op == "Sort":

@@ -18,7 +18,7 @@ from opgraph.backends.cpu.codegen.product import CHAIN, TILE_ROWS, tile_vectors
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import TaskGrid
 from opgraph.backends.cpu.planning.nests import BoundNest, Operand
-from opgraph.backends.cpu.planning.tasks import Axes, Task
+from opgraph.backends.cpu.planning.tasks import FIRST_CACHE, SECOND_CACHE, Axes, Task
 from opgraph.backends.cpu.planning.tiling import THREAD_WORK, at_most, rounded_up
 
 TILE = -1  # the slot where a stage meets the kernel that multiplies
@@ -26,7 +26,6 @@ TILE = -1  # the slot where a stage meets the kernel that multiplies
 _WIDTHS, _HEIGHTS = (32, 64, 128, 256), (24, 48, 96, 192, 768)  # of the tiles that are weighed
 _MOST_ROWS = 192  # for which one task may take all the rows
 _BATCH_PRODUCTS = 2**14  # small matrices share a task up to this many multiplications
-_FIRST_CACHE, _SECOND_CACHE = 3 * 2**13, 3 * 2**17  # the bytes that a tile may fill of each
 # In rough cycles: a task; and an element that is fetched from the second cache, or from beyond.
 _TASK, _NEAR, _FAR = 300, 0.08, 0.2
 _NEW_PAGE = 40  # a line of a factor that starts far from the one before
@@ -157,7 +156,7 @@ class _Tiling:
         """The bytes to the next task's X, if that comes from beyond the second cache, or else 0."""
         _, _, rows, depth = self.roles
         cut = [axis for axis in rows if task.counts[axis] > 1]
-        is_far = self._count([*rows, *depth]) * self.dtype.itemsize > _SECOND_CACHE
+        is_far = self._count([*rows, *depth]) * self.dtype.itemsize > SECOND_CACHE
         if not (cut and is_far and self.is_x_in_place):
             return 0
         return task.tiles[cut[-1]] * self.x_reads[0].strides[cut[-1]]
@@ -227,7 +226,7 @@ class _Tiling:
         widths = {self._box(columns, n, self.vectors * self.lanes) for n in _WIDTHS}
         # A chain of X stays in the first cache while the panels pass. Windows overlap there.
         chain = min(self._count(depth), CHAIN) / self._count(depth[1:]) * self.dtype.itemsize
-        fitting = [n for n in _HEIGHTS if n * chain <= _FIRST_CACHE]
+        fitting = [n for n in _HEIGHTS if n * chain <= FIRST_CACHE]
         heights = {self._box(rows, n, TILE_ROWS) for n in fitting}
         if self.can_slice and self._count(rows) <= _MOST_ROWS:
             heights.add(tuple([self.sizes[axis] for axis in rows]))
@@ -257,15 +256,15 @@ class _Tiling:
         batches, across, down, _ = [math.prod([counts[n] for n in axes]) for axes in self.roles]
         tasks, itemsize, chains = batches * across * down, self.dtype.itemsize, -(-depth // CHAIN)
         x_size = rows * depth if not self.x_step else rows * width
-        x_cycles = _FAR if x_size * itemsize > _SECOND_CACHE else _NEAR
+        x_cycles = _FAR if x_size * itemsize > SECOND_CACHE else _NEAR
         x_cycles = x_cycles * across + (0 if self.is_x_in_place else _COPIED * (across - 1))
         x_cycles += across * _NEW_PAGE / height * _is_by_lines(self.x_reads) * (not self.x_step)
         packed = CHAIN if self.can_slice and down == 1 else depth
-        y_cycles = _FAR if packed * width * itemsize > _SECOND_CACHE else _NEAR
+        y_cycles = _FAR if packed * width * itemsize > SECOND_CACHE else _NEAR
         y_cycles *= down + 1
-        if batch * depth * columns * itemsize > _SECOND_CACHE:
+        if batch * depth * columns * itemsize > SECOND_CACHE:
             y_cycles += _FAR + _NEW_PAGE / width * _is_by_lines(self.y_reads)
-        sums_cycles = _NEAR * (chains + 1) * (height * width * itemsize > _FIRST_CACHE)
+        sums_cycles = _NEAR * (chains + 1) * (height * width * itemsize > FIRST_CACHE)
         moving = x_size * x_cycles + depth * columns * y_cycles + rows * columns * sums_cycles
         strips = down * max(1, rounded_up(height, 2) / TILE_ROWS) * rows / (down * height)
         steps = (across - 1) * self._step(width) + self._step(columns - (across - 1) * width)

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgraph.backends.cpu.body import BATCH, KernelBody, X, copying
-from opgraph.backends.cpu.codegen.frame import Style, Variant
+from opgraph.backends.cpu.codegen.frame import Reach, Style, Variant
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import IN_SCRATCH, KernelCall, TaskGrid
-from opgraph.backends.cpu.planning.nests import Operand, dense_strides
+from opgraph.backends.cpu.planning.nests import Operand, Region, dense_strides
 from opgraph.backends.cpu.planning.tiling import (
     RAW_TYPES,
     THREAD_WORK,
@@ -26,9 +26,10 @@ from opgraph.passes.fusion.launches import Term
 
 Axes = Sequence[int]
 
-# In rough cycles: a call, the start of a row, its end within a vector where there are no masks,
+# In rough cycles: a call, the start of a row, a row shorter than a vector without AVX-512,
 # and an element that is transposed or read alone.
-_CALL, _ROW, _RAGGED, _TRANSPOSED, _STRIDED = 40, 3, 15, 0.35, 2.0
+_CALL, _ROW, _MASKED, _TRANSPOSED, _STRIDED = 40, 3, 15, 0.35, 2.0
+FIRST_CACHE, SECOND_CACHE = 3 * 2**13, 3 * 2**17  # the bytes that a tile may fill of each
 _WIDE_ELEMENTS = 2**14  # from here on, a second and wider loop is worth compiling
 _TABLE_LOOPS = 3  # tables with fewer axes share the kernel for this many
 _OFFSETS = KernelBody([Term("Index", dt.int64, (), 0), Term("Store", dt.int64, (0,), 1)])
@@ -184,6 +185,7 @@ class Task:
         wide = wide if is_large and wide <= self.length(vector) else 0
         others = others or [self.unit]
         variant = Variant(Style.ROWS, len(others), 0, lanes, steps, wide=wide)
+        variant = variant._replace(overlaps=self._may_overlap(body, staged, vector))
         cycles = elements * self._cost(body, staged, loops, vector)
         self.call(
             _renumbered(body), variant, [*others, vector], staged, cycles, scalars, shared_from
@@ -206,12 +208,23 @@ class Task:
                 loops.append(Loop(axis))
         return loops
 
+    def _may_overlap(self, body: KernelBody, operands: Sequence[Operand], vector: Loop) -> bool:
+        """Whether each row can end by storing some elements again, where masks are slow."""
+        axis = vector.axis
+        shortest = (self.sizes[axis] % self.tiles[axis] or self.tiles[axis]) * vector.joined
+        places: dict[bool, set[Region | None]] = {True: set(), False: set()}
+        for term, operand in zip(body.accesses, operands, strict=True):
+            places[term.op == "Store"].add(operand.region)
+        is_apart = places[True] & places[False] <= {IN_SCRATCH}
+        is_long = shortest >= pointwise_lanes(body, self.target) and axis != self.limited
+        return is_apart and is_long and not self.target.has_masks
+
     def _cost(
         self, body: KernelBody, operands: Sequence[Operand], loops: Sequence[Loop], vector: Loop
     ) -> float:
         """The cycles for one element, if vectors lie along this loop."""
         lanes, length = self.target.lanes, self.length(vector)
-        masked = 0 if self.target.has_masks or length % lanes == 0 else _RAGGED
+        masked = 0 if self.target.has_masks or length >= lanes else _MASKED
         cost = (_ROW + masked + (1 + body.arithmetic / 3) * -(-length // lanes)) / length
         for term, operand in zip(body.accesses, operands, strict=True):
             if dense := _dense_elsewhere(term, operand, loops, vector):
@@ -239,7 +252,9 @@ class Task:
         itemsize, (*outer, dense, vector) = term.dtype.itemsize, loops
         ends, steps = ([real, tile], (1, None)) if term.op == "Load" else ([tile, real], (None, 1))
         lanes = transposed_lanes(itemsize, self.target)
-        variant = Variant(Style.TRANSPOSE, len(outer) + 1, 0, lanes, steps)
+        span = max([n * abs(stride) for n, stride in zip(self.sizes, real.strides, strict=True)])
+        reach = Reach.MEMORY if span > SECOND_CACHE and term.op == "Load" else Reach.CACHE
+        variant = Variant(Style.TRANSPOSE, len(outer) + 1, 0, lanes, steps, reach=reach)
         cycles = math.prod(map(self.length, loops)) * self._transposing_cost(dense, vector)
         body = copying(RAW_TYPES[itemsize])
         self.call(body, variant, [*outer, vector, dense], ends, cycles, (), shared_from)
