@@ -211,10 +211,10 @@ class Grouping:
             for margin in margins:
                 nest, axes = self._open(margin.shape, None)
                 nest.assembles = owner
-                index = indexing.compose(
+                box = indexing.compose(
                     indexing.of_window(margin), indexing.spread(margin.shape, axes)
                 )
-                self._store(nest, base, Access(home, index))
+                self._store(nest, base, Access(home, box))
         else:
             axis, start = node.attrs["axis"], 0
             for part in node.operands:
@@ -228,8 +228,12 @@ class Grouping:
         if value.spec.is_empty:
             return
         source = self.sources[value]
-        reduction = source.root.reduction if source.follows(value.shape) else None
-        nest, axes = self._open(value.shape, reduction)
+        reduction, order = source.root.reduction, source.axis_order(value.shape)
+        if reduction and reduction.contraction and order:  # it can store its tiles transposed
+            nest, kept = self._open(value.shape, reduction)
+            axes: Sequence[int] = [kept[axis] for axis in order]
+        else:
+            nest, axes = self._open(value.shape, reduction if source.follows(value.shape) else None)
         nest.assembles = owner
         index = indexing.spread(value.shape, axes)
         positions = indexing.compose(place.positions, index)
@@ -316,9 +320,7 @@ class Grouping:
 def _margins(inside: Window, shape: Shape) -> list[Window]:
     """The boxes around a large padded tensor, or none if it is quicker to fill the whole."""
     whole, sizes = Window.whole(shape), (*shape, *inside.shape, *inside.starts)
-    if (inside.axes, inside.steps) != (whole.axes, whole.steps) or not all(
-        isinstance(n, int) for n in sizes
-    ):
+    if (inside.axes, inside.steps) != (whole.axes, whole.steps) or dims.names_in(sizes):
         return []
     if dims.product(inside.shape) < max(_LEAST_PADDED, dims.product(shape) * 2 // 3):
         return []

@@ -97,6 +97,17 @@ class Source(NamedTuple):
             return False
         return self.positions == indexing.spread(self.root.extent, long_axes(shape))
 
+    def axis_order(self, shape: Shape) -> list[int] | None:
+        """If a value of this shape is the root transposed, its long axes among the root's."""
+        walked = [steps[0][0] for _, steps in self.positions if steps]
+        if self.flat or sorted(walked) != list(long_axes(shape)):
+            return None
+        extent = self.root.extent
+        is_whole = squeezed(extent) == tuple([shape[axis] for axis in walked])
+        if not is_whole or self.positions != indexing.spread(extent, walked):
+            return None
+        return [walked.index(axis) for axis in long_axes(shape)]
+
     def is_split_into(self, shape: Shape) -> bool:
         """Whether a value of this shape is the root itself, with some axes split or none."""
         extent = self.root.extent

@@ -17,6 +17,7 @@ from opgraph.backends.cpu import executable
 from opgraph.backends.cpu.native.llvm import Processor, processor
 from opgraph.backends.cpu.planning import plan
 from opgraph.ir import dtypes as dt
+from opgraph.l0.core import views
 from tests.arrays import LAYOUTS, assert_same_bits, laid_out
 from tests.cpu.graphs import fused, graph_of, run
 from tests.cpu.mid_sized import other_processors
@@ -54,6 +55,7 @@ def product(draw, dtype):
             lambda x, y, *_: l0.MatMul(x, y),
             lambda x, y, scale, _: l0.MatMul(x, y * scale).to("float32"),
             lambda x, y, bias, other: l0.Maximum(l0.MatMul(-x, y) + bias, other),
+            lambda x, y, *_: views.permute(l0.MatMul(x, y), [*range(1, x.ndim), 0]),
             lambda x, y, *_: -in_halves(l0.MatMul(x, y)),
             lambda x, y, _, other: [total := l0.MatMul(x, y), total < other],
         ]

@@ -293,7 +293,6 @@ def test_both_sides_of_each_threshold(name, set_threads):
 
 # The comparisons that these cases need not meet from both sides, and why.
 EXEMPT = {
-    "axis_orders: _channels(launch) >= 0": "a rank",
     "products: axis >= cut": "tells the axes of a part from the others",
     "tiling: least_rows > 16": "tells the first loop from the others, and only rounds a tile",
     "tiling: max(target.vector_bytes // min(body.widest, 4), 8 if body.widest <= 4 else 4)": (

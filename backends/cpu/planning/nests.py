@@ -12,7 +12,7 @@ from opgraph.backends.cpu.body import KernelBody
 from opgraph.backends.cpu.native.runtime import WORKSPACE
 from opgraph.ir import Shape
 
-SizesOf = Callable[[Shape], Sequence[int]]  # puts in the named sizes
+SizesOf = Callable[[Shape], tuple[int, ...]]  # puts in the named sizes
 
 
 @dataclass(eq=False, slots=True)
