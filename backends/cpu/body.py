@@ -284,9 +284,13 @@ def copying(dtype: DType) -> KernelBody:
 
 
 @cache
-def multiplying(dtype: DType, detail: str | None = None) -> KernelBody:
-    """The body of the kernel that multiplies, which `codegen.product` describes."""
-    factors = [Term("Load", dtype, (), slot) for slot in (X, Y)]
+def multiplying(dtype: DType, detail: str | DType | None = None) -> KernelBody:
+    """The body of the kernel that multiplies, which `codegen.product` describes.
+
+    `detail` is a Contract's, or the dtype of factors that come in pairs.
+    """
+    held = dt.int32 if isinstance(detail, DType) else dtype
+    factors = [Term("Load", held, (), slot) for slot in (X, Y)]
     product = [Term("Contract", dtype, (0, 1), detail), Term("Store", dtype, (2,), SUMS)]
     tables = [Term("Load", dt.int64, (), slot) for slot in (ROWS, DEPTHS)]
     return KernelBody([*factors, *product, *tables])

@@ -34,6 +34,7 @@ class Accumulation(NamedTuple):
     scans: bool = False
     sequential: bool = False  # its terms must not be regrouped
     contraction: Node | None = None
+    owner: Node | None = None  # the graph's node whose definition the contraction is part of
 
     @property
     def kept(self) -> list[int]:
@@ -161,7 +162,7 @@ class GraphRoots:
         root = Root(value, owner, shape, operands, cost=math.inf, latest=_latest(operands))
         root.is_computed = node.op in (Reduce, Scan, Take, *CONTRACTIONS)
         if node.op in CONTRACTIONS:
-            root.accumulation, root.operands = _contraction(node, *operands)
+            root.accumulation, root.operands = _contraction(node, owner, *operands)
         elif node.op in (Reduce, Scan):
             root.accumulation = _accumulation(node)
         if root.accumulation:
@@ -249,7 +250,9 @@ def _accumulation(node: Node) -> Accumulation:
     return Accumulation(squeezed(operand.shape), reduced, scans, sequential)
 
 
-def _contraction(node: Node, x: Source, y: Source) -> tuple[Accumulation, list[Source]]:
+def _contraction(
+    node: Node, owner: Node, x: Source, y: Source
+) -> tuple[Accumulation, list[Source]]:
     """Loops over the batch, rows, depth and columns, and the two factors indexed by them."""
     batch, rows, depth, columns = contraction_shapes(node.operands, **node.attrs)
     shape = (*batch, *rows, *depth, *columns)
@@ -259,4 +262,4 @@ def _contraction(node: Node, x: Source, y: Source) -> tuple[Accumulation, list[S
     factors = [x.at(for_x[-node.operands[0].ndim :]), y.at(for_y[-node.operands[1].ndim :])]
     first = len(squeezed((*batch, *rows)))
     reduced = tuple(range(first, first + len(squeezed(depth))))
-    return Accumulation(squeezed(shape), reduced, contraction=node), factors
+    return Accumulation(squeezed(shape), reduced, contraction=node, owner=owner), factors

@@ -14,11 +14,16 @@ import pytest
 import opgraph as og
 from opgraph import l0
 from opgraph.backends.cpu import executable
+from opgraph.backends.cpu.body import multiplying
+from opgraph.backends.cpu.codegen import kernel_text
+from opgraph.backends.cpu.codegen import product as product_kernel
+from opgraph.backends.cpu.codegen.frame import Style, Variant
+from opgraph.backends.cpu.native import llvm
 from opgraph.backends.cpu.native.llvm import Processor, processor
 from opgraph.backends.cpu.planning import plan
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
-from tests.arrays import LAYOUTS, assert_same_bits, laid_out
+from tests.arrays import LAYOUTS, Maker, assert_same_bits, laid_out
 from tests.cpu.graphs import fused, graph_of, run
 from tests.cpu.mid_sized import other_processors
 from tests.cpu.test_memory_safety import fenced
@@ -27,6 +32,7 @@ from tests.programs import check_seeds, seed_parser
 
 SIZES = (1, 2, 4, 5, 7, 8, 13, 16, 33, 50, 64, 100, 131, 270, 600)
 DTYPES = ("float32", "float32", "float32", "float64", "bfloat16", "float16")
+AVX512 = llvm._X86_LEVELS["x86-64-v4"]
 MOST_PRODUCTS = 4_000_000
 
 
@@ -111,9 +117,9 @@ def convolution(draw, dtype):
 
 
 @contextlib.contextmanager
-def fenced_runs(draw):
+def fenced_runs(draw, targets=None):
     """Gives a `run` for one random processor, with random layouts and threads and guard pages."""
-    target, at_end = draw.choice([processor(), *processors()]), draw.random() < 0.7
+    target, at_end = draw.choice(targets or [processor(), *processors()]), draw.random() < 0.7
     poisoned = plan.allocate
 
     def run_fenced(graph, arrays, **sizes):
@@ -150,6 +156,64 @@ def check(seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_random_contractions(seed):
     check(seed)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_int8_products_are_exact(seed):
+    draw = random.Random(seed)
+    rows, columns = draw.choices(SIZES[2:-3], k=2)
+    depth, wide = draw.choice([(2, "f4"), (70, "f4"), (1024, "f4"), (1500, "f8"), (10_002, "f8")])
+    shapes = (rows, depth), (depth, columns)
+    x, y = [np.random.default_rng(seed).integers(-128, 128, shape, np.int8) for shape in shapes]
+    x[0], y[:, 0] = -128, -128
+    graph = graph_of(lambda x, y: l0.MatMul(x.to(np.dtype(wide)), y.to(np.dtype(wide))), x, y)
+    with fenced_runs(draw) as run_fenced:
+        assert (run_fenced(graph, [x, y])[0] == x.astype(np.int64) @ y).all()
+
+
+def with_bfloat16_dot():
+    return Processor(processor().name, processor().features | {*AVX512, "avx512bf16", "sse4a"})
+
+
+@pytest.mark.skipif(not processor().is_x86, reason="it is an x86-64 instruction")
+@pytest.mark.parametrize("seed", range(12))
+def test_bfloat16_in_pairs(seed, monkeypatch):
+    """A stand-in does the instruction's work: the high halves first, and then the low ones."""
+    calls = []
+
+    def stand_in(b, x, y, total):
+        calls.append(total)
+        for op, number in ("and", -(2**16)), ("shl", 16):
+            halves = [b.convert("bitcast", b.op(op, z, number), "float") for z in (x, y)]
+            total = b.intrinsic("fmuladd", *halves, total)
+        return total
+
+    monkeypatch.setitem(product_kernel._STEPS, dt.bfloat16, product_kernel._Step(stand_in, False))
+    draw = random.Random(seed)
+    (rows, columns), depth = draw.choices(SIZES[4:-3], k=2), draw.choice([2, 70, 600, 10_002])
+    shapes = (rows + 1, depth), (depth, columns)
+    x, y = [Maker("bfloat16", seed)(*shape) for shape in shapes]
+    sign = draw.choice([abs, lambda x: x])
+    graph = graph_of(lambda x, y: product_in_float32(sign(x), y), x, y)
+    with fenced_runs(draw, [with_bfloat16_dot()]) as run_fenced:
+        (got,), (again,) = run_fenced(graph, [x, y]), run_fenced(graph.replace(kernels=()), [x, y])
+    x, y = sign(x).astype(float), y.astype(float)
+    assert calls and (abs(got - x @ y) <= 2e-5 * (abs(x) @ abs(y))).all()
+    assert_same_bits(got, again)
+
+
+def product_in_float32(x, y):
+    return l0.MatMulV3Nd(x, y, transposed=(False, False), dtype=dt.float32)
+
+
+@pytest.mark.skipif(not processor().is_x86, reason="they are x86-64 instructions")
+@pytest.mark.parametrize(("narrow", "name"), [(dt.bfloat16, "vdpbf16ps"), (dt.int8, "vpdpwssd")])
+def test_dot_instructions_compile(narrow, name):
+    variant = Variant(Style.PRODUCT, 3, 0, 16, (0, 1, 1, 0, 0))
+    text = kernel_text(multiplying(dt.float32, narrow), variant, with_bfloat16_dot())
+    host = llvm._machine(processor())
+    machine = llvm.binding.Target.from_triple(host.triple).create_target_machine("znver5")
+    assert name in machine.emit_assembly(llvm.binding.parse_assembly(text))
 
 
 @pytest.mark.parametrize("depth", [128, 4608, 4609, 10**6])

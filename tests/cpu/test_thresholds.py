@@ -110,6 +110,21 @@ def attention(x, y):
     return l0.Attention(query, key, value, hidden, scale=0.01, drops=False) / 8 + 9
 
 
+def twice_as_deep(x, y):
+    """An even depth at any size."""
+    return l0.MatMul(l0.Concat(x, x, axis=1).to("float32"), l0.Concat(y, y, axis=0).to("float32"))
+
+
+def add_product(x, y, z):
+    return Write(z, z + l0.MatMul(x, y))
+
+
+def convolution(x, weight):
+    taps = views.broadcast_to(views.unsqueeze(weight, [2, 3]), (*weight.shape, 3, 3))
+    geometry = {"strides": (1, 1), "pads": ((1, 1), (1, 1)), "dilations": (1, 1)}
+    return l0.Conv(x, taps, **geometry, groups=1, dtype=x.dtype)
+
+
 def halved(x):
     """A long body with exact values."""
     for _ in range(15):
@@ -147,6 +162,7 @@ COMPUTATIONS = {
     "flattened backwards": Computation(lambda x: views.flip(flat(x), 0), ("AB",)),
     "product": Computation(l0.MatMul, ("AB", "BC"), (*FLOATS, "float16")),
     "stored factor": Computation(lambda x, y: l0.MatMul(x, y / 2), ("AB", "BC"), FLOATS),
+    "int8 product": Computation(twice_as_deep, ("9B", "BC"), ("int8",)),
     "batched product": Computation(l0.MatMul, ("ABC", "CD"), FLOATS),
     "windows": Computation(correlation, ("ABC", "DB"), (*FLOATS, "float16")),
     "linear layer": Computation(lambda x, y, z: l0.MatMul(x, y) - z, ("DAB", "DBC", "AC"), FLOATS),
@@ -154,6 +170,8 @@ COMPUTATIONS = {
     "depthwise colours": Computation(depthwise, ("13BC", "3"), ("float32",)),
     "halved product": Computation(lambda x, y: halved(l0.MatMul(x, y)), ("1B", "BC"), ("float32",)),
     "attention": Computation(attention, ("3AB", "CB"), ("float32",), exact=False),
+    "product in place": Computation(add_product, ("AB", "BC", "AC"), ("float32",)),
+    "convolution": Computation(convolution, ("1AB9", "9A"), ("float32",)),
     "shared weights": Computation(lambda x, w: total(x * w, 2), ("A1C", "1BC")),
     "heavy column sums": Computation(lambda x: total(x / 2 / 4 + x, 0), ("AB",), FLOATS),
 }
@@ -293,6 +311,7 @@ def test_both_sides_of_each_threshold(name, set_threads):
 
 # The comparisons that these cases need not meet from both sides, and why.
 EXEMPT = {
+    "attention: max(_BLOCK, width)": "depends on the processor",
     "products: axis >= cut": "tells the axes of a part from the others",
     "tiling: least_rows > 16": "tells the first loop from the others, and only rounds a tile",
     "tiling: max(target.vector_bytes // min(body.widest, 4), 8 if body.widest <= 4 else 4)": (

@@ -18,6 +18,7 @@ from opgraph.backends.cpu.planning import (
     host,
     layout,
     order,
+    pairs,
     plan,
     product_tiles,
     products,
@@ -28,7 +29,7 @@ from opgraph.backends.cpu.planning import (
 )
 
 PLANNERS = (
-    *(attention, binding, axis_orders, host, products, product_tiles, tasks),
+    *(attention, binding, axis_orders, host, products, pairs, product_tiles, tasks),
     *(order, shared_loads, layout, short_rows, tiling, grid, plan),
 )
 KIND = "kind of kernel"  # its style, and the options that change how its loops nest

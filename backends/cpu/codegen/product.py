@@ -15,17 +15,19 @@ to the next task's X if that is worth prefetching, or else 0.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from opgraph.backends.cpu.body import DEPTHS, ROWS, SUMS, KernelBody, X, Y
 from opgraph.backends.cpu.codegen import access
 from opgraph.backends.cpu.codegen.access import Run, Span
-from opgraph.backends.cpu.codegen.builder import IRBuilder, Reg, constant, integer
+from opgraph.backends.cpu.codegen.builder import IRBuilder, Reg, constant, integer, vector_type
 from opgraph.backends.cpu.codegen.casts import element_of
 from opgraph.backends.cpu.codegen.frame import Addresses, Frame, Variant
 from opgraph.backends.cpu.native.llvm import Processor
+from opgraph.ir import DType
+from opgraph.ir import dtypes as dt
 from opgraph.passes.fusion.launches import DIFFERENCES
 
 CHAIN = 128  # products that are summed one after another, before their sum joins the total
@@ -48,6 +50,48 @@ def tile_vectors(target: Processor) -> int:
     return _TILE_VECTORS[target.vector_bytes, target.is_x86]
 
 
+def _multiply(b: IRBuilder, x: Reg, y: Reg, total: Reg) -> Reg:
+    return b.intrinsic("fmuladd", x, y, total)
+
+
+def _square_difference(b: IRBuilder, x: Reg, y: Reg, total: Reg) -> Reg:
+    difference = b.op("fsub", x, y)
+    return _multiply(b, difference, difference, total)
+
+
+def _halves(b: IRBuilder, x: Reg, element: str) -> Reg:
+    return b.emit(element, 2 * x.lanes, f"bitcast {x} to {vector_type(element, 2 * x.lanes)}")
+
+
+def _dot_int16(b: IRBuilder, x: Reg, y: Reg, total: Reg) -> Reg:
+    """LLVM knows this as pmaddwd and an addition, or with VNNI as vpdpwssd."""
+    products = b.op("mul", *[b.convert("sext", _halves(b, z, "i16"), "i32") for z in (x, y)])
+    even, odd = [b.shuffle(products, products, range(n, products.lanes, 2)) for n in (0, 1)]
+    return b.op("add", total, b.op("add", even, odd))
+
+
+def _dot_bfloat16(b: IRBuilder, x: Reg, y: Reg, total: Reg) -> Reg:
+    x, y = _halves(b, x, "bfloat"), _halves(b, y, "bfloat")
+    call = f"call {total.type} @llvm.x86.avx512bf16.dpbf16ps.512({total}, {x}, {y})"
+    return b.emit("float", total.lanes, call)
+
+
+class _Step(NamedTuple):
+    """Adds one depth's term to a sum."""
+
+    write: Callable[[IRBuilder, Reg, Reg, Reg], Reg]
+    is_one_instruction: bool  # or else it needs the spare register, which unrolling would spill
+
+
+# By the detail of `body.multiplying`.
+_STEPS: dict[str | DType | None, _Step] = {
+    None: _Step(_multiply, True),
+    DIFFERENCES: _Step(_square_difference, False),
+    dt.int8: _Step(_dot_int16, False),
+    dt.bfloat16: _Step(_dot_bfloat16, True),
+}
+
+
 class _Chain(NamedTuple):
     """The part of the depth that is being summed."""
 
@@ -63,7 +107,9 @@ class Product:
         _, self.rows, self.depth, self.columns = self.frame.sizes
         self.done, self.ahead = [b.load("i64", 0, self.frame.scalar(n)) for n in range(2)]
         self.dtype = body.accesses[X].dtype
-        self.subtracts = any(term.detail == DIFFERENCES for term in body.terms)
+        _, self.sums_dtype, _, detail = body.terms[body.find({"Contract"})[0]]
+        self.combine = _STEPS[detail]
+        self.sum_element = "i32" if detail is dt.int8 else element_of(self.sums_dtype)
         self.element = element_of(self.dtype)
         self.vectors = tile_vectors(b.target)
         # Low tiles take the last rows, so that few are wasted: 8 rows are 4 + 4, not 6 + 4.
@@ -137,10 +183,8 @@ class Product:
     ) -> None:
         """Rows past the last repeat it, and their sums go to the spare room."""
         b, strides = self.b, self.frame.strides
-        corner = {
-            slot: b.offset(matrix[slot], column, self.dtype.itemsize) for slot in (X, Y, SUMS)
-        }
-        x = corner[X] if self.variant.steps[X] else matrix[X]
+        x, y = [b.offset(matrix[slot], column, self.dtype.itemsize) for slot in (X, Y)]
+        x = x if self.variant.steps[X] else matrix[X]
         last = b.op("sub", self.rows, 1)
         numbers = [b.intrinsic("umin", b.op("add", row, n), last) for n in range(height)]
         lines = [b.offset(x, self.look_up(ROWS, number)) for number in numbers]
@@ -155,14 +199,16 @@ class Product:
                 y = b.offset(y, strides[Y][_DEPTH])
             return [y, *sums]
 
-        zeros = [constant(self.element, self.variant.lanes, 0)] * (height * len(spans))
-        carried, start = [b.offset(corner[Y], chain.start, strides[Y][_DEPTH]), *zeros], chain.start
-        if (height, len(spans)) == (TILE_ROWS, self.vectors):
+        zeros = [constant(self.sum_element, self.variant.lanes, 0)] * (height * len(spans))
+        carried, start = [b.offset(y, chain.start, strides[Y][_DEPTH]), *zeros], chain.start
+        if (height, len(spans)) == (TILE_ROWS, self.vectors) and self.combine.is_one_instruction:
             even = b.op("and", chain.stop, -_UNROLLED)
             carried = b.loop(even, partial(steps, _UNROLLED), carried, _UNROLLED, start)
             start = even
         _, *sums = b.loop(chain.stop, partial(steps, 1), carried, start=start)
-        self.add_to_totals(b.offset(corner[SUMS], row, strides[SUMS][_ROW]), sums, spans, chain)
+        corner = b.offset(matrix[SUMS], column, self.sums_dtype.itemsize)
+        sums = [b.convert("sitofp", total, element_of(self.sums_dtype)) for total in sums]
+        self.add_to_totals(b.offset(corner, row, strides[SUMS][_ROW]), sums, spans, chain)
 
     def prefetch_next_task(self, lines: Sequence[Reg], chain: _Chain, column: Reg) -> None:
         """During the last chain, the panels share out the first chain of the rows that follow.
@@ -206,9 +252,7 @@ class Product:
                 element = b.emit(self.element, 0, f"load volatile {self.element}, {x}, align 1")
                 elements = [b.spread(element, lanes)] * len(spans)
             for pair in zip(elements, factors, strict=True):
-                if self.subtracts:
-                    pair = (difference := b.op("fsub", *pair), difference)
-                new.append(b.intrinsic("fmuladd", *pair, next(old)))
+                new.append(self.combine.write(b, *pair, next(old)))
         return new
 
     def add_to_totals(
@@ -216,7 +260,8 @@ class Product:
     ) -> None:
         b, places = self.b, list[Reg]()
         while len(places) < len(sums):
-            places += [self.vector(corner, n) for n in range(len(spans))]
+            size = self.variant.lanes * self.sums_dtype.itemsize
+            places += [b.offset(corner, n * size) for n in range(len(spans))]
             corner = b.offset(corner, self.frame.strides[SUMS][_ROW])
 
         def store(totals: Sequence[Reg]) -> None:

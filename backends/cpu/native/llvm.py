@@ -47,6 +47,11 @@ class Processor:
         """Whether loads and stores of every element size can be masked in one instruction."""
         return self.features.issuperset(_X86_LEVELS["x86-64-v4"])
 
+    @property
+    def has_bfloat16_dot(self) -> bool:
+        """Only AMD's, which alone have SSE4a: Intel's is no quicker than widening the factors."""
+        return self.has_masks and self.features >= {"avx512bf16", "sse4a"}
+
     def can_mask(self, itemsize: int) -> bool:
         return self.has_masks or ("avx2" in self.features and itemsize >= 4)
 

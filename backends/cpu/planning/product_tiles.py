@@ -13,7 +13,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from opgraph.backends.cpu.body import KernelBody
+from opgraph.backends.cpu.body import SUMS, KernelBody
 from opgraph.backends.cpu.codegen.product import CHAIN, TILE_ROWS, tile_vectors
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import TaskGrid
@@ -140,7 +140,7 @@ class _Tiling:
         task = Task(self.sizes, tiles, self.target)
         task.work += cycles
         x = self._x(task)
-        sums = task.tile([batch, rows, columns], self.dtype.itemsize)
+        sums = task.tile([batch, rows, columns], self.stages.product.itemsizes[SUMS])
         row_table, depth_table = task.offsets(x, rows), task.offsets(x, depth)
         ahead = self._ahead(task)
         for start, along, y in self._packed(task):

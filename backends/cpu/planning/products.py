@@ -10,37 +10,47 @@ import functools
 import math
 from collections.abc import Iterator
 
-from opgraph.backends.cpu.body import KernelBody, multiplying, pruned, with_accumulators
+from opgraph.backends.cpu.body import SUMS, KernelBody, multiplying, pruned, with_accumulators
 from opgraph.backends.cpu.codegen.product import CHAIN
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import TaskGrid
 from opgraph.backends.cpu.planning.nests import BoundNest, Operand, SizesOf, temporary_along
+from opgraph.backends.cpu.planning.pairs import in_pairs
 from opgraph.backends.cpu.planning.product_tiles import TILE, Stages, tiled_product
 from opgraph.ir import DType
+from opgraph.ir import dtypes as dt
+from opgraph.l0.core.structural import MatMul
+from opgraph.l0.families.matmul import BatchMatMulV3Nd, GemmV3Nd, MatMulV3Nd
 from opgraph.passes.fusion.contractions import SquaredDistances
 from opgraph.passes.fusion.launches import Launch, Term
 
 THIN, TINY = 3, 7  # rows or columns; both
 # A float32 sum of this many chains errs by under 1e-5 of its terms' magnitudes.
 _DEEPEST = 36 * CHAIN
+_PLAIN_PRODUCTS = (MatMul, MatMulV3Nd, BatchMatMulV3Nd, GemmV3Nd)
 _PARTS = TILE - 1  # the slot for the sums of a deep product's parts
 
 
 def product_steps(
     nest: BoundNest, launch: Launch, sizes_of: SizesOf, target: Processor, threads: int
 ) -> Iterator[BoundNest | TaskGrid]:
-    contraction = launch.contraction
-    assert contraction
+    assert launch.accumulation
+    *_, contraction, owner = launch.accumulation
+    assert contraction and owner
     x, y, result = [sizes_of(value.shape) for value in (*contraction.operands, contraction.result)]
     depth = x[-contraction.attrs["depth"] :]
     # The rows and the columns, each with the batch axes that only its factor has.
     sides = [math.prod(result) * math.prod(depth) // math.prod(other) for other in (y, x)]
     sides = list(result[-4:-2]) if contraction.op is SquaredDistances else sides
     is_thin = min(sides) <= THIN or max(sides) <= TINY
-    stages = stages_of(launch.terms)
     if is_thin and math.prod(depth) == max(depth):
         yield with_depth_last(nest) if math.prod(depth) == depth[0] else nest
-    elif math.prod(depth) <= _DEEPEST:
+        return
+    of_bfloat16 = owner.op in _PLAIN_PRODUCTS and {x.dtype for x in owner.operands[:2]} == {
+        dt.bfloat16
+    }
+    nest, stages = in_pairs(nest, stages_of(launch.terms), of_bfloat16, target)
+    if math.prod([nest.sizes[axis] for axis in nest.reduced]) <= _DEEPEST:
         yield tiled_product(nest, stages, target, threads)
     else:
         yield from _in_parts(nest, stages, target, threads)
@@ -86,7 +96,9 @@ def _in_parts(
     shape = [1 if axis in within else n for axis, n in enumerate(nest.sizes)]
     shape[cut] = -(-size // length)
     kept = [axis for axis in range(len(shape)) if axis not in nest.reduced]
-    store_parts, join_parts = _bodies_for_parts(stages.epilogue, stages.x.terms[-1].dtype)
+    store_parts, join_parts = _bodies_for_parts(
+        stages.epilogue, stages.product.accesses[SUMS].dtype
+    )
     parts = temporary_along(shape, [*nest.reduced, *kept], store_parts.itemsizes[0])
     whole, left = divmod(size, length)
     for first, count, extent in (0, whole, length), (whole, 1, left):

@@ -11,6 +11,7 @@ from opgraph.backends.cpu.body import BATCH, KernelBody, X, copying
 from opgraph.backends.cpu.codegen.frame import Reach, Style, Variant
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import IN_SCRATCH, KernelCall, TaskGrid
+from opgraph.backends.cpu.planning.layout import step_of
 from opgraph.backends.cpu.planning.nests import Operand, Region, dense_strides
 from opgraph.backends.cpu.planning.tiling import (
     RAW_TYPES,
@@ -177,8 +178,10 @@ class Task:
                     copy()
                 else:
                     after.append(copy)
-        slots = zip(staged, body.itemsizes, strict=True)
-        steps = tuple([_step(vector.stride(x), size, self.length(vector)) for x, size in slots])
+        steps = tuple(
+            1 if vector == self.unit else step_of(term.op, size, vector.stride(x), self.target)
+            for term, size, x in zip(body.accesses, body.itemsizes, staged, strict=True)
+        )
         lanes, elements = pointwise_lanes(body, self.target), self.extent(axes)
         wide = lanes * vectors_a_turn(body, self.target) // 2 * 2
         is_large = math.prod([self.sizes[axis] for axis in axes]) >= _WIDE_ELEMENTS
@@ -269,11 +272,6 @@ def _dense_elsewhere(
     if not can_transpose or vector.stride(operand) in (0, itemsize):
         return None
     return next((loop for loop in loops if loop.stride(operand) == itemsize), None)
-
-
-def _step(stride: int, itemsize: int, length: int) -> int | None:
-    """As `access.Run` has it."""
-    return 1 if length == 1 or stride == itemsize else None if stride else 0
 
 
 @functools.lru_cache(maxsize=256)
