@@ -1,0 +1,97 @@
+"""Matrix products and cdist beside torch eager, as shares of the measured float32 peak."""
+
+from __future__ import annotations
+
+import ctypes
+import random
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+import opgraph as og
+from benchmarks.timing import THREADS, duration, hardware, race
+from benchmarks.torch_arrays import as_numbers
+from opgraph import aclnn
+from opgraph.backends.cpu.codegen.builder import IRBuilder, Reg, integer
+from opgraph.backends.cpu.native.llvm import compile_ir, processor
+
+Case = tuple[str, Callable[..., Any], Callable[..., Any], list[torch.Tensor], int]
+
+# Rows, depth and columns. Each size above 16 grows by up to an eighth at random.
+SHAPES = [
+    (2048, 2048, 2048),
+    (1024, 1024, 1024),
+    (128, 768, 3072),
+    (257, 515, 131),
+    (64, 20_000, 64),
+    (2000, 8, 2000),
+    (20_000, 16, 16),
+    (8, 1024, 4096),
+    (1, 4096, 4096),
+    (48, 48, 48),
+]
+_SUMS, _TURNS = 12, 3_000_000
+
+
+def peak_flops() -> float:
+    """Of multiply-adds on registers alone, on every thread at once."""
+    b, lanes = IRBuilder(processor()), processor().vector_bytes // 4
+    places = [b.offset(Reg("ptr", 0, "%frame"), 4 * lanes * n) for n in range(_SUMS + 1)]
+    x, *sums = [b.load("float", lanes, place) for place in places]
+    sums = b.loop(
+        integer(_TURNS), lambda _, old: [b.intrinsic("fmuladd", x, x, y) for y in old], sums
+    )
+    for total, place in zip(sums, places[1:], strict=True):
+        b.store(total, place)
+    code = compile_ir(b.text())
+    kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("kernel"))
+    zeros, best = np.zeros((THREADS, _SUMS + 1, lanes), np.float32), float("inf")
+    with ThreadPoolExecutor(THREADS) as pool:
+        for _ in range(20):
+            start = time.perf_counter()
+            list(pool.map(kernel, [row.ctypes.data for row in zeros]))
+            best = min(best, time.perf_counter() - start)
+    return 2 * lanes * _SUMS * _TURNS * THREADS / best
+
+
+def cases() -> Iterator[Case]:
+    for shape in SHAPES:
+        rows, depth, columns = [n + random.randrange(n // 8) if n > 16 else n for n in shape]
+        x, y = torch.randn(rows, depth), torch.randn(depth, columns)
+        name, flops = f"{rows}x{depth}x{columns}", 2 * rows * depth * columns
+        yield f"{name}, x @ y", aclnn.matmul, torch.matmul, [x, y], flops
+        yield f"{name}, x @ w.T", aclnn.matmul, torch.matmul, [x, y.T.contiguous().T], flops
+        if shape in SHAPES[1:3]:
+            halves = [x.bfloat16(), y.bfloat16().T.contiguous().T]
+            yield f"{name}, x @ w.T, bfloat16", aclnn.matmul, torch.matmul, halves, flops
+    points = [torch.randn(1000, 64), torch.randn(1100, 64)]
+    yield "cdist 1000x64x1100", aclnn.cdist, torch.cdist, points, 2 * 1000 * 64 * 1100
+
+
+def main() -> None:
+    torch.set_num_threads(THREADS)
+    peak = peak_flops()
+    print(f"{hardware()}, peak {peak / 1e9:.0f} GFLOPS\n")
+    print("| Case | opgraph | Of the peak | torch eager | Speed-up |\n|---|--:|--:|--:|--:|")
+    for name, function, peer, tensors, flops in cases():
+        calls = {"opgraph": partial(og.jit(function), *tensors), "torch": partial(peer, *tensors)}
+        (got,), (wanted,) = [as_numbers(call()) for call in calls.values()]
+        tolerance = 1e-2 if tensors[0].dtype is torch.bfloat16 else 1e-5
+        assert np.abs(got - wanted).max() <= tolerance * np.abs(wanted).max(), name
+        ours, theirs = race(calls).values()
+        cells = (
+            duration(ours),
+            f"{flops / ours / peak:.0%}",
+            duration(theirs),
+            f"{theirs / ours:.2f}x",
+        )
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
