@@ -111,7 +111,8 @@ def watching():
 
     def kernel(body, variant, target):
         if variant:
-            seen.add((KIND, (variant.style, variant.banks, variant.blocked, variant.period > 0)))
+            blocks = variant.blocked + variant.short_blocks
+            seen.add((KIND, (variant.style, variant.banks, blocks, variant.period > 0)))
             seen.update((f"{variant.style.name} {x}", y) for x, y in variant._asdict().items())
         return _NoKernel()
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from opgraph.backends.cpu.body import BATCH
 from opgraph.backends.cpu.codegen import access
 from opgraph.backends.cpu.codegen.access import Run, Span
 from opgraph.backends.cpu.codegen.builder import Parts, Reg, integer
 from opgraph.backends.cpu.codegen.kernel import KernelWriter, Point, States
 
-_PREFETCH_BYTES = 1024
+_PREFETCH_BYTES, _BANK_PREFETCH_BYTES = 1024, 256
 
 
 class Columns(KernelWriter):
@@ -44,31 +45,60 @@ class Columns(KernelWriter):
         b, loop = self.b, self.inner_loops[0]
         length = b.op("sub", self.frame.sizes[loop], bank)
         block_length = b.op("mul", self.frame.block, step)
+        unfinished = [n for n in self.body.batched if n in targets and self.variant.short_blocks]
 
         def element(at: Point, states: States) -> States:
-            self.prefetch(at, lambda _: _PREFETCH_BYTES)
+            self.prefetch(at, lambda _: _PREFETCH_BYTES if step == 1 else _BANK_PREFETCH_BYTES)
             return self.serve(targets, at, states, masked=False)
 
         def block(start: Reg, _: object) -> None:
             stop = b.intrinsic("smin", b.op("sub", length, start), block_length)
+            batch = b.op("and", start, -BATCH * step)  # where it starts
 
             def vector(at: Point, _: States) -> States:
                 self.evaluate(self.body.operands_of(targets), at, self.body.moving_along)
                 runs = {n: self.in_bank(n, at, bank) for n in self.accumulations_of(targets)}
                 states = {n: self.resume(n, run, at, start) for n, run in runs.items()}
                 walk = partial(self.along_inner, at, each=element, first=(stop, step))
-                for number, state in self.in_batch(states, walk).items():
+                for number in unfinished:
+                    runs[number] = self.batch_sum(number, at)
+                    (old,) = access.load(b, runs[number], Span(at.span.lanes))
+                    states[number] = (b.select(b.compare("eq", start, batch), 0, old),)
+                for number, state in (
+                    walk(states) if unfinished else self.in_batch(states, walk)
+                ).items():
                     access.store(b, runs[number], Span(at.span.lanes), state)
                 return {}
 
             addresses = self.frame.moved(row.addresses, loop, b.op("add", start, bank))
             self.along_vectors(row.inside(addresses), {}, vector)
+            if unfinished:
+                end = b.intrinsic("smin", b.op("add", batch, BATCH * step), length)
+                is_done = b.compare("sge", b.op("add", start, block_length), end)
+                b.branch(
+                    is_done, partial(self.add_batches, unfinished, row, bank, batch), lambda: None
+                )
 
         # A pass that only stores has one bank, so a block that spans all banks may not hold it.
         if self.variant.blocked or step < self.variant.banks:
             b.loop(length, block, step=block_length)
         else:
             block(integer(0), None)
+
+    def batch_sum(self, number: int, at: Point) -> Run:
+        """Where a batch's float32 sum waits between short blocks."""
+        return super().buffer(self.terms[number].operands[0], at)
+
+    def add_batches(self, reduces: Sequence[int], row: Point, bank: Reg, start: Reg) -> None:
+        def vector(at: Point, _: States) -> States:
+            for number in reduces:
+                run, whole = self.in_bank(number, at, bank), Span(at.span.lanes)
+                batch = access.load(self.b, self.batch_sum(number, at), whole)
+                total = self.resume(number, run, at, start)
+                access.store(self.b, run, whole, self.accumulators[number].with_batch(total, batch))
+            return {}
+
+        self.vector_loop(row, {}, vector, None, self.length)
 
     def join_banks(self, reduces: Sequence[int], at: Point) -> States:
         whole = Span(at.span.lanes)

@@ -35,7 +35,7 @@ class Style(enum.Enum):
     def saved(self, body: KernelBody, keeps: bool) -> Sequence[int]:
         """The terms that have a buffer in the scratch."""
         if self is Style.COLUMNS:
-            return body.accumulations
+            return [*body.accumulations, *body.operands_of(body.batched)]  # and a batch's sum
         return body.worth_keeping if keeps else ()
 
 
@@ -56,6 +56,7 @@ class Variant(NamedTuple):
     reach: Reach = Reach.CACHE
     blocked: bool = False  # in COLUMNS, the first inner loop may be longer than a block
     banks: int = 1  # in COLUMNS, reduced element j goes to accumulator j mod banks
+    short_blocks: bool = False  # in COLUMNS, a batch of float32 terms spans several blocks
     narrow: bool = False  # in ROWS, each row is a short piece of a longer one
     period: int = 0  # in TRANSPOSE, the length of the tensor's lines, if short and back to back
     ragged: bool = False  # in PRODUCT, X has vectors, and may end within one

@@ -184,7 +184,7 @@ class _Attention:
         The scratch begins with that number, and then the softmax's accumulators.
         """
         room = rounded_up(task.extent(_COLUMNS), PADDING) + PADDING
-        task.reserve(LIMIT_BYTES + len(self.weighing.body.accumulations) * room * 8)
+        task.reserve(LIMIT_BYTES + (len(self.weighing.body.accumulations) + 1) * room * 8)
         operands = [self.reads[REACH], Operand(IN_SCRATCH, 0, [0] * len(self.sizes))]
         variant = Variant(Style.COLUMNS, 1, 2, 1, (0, 0), blocked=True)
         task.call(

@@ -41,6 +41,7 @@ _LONG_RUN = 1024  # a shorter piece of a row is prefetched across rows
 _THIN_SIDE = 32  # a transposed tensor with a side this short keeps small tiles
 _DEEP_COLUMNS = 256  # reduced elements, above which a staged tile may be one vector wide
 _UNBLOCKED_COLUMNS = 128  # a tile up to this wide reads all its rows in one block
+_BANKED_ROWS = 8  # a bank's rows lie far apart, and more at once would evict one another
 # In instructions for a vector: the most that leave registers for several vectors in one turn.
 _LIGHT_COLUMNS = 16
 _FOUR_VECTORS = 64
@@ -128,6 +129,7 @@ class _Tiling:
             self.reach,
             self.style is Style.COLUMNS and self._block() * banks < self.sizes[self.outer],
             banks,
+            bool(body.batched) and self._block() != BATCH,
             self._is_narrow(),
         )
         loops = range(self.first_loop, self.vector + 1)
@@ -304,9 +306,15 @@ class _Tiling:
 
     def _block(self) -> int:
         """How many rows a wide tile of columns reads at a time."""
+        is_wide = self.tiles[self.vector] > _UNBLOCKED_COLUMNS and not self.staged
+        if is_wide and self.style is Style.COLUMNS and self.nest.order is Order.LANES:
+            strides = [x.strides[self.outer] for x in self.operands if x.strides[self.vector]]
+            share_cache_sets = any(stride and stride % 256 == 0 for stride in strides)
+            if share_cache_sets or self.reach is not Reach.CACHE:
+                return _BANKED_ROWS
         if self.body.batched:
             return BATCH
-        if self.tiles[self.vector] <= _UNBLOCKED_COLUMNS or self.staged:
+        if not is_wide:
             return self.sizes[self.outer]
         return 64 if self.reach is Reach.CACHE else 16
 
