@@ -186,7 +186,9 @@ class Product:
         x, y = [b.offset(matrix[slot], column, self.dtype.itemsize) for slot in (X, Y)]
         x = x if self.variant.steps[X] else matrix[X]
         last = b.op("sub", self.rows, 1)
-        numbers = [b.intrinsic("umin", b.op("add", row, n), last) for n in range(height)]
+        numbers = [b.op("add", row, n) for n in range(height)]
+        sure = TILE_ROWS - 1 if height == TILE_ROWS else 1  # rows that exist
+        numbers[sure:] = [b.intrinsic("umin", number, last) for number in numbers[sure:]]
         lines = [b.offset(x, self.look_up(ROWS, number)) for number in numbers]
         if not self.variant.steps[X]:
             self.prefetch_next_task(lines, chain, column)
