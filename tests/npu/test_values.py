@@ -14,7 +14,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.ir.calls import ALLOCATE
 from opgraph.ir.structure import leaves, map_leaves, present_leaves
 from opgraph.lowering.registry import all_apis
-from opgraph.lowering.signatures.c_types import SEEDS
+from opgraph.lowering.signatures.c_types import PLAIN_OPERANDS
 from opgraph.lowering.signatures.parameters import Role
 from tests.apis.harness import all_records
 from tests.arrays import LAYOUTS, Maker, assert_same_bits, laid_out
@@ -59,8 +59,9 @@ def assert_arrived(received, api, inputs):
         elif (api.name, parameter.name) == ("aclnnRepeatInterleaveIntWithDim", "outputSize"):
             x, repeats, dim = inputs
             assert got == x.shape[dim] * repeats
-        elif parameter.ctype in SEEDS:
-            assert got == wanted.value, parameter.name
+        elif parameter.ctype in PLAIN_OPERANDS:
+            is_float = parameter.ctype.name == "float"
+            assert got == (np.float32(wanted.value) if is_float else wanted.value), parameter.name
         elif wanted is not ALLOCATE:
             assert got == wanted or repr(got) == repr(wanted), parameter.name
 
