@@ -90,8 +90,13 @@ def run_until_settled(graph: Graph, rewrites: Sequence[Pass]) -> tuple[list[Pass
     return runs, quiet == len(rewrites)
 
 
+def as_choices(passes: Iterable[Choice] | Choice) -> tuple[Choice, ...]:
+    """One pass stands for a list of itself."""
+    return (passes,) if isinstance(passes, str) or not isinstance(passes, Iterable) else (*passes,)
+
+
 def _arrange(passes: Iterable[Choice] | Choice) -> tuple[list[Pass], FusionPolicy | None, bool]:
-    choices = [passes] if isinstance(passes, str) or not isinstance(passes, Iterable) else [*passes]
+    choices = as_choices(passes)
     chosen = [_find(choice) for choice in choices if choice != MEMORY]
     policies = [item for item in chosen if isinstance(item, FusionPolicy)]
     rewrites = list(dict.fromkeys(item for item in chosen if not isinstance(item, FusionPolicy)))

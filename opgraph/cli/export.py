@@ -14,6 +14,7 @@ from opgraph.backends.onnx import DEFAULT_OPSET, OPSETS
 from opgraph.backends.onnx.runtime import Session
 from opgraph.backends.onnx.weights import data_path
 from opgraph.cli.options import Arguments, Force, Target, protect_inputs
+from opgraph.cli.passes import Passes, pass_files, read_passes
 from opgraph.cli.terminal import working
 from opgraph.driver import stages
 from opgraph.driver.export import to_onnx, with_offset_as_argument
@@ -35,6 +36,7 @@ def command(
     ),
     opset: Annotated[int, typer.Option(help=f"{OPSETS[0]} to {OPSETS[-1]}.")] = DEFAULT_OPSET,
     optimize: Annotated[bool, typer.Option(help="Run the passes first.")] = True,
+    passes: Passes = None,
     functions: Annotated[
         bool, typer.Option("--functions", help="Keep each l0 primitive as an ONNX function.")
     ] = False,
@@ -47,13 +49,16 @@ def command(
     force: Force = False,
 ) -> None:
     """Write an ONNX model."""
-    protect_inputs([output, data_path(output)], target, arguments, force)
+    protect_inputs(
+        [output, data_path(output)], target, [*(arguments or []), *pass_files(passes)], force
+    )
     with working("Exporting"):
         graph = with_offset_as_argument(load_target(target, arguments))
         model = to_onnx(
             graph,
             opset,
             optimize=optimize,
+            passes=read_passes(passes),
             functions=functions,
             path=output,
             external_data=external_data,

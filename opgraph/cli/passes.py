@@ -2,38 +2,53 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
+from opgraph.ir import OpgraphError
 from opgraph.passes.pipeline import Choice, default_passes
 from opgraph.targets.loading import load_object
 
+PIPELINE_HELP = (
+    f"Joined by commas: {', '.join(default_passes)}; default for all of those, or none; and"
+    " file.py:name for a rule or a fusion policy of your own."
+)
+# A list, since an option that takes one value would keep the last of several without a word.
 Passes = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(
-        help=f"Joined by commas: {', '.join(default_passes)}; default for all of those; and"
-        " file.py:name for a rule or a fusion policy of your own. Left out: default, or none for a"
-        " graph that is already optimized."
+        help=f"{PIPELINE_HELP} Left out: default, or none for a graph that is already optimized.",
+        show_default=False,
     ),
 ]
+_GROUPS = {"default": default_passes, "none": ()}
 
 
-def _names(text: str | None) -> list[str]:
-    return [name for word in (text or "").split(",") if (name := word.strip())]
+def _names(text: str) -> list[str]:
+    return [name for word in text.split(",") if (name := word.strip())]
 
 
-def read_passes(text: str | None) -> list[Choice] | None:
-    if text is None:
-        return None
+def read_passes(given: Sequence[str] | None) -> list[Choice] | None:
+    """For a command that runs one pipeline."""
+    if given and len(given) > 1:
+        raise OpgraphError(
+            f"--passes is given {len(given)} times; join the passes with commas to run them all,"
+            " or set them side by side with opgraph compare"
+        )
+    return read_pipeline(given[0]) if given else None
+
+
+def read_pipeline(text: str) -> list[Choice]:
     chosen: list[Choice] = []
     for name in _names(text):
         if ".py" in name.lower():
             chosen.append(load_object(name))
         else:
-            chosen += default_passes if name.lower() == "default" else [name.lower()]
+            chosen += _GROUPS.get(name.lower(), [name.lower()])
     return chosen
 
 
-def pass_files(text: str | None) -> list[str]:
-    return [name.rpartition(":")[0] for name in _names(text) if ":" in name]
+def pass_files(given: Sequence[str] | None) -> list[str]:
+    return [name.rpartition(":")[0] for name in _names(",".join(given or ())) if ":" in name]

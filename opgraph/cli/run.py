@@ -11,6 +11,7 @@ import numpy as np
 import typer
 
 from opgraph.cli.options import Arguments, Force, Target, protect_inputs
+from opgraph.cli.passes import Passes, pass_files, read_passes
 from opgraph.cli.terminal import working
 from opgraph.driver.compiled import Compiled
 from opgraph.files import replacing
@@ -28,6 +29,7 @@ def command(
         typer.Option("--output", "-o", help="A .npy file for each output. Default: print them."),
     ] = None,
     backend: str = "cpu",
+    passes: Passes = None,
     seed: Annotated[int, typer.Option(min=0, help="For the random values of a spec.")] = 0,
     force: Force = False,
 ) -> None:
@@ -37,9 +39,9 @@ def command(
         paths = [*files, *(output or [])]
         read = [word for word in arguments or [] if Path(word.rpartition("=")[2]) not in files]
         overwritten = [path for path in files if _mentions(arguments or [], path) > 1]
-        protect_inputs(paths, target, [*read, *map(str, overwritten)], force)
+        protect_inputs(paths, target, [*read, *map(str, overwritten), *pass_files(passes)], force)
         arrays = with_values(graph, tensors, seed)
-        compiled = Compiled(graph, backend)
+        compiled = Compiled(graph, backend, passes=read_passes(passes))
         returned = present_leaves(compiled(*arrays))
     written = [arrays[index] for index in compiled.written]
     outputs = returned + [x for x in written if not any(x is other for other in returned)]

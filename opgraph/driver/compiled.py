@@ -35,9 +35,17 @@ from opgraph.passes import pipeline
 class Compiled:
     """Takes the graph's tensor arguments in any layout, and refuses other shapes and dtypes."""
 
-    def __init__(self, graph: Graph, backend: str = "cpu", optimize: bool = True) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        backend: str = "cpu",
+        optimize: bool = True,
+        passes: Sequence[pipeline.Choice] | None = None,
+    ) -> None:
         self.backend = backends.canonical(backend)
-        self.graph = pipeline.ensure_optimized(graph) if optimize else graph
+        if passes is not None and self.backend == "npu":
+            raise WrongArguments("npu launches whole aclnn calls, so it takes no passes")
+        self.graph = pipeline.ensure_optimized(graph, passes) if optimize else graph
         # Every traced view must fit each set of sizes, even one that a pass removed.
         self.guard = graph.replace(torch_npu=None) if graph.input_names else None
         running = self.graph.replace(torch_npu=None).without_written_results()

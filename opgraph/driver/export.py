@@ -22,6 +22,7 @@ def to_onnx(
     opset: int = DEFAULT_OPSET,
     *,
     optimize: bool = True,
+    passes: Sequence[pipeline.Choice] | None = None,
     functions: bool = False,
     output_names: Sequence[str] | None = None,
     path: str | Path | None = None,
@@ -36,7 +37,9 @@ def to_onnx(
         raise WrongArguments(f"to_onnx takes a graph, not a {type(graph).__name__}; see og.trace")
     if external_data and path is None:
         raise WrongArguments("external_data needs a path")
-    made = draft(_prepared(graph, optimize), opset, functions, output_names)
+    if passes is not None and not optimize:
+        raise WrongArguments("passes are given, but optimizing is turned off; leave out one")
+    made = draft(_prepared(graph, optimize, passes), opset, functions, output_names)
     return weights.embedded(made) if path is None else weights.save(made, path, external_data)
 
 
@@ -55,9 +58,11 @@ def with_offset_as_argument(graph: Graph) -> Graph:
     return graph
 
 
-def _prepared(graph: Graph, optimize: bool) -> Graph:
+def _prepared(
+    graph: Graph, optimize: bool, passes: Sequence[pipeline.Choice] | None = None
+) -> Graph:
     """With every condition on its sizes spelled out, also those of views that a pass removes."""
     graph.refuse_opaque_calls()
     graph = with_offset_as_argument(graph)
     conditions = implied_conditions(graph)
-    return (pipeline.ensure_optimized(graph) if optimize else graph).requiring(conditions)
+    return (pipeline.ensure_optimized(graph, passes) if optimize else graph).requiring(conditions)

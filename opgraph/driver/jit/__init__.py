@@ -6,29 +6,31 @@ import functools
 import operator
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from opgraph import backends
 from opgraph.driver.jit.places import Path
-from opgraph.driver.jit.recording import Version
+from opgraph.driver.jit.recording import Options, Version
 from opgraph.driver.jit.replays import Replays
 from opgraph.driver.jit.sealed import SealedRun, Wrapper
 from opgraph.driver.jit.unsealed import run_python
 from opgraph.driver.shortcuts import Route
 from opgraph.driver.versions import Versions
 from opgraph.lowering.variables import ANY_RANK, NeedsValue, Placeholder, can_vary, only
+from opgraph.passes.pipeline import Choice, as_choices
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+Passes = Iterable[Choice] | Choice | None
 
 
 class Jitted(Wrapper, Generic[Parameters, Result]):
     """A call repeats a sealed run if it can. If not, the function itself runs."""
 
-    def __init__(self, function: Callable[Parameters, Result], backend: str) -> None:
+    def __init__(self, function: Callable[Parameters, Result], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._backend = backends.canonical(backend)
+        self._options = options
         self._versions: Versions[Version] = Versions(256)
         self._dispatch = Replays(function, (), self._checked).dispatch
         # The ranks that each number has had; None where the function needs its value.
@@ -50,7 +52,7 @@ class Jitted(Wrapper, Generic[Parameters, Result]):
         is_due = self._calls_until_sealing < 0
         if is_due and (outcome := self._run_sealed(replays, call)):
             return outcome
-        result = run_python(self.__wrapped__, args, keywords, self._versions, self._backend)
+        result = run_python(self.__wrapped__, args, keywords, self._versions, self._options)
         if is_due:  # the function may only have set itself up, so try again, but ever more seldom
             self._calls_until_sealing, self._pause = self._pause, 2 * self._pause + 1
         return result, None
@@ -61,7 +63,7 @@ class Jitted(Wrapper, Generic[Parameters, Result]):
             run = SealedRun(self._number)
             try:
                 returned = run.trace(self.__wrapped__, *call[:2])
-                version, bounds, numbers = run.version(returned, self._versions, self._backend)
+                version, bounds, numbers = run.version(returned, self._versions, self._options)
                 break
             except NeedsValue as error:
                 self._numbers_met[error.label] = None  # type: ignore[index]
@@ -92,27 +94,28 @@ class Jitted(Wrapper, Generic[Parameters, Result]):
         module = sys.modules.get(getattr(function, "__module__", ""))
         if getattr(module, getattr(function, "__qualname__", ""), None) is self:
             function.__qualname__ += ".__wrapped__"  # the decorator took its name
-        return Jitted, (function, self._backend)
+        return Jitted, (function, self._options)
 
 
 @overload
 def jit(
-    function: Callable[Parameters, Result], backend: str = "cpu"
+    function: Callable[Parameters, Result], backend: str = "cpu", *, passes: Passes = None
 ) -> Jitted[Parameters, Result]: ...
 
 
 @overload
 def jit(
-    *, backend: str = "cpu"
+    *, backend: str = "cpu", passes: Passes = None
 ) -> Callable[[Callable[Parameters, Result]], Jitted[Parameters, Result]]: ...
 
 
-def jit(function: Any = None, backend: str = "cpu") -> Any:
+def jit(function: Any = None, backend: str = "cpu", *, passes: Passes = None) -> Any:
     """`function`, with its calls compiled and fused. Also a decorator, with or without arguments.
 
     Each call gives what the function would now. Its Python is skipped only where it has no side
-    effect and nothing that it reads has changed.
+    effect and nothing that it reads has changed. `passes` run in place of the default ones.
     """
+    options = Options(backends.canonical(backend), None if passes is None else as_choices(passes))
     if function is None:
-        return functools.partial(Jitted, backend=backend)
-    return Jitted(function, backend)
+        return functools.partial(Jitted, options=options)
+    return Jitted(function, options)

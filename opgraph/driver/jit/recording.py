@@ -26,11 +26,25 @@ from opgraph.lowering.tracing.tape import Handle
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.lowering.tracing.tracer import Tracer
 from opgraph.lowering.variables import Placeholder, bounds_of, has_number, is_scalar_list
+from opgraph.passes.pipeline import Choice
+from opgraph.passes.rewrite import Rule
 
 CHANGED_BOTH_WAYS = (
     "the function changes an argument that it also uses from outside, where a trace would miss"
     " the change; pass both as arguments"
 )
+
+
+class Options(NamedTuple):
+    """How a jitted function is compiled."""
+
+    backend: str
+    passes: tuple[Choice, ...] | None
+
+    @property
+    def varies_numbers(self) -> bool:
+        """A user's rule may treat a constant otherwise, so a result would depend on past calls."""
+        return self.backend == "cpu" and not any(isinstance(x, Rule) for x in self.passes or ())
 
 
 class Version(NamedTuple):
@@ -87,17 +101,17 @@ class Recorder(Tracer):
         return arg
 
     def version(
-        self, returned: Any, known: Versions[Version], backend: str
+        self, returned: Any, known: Versions[Version], options: Options
     ) -> tuple[Version, Sequence[range], list[Any]]:
         """The compiled graph for this trace, the bounds on its numbers, and those numbers."""
         self._refuse_stale_copies()
         key, numbers = self._key(returned)
         for bounds, version in known.matching(key, numbers):
             return version, bounds, numbers
-        varying = known.changed(key, numbers) if backend == "cpu" else set()
-        graph = self.graph(returned)
+        varying = known.changed(key, numbers) if options.varies_numbers else set()
+        graph, (backend, passes) = self.graph(returned), options
         graph, values = with_variables(graph, numbers, varying | seeds_among(graph, backend))
-        version = Version(Compiled(graph, backend), variables_among(values))
+        version = Version(Compiled(graph, backend, passes=passes), variables_among(values))
         known.add(key, bounds := bounds_of(values), version)
         return version, bounds, numbers
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.driver.jit.recording import CHANGED_BOTH_WAYS, Recorder, Version
+from opgraph.driver.jit.recording import CHANGED_BOTH_WAYS, Options, Recorder, Version
 from opgraph.driver.versions import Versions
 from opgraph.ir.structure import leaves
 from opgraph.lowering.errors import TraceError
@@ -19,10 +19,10 @@ from opgraph.lowering.tracing.tape import Handle
 
 
 def run_python(
-    function: Any, args: Any, keywords: Any, known: Versions[Version], backend: str
+    function: Any, args: Any, keywords: Any, known: Versions[Version], options: Options
 ) -> Any:
     recorder = _Unsealed()
-    result, values = recorder.compute(function, args, keywords, known, backend)
+    result, values = recorder.compute(function, args, keywords, known, options)
     recorder.assign_outside([function, args, keywords], values)
     if elsewhere := recorder.alive():  # in a library's globals, say
         new = {id(traced): values[traced.handle] for traced in elsewhere}
@@ -35,7 +35,7 @@ def run_python(
 
 class _Unsealed(Recorder):
     def compute(
-        self, function: Any, args: Any, keywords: Any, known: Versions[Version], backend: str
+        self, function: Any, args: Any, keywords: Any, known: Versions[Version], options: Options
     ) -> tuple[Any, dict[Handle, Any]]:
         """The function's result, and the array for each traced tensor that is still held."""
         args, keywords = self.stand_ins(function, args, keywords, arrays.is_tensor)
@@ -49,7 +49,7 @@ class _Unsealed(Recorder):
             values = {handle: given for (_, handle, _), given in pairs}
             ready = values.keys() | leaves(returned)
             kept = tuple({x.handle: None for x in self.alive() if x.handle not in ready})
-            version, _, numbers = self.version((returned, kept), known, backend)
+            version, _, numbers = self.version((returned, kept), known, options)
             results, _ = version.compiled.apply(self.arguments_for(version, numbers))
         except BaseException:
             before.undo(self.owns)
