@@ -32,7 +32,7 @@ class NextToken(FirstOutput):
 
     def forward(self, ids: torch.Tensor, *past: torch.Tensor) -> Any:
         cache = transformers.DynamicCache(zip(past[::2], past[1::2], strict=True))
-        return self.model(ids, past_key_values=cache, use_cache=True).logits
+        return self.model(ids, cache=cache, use_cache=True).logits
 
 
 class Loss(FirstOutput):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
 
 import onnx
 from onnx import helper
@@ -15,7 +14,6 @@ from opgraph.ir import Graph, OpgraphError, Value, dims
 from opgraph.ir.conditions import names_in_condition
 from opgraph.ir.errors import NeedsFixedSize, Unsupported
 from opgraph.ir.graph import Array
-from opgraph.ir.structure import named_leaves
 from opgraph.lowering.program import Call
 
 from .builder import Body, Builder, Label
@@ -136,13 +134,8 @@ def _output_names(
 
 def _result_names(graph: Graph) -> list[str]:
     """The keys of a returned dict, or else the names that the APIs give their outputs."""
-    names = [_parameter_name(value) for value in (graph.program or graph).results]
-    returns: Any = graph.returns
-    for key, member in returns.items() if isinstance(returns, dict) else ():
-        for path, leaf in named_leaves(str(key), member):
-            if isinstance(leaf, int) and path:
-                names[leaf] = path
-    return names
+    results = enumerate((graph.program or graph).results)
+    return [graph.result_keys.get(index) or _parameter_name(value) for index, value in results]
 
 
 def _parameter_name(value: Value) -> str:

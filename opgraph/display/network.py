@@ -57,7 +57,7 @@ def _type(value: Value) -> dict[str, Any]:
 
 def named_outputs(graph: Graph) -> Iterator[tuple[str, Value]]:
     for index, value in enumerate(graph.results):
-        yield "out" if len(graph.results) == 1 else f"out{index}", value
+        yield graph.result_keys.get(index, f"out{index if len(graph.results) > 1 else ''}"), value
     for target, value in graph.writes:
         yield target.node.attrs["name"], value
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from opgraph.driver.state_objects import is_state_object, tensors_of
 from opgraph.ir.structure import leaves, named_leaves
 from opgraph.lowering.signatures.api import WrongArguments
 
@@ -14,7 +15,8 @@ def match_arguments(
     names: Sequence[str], args: tuple[Any, ...], keywords: Mapping[str, Any]
 ) -> list[Any]:
     """A tensor for each name. A tensor that was traced in a dict has its key in its name."""
-    named = [pair for name, given in keywords.items() for pair in named_leaves(name, given)]
+    args = tuple(map(_unpacked, args))
+    named = [pair for name, x in keywords.items() for pair in named_leaves(name, _unpacked(x))]
     count = len(leaves(args))
     if count > len(names) or sorted(name for name, _ in named) != sorted(names[count:]):
         raise WrongArguments(
@@ -23,6 +25,10 @@ def match_arguments(
         )
     by_name = dict(named)
     return _in_order(args, iter(names)) + [by_name[name] for name in names[count:]]
+
+
+def _unpacked(given: Any) -> Any:
+    return tensors_of(given) if is_state_object(given) else given
 
 
 def _in_order(tree: Any, names: Iterator[str]) -> list[Any]:

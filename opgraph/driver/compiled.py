@@ -12,7 +12,7 @@ from opgraph import backends
 from opgraph.driver import stages
 from opgraph.driver.arguments import match_arguments
 from opgraph.driver.cache import Cache
-from opgraph.driver.shortcuts import Route, Shortcuts, key_describes
+from opgraph.driver.shortcuts import Route, Shortcuts, key_describes, only_tuples
 from opgraph.driver.sizes import (
     COMPILED,
     require_layouts,
@@ -22,7 +22,7 @@ from opgraph.driver.sizes import (
 from opgraph.ir import Graph, GraphError, TensorSpec
 from opgraph.ir.collector import collector_paused
 from opgraph.ir.graph import Array
-from opgraph.ir.structure import map_leaves
+from opgraph.ir.structure import leaves, map_leaves
 from opgraph.l0.core.views import overlaps_itself
 from opgraph.lowering.errors import READ_ONLY, AclnnError, Meaningless, TraceError, refusing_as
 from opgraph.lowering.signatures.api import WrongArguments
@@ -50,6 +50,7 @@ class Compiled:
         self.guard = graph.replace(torch_npu=None) if graph.input_names else None
         running = self.graph.replace(torch_npu=None).without_written_results()
         self.returns = running.returns
+        self._nests_results = not only_tuples(self.returns)
         with collector_paused():
             self.executable = stages.prepare(running, self.backend, traced=graph)
         self._shortcuts = Shortcuts()
@@ -66,14 +67,18 @@ class Compiled:
             raise TraceError("a compiled graph cannot be traced; call its function, or use og.jit")
         result = self._shortcuts.enter(args, keywords)
         if type(result) is bytes:
-            return self._shortcuts.call(result, (args, keywords), self._checked)
+            result = self._shortcuts.call(result, (args, keywords), self._checked)
+        if self._nests_results:
+            flat = iter(result)
+            return map_leaves(lambda _: next(flat), self.returns)
         return result
 
     def _checked(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Route | None]:
         given = match_arguments(self._names, args, keywords)
         result, inputs = self.apply(given)
         is_described = key_describes((args, keywords), given)
-        return result, Route(self, given, inputs) if is_described else None
+        route = Route(self, given, inputs, is_flat=self._nests_results) if is_described else None
+        return tuple(leaves(result)) if self._nests_results else result, route
 
     def apply(self, given: Sequence[Any]) -> tuple[Any, list[Array]]:
         """Run on the caller's tensors, one for each argument. Gives the result and the inputs."""

@@ -11,7 +11,7 @@ import numpy as np
 from opgraph.driver.versions import Versions
 from opgraph.ir import DType
 from opgraph.ir.graph import Array
-from opgraph.ir.structure import map_leaves
+from opgraph.ir.structure import leaves, map_leaves
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.signatures.parameters import Absent
 from opgraph.lowering.tracing import arrays
@@ -34,6 +34,7 @@ class Route(NamedTuple):
     inputs: Sequence[Array]
     bounds: Mapping[int, range] = {}  # of the numbers that may have other values
     variables: Mapping[int, int] = {}  # the arguments that are one of the call's numbers
+    is_flat: bool = False  # the caller takes the results as one flat tuple
 
 
 Checked = Callable[..., tuple[Any, Route | None]]
@@ -82,10 +83,10 @@ class Shortcuts:
         if self._native is _no_key and python_abi.abi_matches():
             self.enter = self._native = entry.entry_for(self.known.items)
         if key and (made := make()):
-            leaves = list(flattened(arguments))
-            numbers = [leaf for leaf in leaves if type(leaf) in NUMBER_TYPES]
+            passed = list(flattened(arguments))
+            numbers = [leaf for leaf in passed if type(leaf) in NUMBER_TYPES]
             ranges = [bounds.get(n) or only(number) for n, number in enumerate(numbers)]
-            keyed_by_address = [leaf for leaf in leaves if not arrays.is_tensor(leaf)]
+            keyed_by_address = [leaf for leaf in passed if not arrays.is_tensor(leaf)]
             kept = made._replace(keeps=(made.keeps, self.known.pinned(key, keyed_by_address)))
             self.known.add(key, entry.packed_bounds(ranges), kept)
 
@@ -139,15 +140,16 @@ def shortcut_for(
     """None unless the plan ran on the very memory that the caller passed."""
     from opgraph.backends.cpu.native import entry
 
-    compiled, given, inputs, _, variables = route
+    compiled, given, inputs, _, variables, is_flat = route
     graph = compiled.graph
+    returns = tuple(leaves(compiled.returns)) if is_flat else compiled.returns
     if graph.data_sizes:  # Python runs between its stages
         return None
     if graph.weights and graph.writes:  # their overlap is not in the key
         return None
     if any(layout.offset for layout in graph.layouts):  # nor are storage offsets
         return None
-    if not (_only_tuples(compiled.returns) and all(map(arrays.is_plain, inputs))):
+    if not (only_tuples(returns) and all(map(arrays.is_plain, inputs))):
         return None
     passed = list(filter(arrays.is_tensor, flattened(arguments)))
     owners = {id(tensor): number for number, tensor in enumerate(passed)}
@@ -169,14 +171,15 @@ def shortcut_for(
         compiled.plan(inputs),
         len(passed),
         list(pointers.values()),
-        map_leaves(number, compiled.returns),
+        map_leaves(number, returns),
         None if workspace is None else owners[id(workspace)],
     )
     fixed = [inputs[position] for position, (owner, _) in pointers.items() if owner == entry.FIXED]
     return made and made._replace(keeps=(made.keeps, fixed))
 
 
-def _only_tuples(tree: Any) -> bool:
+def only_tuples(tree: Any) -> bool:
+    """Whether the native entry can build this nesting."""
     if type(tree) is tuple:
-        return all(map(_only_tuples, tree))
+        return all(map(only_tuples, tree))
     return isinstance(tree, int | str | None)

@@ -17,7 +17,7 @@ from opgraph.ir.errors import GraphError
 from opgraph.ir.node import Input, Node, Value, adopt, reachable, watermark
 from opgraph.ir.opaque import Opaque, Unmapped, places_of
 from opgraph.ir.spec import TensorSpec
-from opgraph.ir.structure import leaves, map_leaves
+from opgraph.ir.structure import Named, leaves, map_leaves, named_leaves
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -148,6 +148,14 @@ class Graph:
     def is_optimized(self) -> bool:
         """Whether passes have run or nodes are fused, in which case compiling runs no more."""
         return self.passes_ran or bool(self.kernels)
+
+    @cached_property
+    def result_keys(self) -> Mapping[int, str]:
+        """For each result that is returned under a key, its path, such as `hidden_states_0`."""
+        keyed = self.returns._asdict() if isinstance(self.returns, Named) else self.returns
+        members = keyed.items() if isinstance(keyed, dict) else ()
+        paths = [pair for key, member in members for pair in named_leaves(str(key), member)]
+        return {leaf: path for path, leaf in paths if isinstance(leaf, int) and path}
 
     @cached_property
     def written_inputs(self) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ from opgraph.ir.node import PRIMITIVES, Input, Node, Origin, Value
 from opgraph.ir.opaque import Opaque
 from opgraph.ir.printer import FORMAT_VERSION
 from opgraph.ir.spec import TensorSpec, parse_spec
-from opgraph.ir.structure import leaves
+from opgraph.ir.structure import leaves, named_tuple
 from opgraph.ir.verifier import verify_graph
 
 _DTYPES = {dtype.name: dtype for dtype in dtypes.KNOWN}
@@ -26,6 +26,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "spec": parse_spec,
     "float": float,
     "complex": complex,
+    "Named": named_tuple,
 }
 # What type rules and `ast` raise when a line has arguments of the wrong type.
 _MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, AssertionError)

@@ -14,6 +14,7 @@ from opgraph.ir.calls import Scalar, fill_slots
 from opgraph.ir.dims import Expr
 from opgraph.ir.graph import Argument, Graph
 from opgraph.ir.node import NOTES, Node, Origin, Value
+from opgraph.ir.structure import Named
 
 FORMAT_VERSION = 3
 
@@ -42,6 +43,8 @@ def format_attribute(item: Any, names: dict[Value, str] | None = None) -> str:
     match item:
         case Value():
             return (names or {})[item]
+        case Named():
+            return f"Named({format_attribute(item._fields)}, {format_attribute(tuple(item))})"
         case tuple():
             members = [format_attribute(member, names) for member in item]
             return f"({', '.join(members)}{',' * (len(members) == 1)})"

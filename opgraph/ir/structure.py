@@ -2,8 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+
+class Named(tuple[Any, ...]):
+    """A named tuple with any text for names, which are also keys: `x.logits` or `x["logits"]`."""
+
+    _fields: tuple[str, ...] = ()
+
+    def __new__(cls, *members: Any) -> Named:
+        return super().__new__(cls, members)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return named_tuple, (self._fields, tuple(self))
+
+    @classmethod
+    def _make(cls, members: Iterable[Any]) -> Named:
+        return cls(*members)
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._asdict()[key] if isinstance(key, str) else super().__getitem__(key)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._fields:
+            raise AttributeError(name)
+        return self[name]
+
+
+@functools.lru_cache
+def _named_class(names: tuple[str, ...]) -> type[Named]:
+    """A class for each set of names, which is how other libraries know a named tuple."""
+    return type("Named", (Named,), {"_fields": names})
+
+
+def named_tuple(names: Sequence[str], members: Sequence[Any]) -> Named:
+    if len(names) != len(members) or not all(isinstance(name, str) for name in names):
+        raise ValueError("expected a name for each member")
+    return _named_class(tuple(names))(*members)
 
 
 def rebuilt(container: Any, members: list[Any]) -> Any:

@@ -2,34 +2,44 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import textwrap
+import traceback
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch._dynamo.exc import UserError, UserErrorType
 from torch._subclasses import FakeTensor
 from torch.export import ExportedProgram
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
 from opgraph.lowering.errors import TraceError
 from opgraph.lowering.tracing.outside import Snapshot
 from opgraph.pytorch import export_gaps
+from opgraph.pytorch.boundary import Boundary, flattened
 from opgraph.pytorch.origins import is_torch_file
 from opgraph.pytorch.small_sizes import export_with_least_sizes
 from opgraph.pytorch.tensors import SYMBOLIC, to_torch
 from opgraph.pytorch.weights import Holders, identity
 
-_CONSTANTS = (bool, int, float, str, torch.SymInt, torch.SymFloat, torch.SymBool)
+_CAUSE_WIDTH = 400
+_PACKAGE = f"{Path(__file__).parent}{os.sep}"
 
 
 class Captured(NamedTuple):
     program: ExportedProgram
     examples: list[Any]  # the flattened arguments; none if a saved program came without them
     holders: Holders
+    returns: Any  # how the graph returns the program's outputs, as in `boundary.flattened`
     conditions: Sequence[str] = ()  # that keep out special cases which the program has lost
     tests_sizes: bool = True  # the model's own code may have branched on one of export's guards
 
@@ -39,37 +49,76 @@ def export(module: Any, examples: Any, dynamic_shapes: Any) -> Captured:
         if examples is not None or dynamic_shapes is not None:
             raise TraceError("an ExportedProgram has its own examples and dynamic shapes")
         _refuse_unregistered_operators(module)
-        return Captured(module, pytree.tree_leaves(module.example_inputs or ()), Holders([], []))
+        layout = module.call_spec.out_spec
+        _, returns = flattened(pytree.tree_unflatten([torch.empty(0)] * layout.num_leaves, layout))
+        examples = pytree.tree_leaves(module.example_inputs or ())
+        return Captured(module, examples, Holders([], []), returns)
     if not callable(module):
         raise TraceError(f"expected a torch module or a function, not a {type(module).__name__}")
-    args, keywords = pytree.tree_map(_distinct_tensor, _arguments(examples))
     module = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
     module = module if isinstance(module, torch.nn.Module) else _as_module(module)
-    state = Snapshot([module, args, keywords])
+    boundary = Boundary(module, *_arguments(examples))
+    args, keywords = pytree.tree_map(_distinct_tensor, (boundary.args, boundary.keywords))
+    dynamic_shapes = boundary.dynamic_shapes(dynamic_shapes)
+    state = Snapshot([module, examples, args, keywords])
     replaced = _ReplacedTensors(state)
 
-    def export_once() -> ExportedProgram:
+    def export_once(defers_guards: bool) -> ExportedProgram:
         with (
             ExitStack() as afterwards,
             module.register_forward_pre_hook(replaced.note_stand_ins, prepend=True),
             module.register_forward_hook(replaced.note_assignments),
-            module.register_forward_hook(_drop_objects),
+            module.register_forward_pre_hook(boundary.enter, prepend=True, with_kwargs=True),
+            module.register_forward_hook(boundary.leave),
             torch.no_grad(),
             export_gaps.filled(),
             _SourceLines(),
         ):
             afterwards.callback(state.restore, _is_fake)
-            return torch.export.export(module, args, keywords, dynamic_shapes=dynamic_shapes)
+            return torch.export.export(
+                module,
+                args,
+                keywords,
+                dynamic_shapes=dynamic_shapes,
+                prefer_deferred_runtime_asserts_over_guards=defers_guards,
+            )
 
     try:
-        program, conditions, tests_sizes = export_with_least_sizes(export_once)
+        program, conditions, tests_sizes = _export_for_named_sizes(export_once)
     except Exception as error:  # the user's code runs here, and may raise anything
-        cause = f"{type(error).__name__}: {str(error).strip()}"
-        raise TraceError(f"torch.export cannot capture the module. {cause}") from error
+        raise TraceError(_failure(error)) from error
     holders = Holders(
         state.instances(torch.nn.Module), state.instances(torch.Tensor), replaced.keys
     )
-    return Captured(program, pytree.tree_leaves((args, keywords)), holders, conditions, tests_sizes)
+    examples = pytree.tree_leaves((args, keywords))
+    return Captured(program, examples, holders, boundary.returns, conditions, tests_sizes)
+
+
+def _export_for_named_sizes(export_once: Callable[[bool], Any]) -> tuple[Any, list[str], bool]:
+    """Export refuses a guard that it cannot prove for every size of a named `Dim`, however plain.
+
+    Deferred, such a guard becomes a condition of the graph, but so does one that chose strides.
+    """
+    try:
+        return export_with_least_sizes(partial(export_once, False))
+    except UserError as error:
+        if error.error_type is not UserErrorType.CONSTRAINT_VIOLATION:
+            raise
+    return export_with_least_sizes(partial(export_once, True))
+
+
+def _failure(error: Exception) -> str:
+    """PyTorch's own message can fill pages; the exception's `__cause__` keeps it."""
+    if isinstance(error, GuardOnDataDependentSymNode):
+        cause = "the model's Python depends on the values in a tensor"
+    else:
+        paragraph = str(error).strip().split("\n\n")[0]
+        cause = textwrap.shorten(f"{type(error).__name__}: {paragraph}", _CAUSE_WIDTH)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [x for x in frames if not (is_torch_file(x.filename) or x.filename.startswith(_PACKAGE))]
+    place = [f"  {x.filename}:{x.lineno}: {x.line}" for x in own[-1:]]
+    advice = "og.record(model, *arguments) takes any PyTorch code, at the sizes that it is given."
+    return "\n".join([f"torch.export cannot capture the module: {cause}", *place, advice])
 
 
 def _refuse_unregistered_operators(program: ExportedProgram) -> None:
@@ -130,13 +179,6 @@ def _as_module(function: Callable[..., Any]) -> Any:
     module = torch.nn.Module()
     module.forward = function
     return module
-
-
-def _drop_objects(_module: Any, _args: Any, output: Any) -> Any:
-    """What PyTorch cannot flatten, such as a key-value cache, becomes None."""
-    leaves, layout = pytree.tree_flatten(output)
-    kept = [leaf if isinstance(leaf, (torch.Tensor, *_CONSTANTS)) else None for leaf in leaves]
-    return kept[0] if layout.is_leaf() else tuple(kept)
 
 
 class _SourceLines(torch.overrides.TorchFunctionMode):  # type: ignore[misc]

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 from opgraph.ir import Graph, OpgraphError, Origin, TensorSpec
 from opgraph.ir.errors import Unsupported
 from opgraph.ir.opaque import Places, Unmapped
+from opgraph.ir.structure import map_leaves
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.tracing import arrays
 from opgraph.lowering.tracing.traced import Traced
@@ -97,7 +98,7 @@ class Interpreter:
             returned = run(self)
         if self._is_refused:
             raise Unmapped(self._unmapped)
-        return pytree.tree_map(self._as_result, returned)
+        return map_leaves(self._as_result, returned)
 
     def _as_result(self, output: Any) -> Traced | None:
         if isinstance(output, Traced | None):

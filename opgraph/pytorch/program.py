@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 from opgraph.ir import Graph
 from opgraph.ir.errors import Unsupported
 from opgraph.ir.graph import Held
+from opgraph.ir.structure import map_leaves
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.pytorch import autocast
 from opgraph.pytorch.capture import Captured
@@ -104,4 +105,4 @@ def _run(captured: Captured, interpreter: Interpreter) -> Any:
             returned.append(output)
         elif isinstance(output, Traced):  # a functional program's form of a write
             by_path[item.target][...] = output
-    return returned[0] if program.call_spec.out_spec.is_leaf() else tuple(returned)
+    return map_leaves(returned.__getitem__, captured.returns)

@@ -9,8 +9,14 @@ import opgraph as og
 from opgraph.pytorch.tensors import to_torch
 
 
+def _tensors(leaf):
+    if hasattr(leaf, "layers"):  # a key-value cache
+        return [x for layer in leaf.layers for x in (layer.keys, layer.values)]
+    return [leaf] if hasattr(leaf, "shape") else []
+
+
 def outputs(returned):
-    leaves = [leaf for leaf in tree_leaves(returned) if hasattr(leaf, "shape")]
+    leaves = [x for leaf in tree_leaves(returned) for x in _tensors(leaf)]
     return [leaf if torch.is_tensor(leaf) else to_torch(leaf) for leaf in leaves]
 
 

@@ -79,10 +79,10 @@ def test_a_key_value_cache_goes_on_decoding(filled):
     model, ids = tiny("LlamaForCausalLM"), torch.arange(5)[None]
     cache = transformers.DynamicCache(config=model.config)
     if filled:
-        model(ids[:, :filled], past_key_values=cache)
+        model(ids[:, :filled], cache=cache)
 
     def step(new):
-        return model(new, past_key_values=cache).logits
+        return model(new, cache=cache).logits
 
     expected = model(ids).logits[:, filled:]
     got = og.compile(og.from_torch(step, ids[:, filled:]), "numpy")(ids[:, filled:])

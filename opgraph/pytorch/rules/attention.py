@@ -57,6 +57,9 @@ def _attention(op: Operation) -> Any:
         raise NoApi("torch_npu computes it by products and a softmax")
     if op["dropout_p"] and op.keeps_values:
         raise NoApi("a mask from a fixed seed would drop the same weights in every run")
+    # torch.export does not tie these lengths, which may have different names.
+    length = key.shape[2] if mask is None or mask.shape[-1:] in ((), (1,)) else mask.shape[-1]
+    key, value = (op.tracer.resized(x, 2, length) for x in (key, value))
     settings: dict[str, Any] = {"headNum": query.shape[1], "inputLayout": "BNSD"}
     settings["scaleValue"] = op.get("scale", max(query.shape[3], 1) ** -0.5)
     if op["is_causal"]:
