@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import opgraph as og
@@ -104,12 +104,9 @@ def _short(dtypes: set[dt.DType]) -> str:
     return " ".join(words)
 
 
-def _refused(api: Api, **options: int) -> set[dt.DType]:
+def _refused(api: Api, dtypes: Iterable[dt.DType], **options: int) -> set[dt.DType]:
     record = all_records()[api.name]
-    graphs = {
-        dtype: og.lower(api.name, *next(iter(record.samples(Maker(dtype)))))
-        for dtype in record.tested_dtypes()
-    }
+    graphs = {x: og.lower(api.name, *next(iter(record.samples(Maker(x))))) for x in dtypes}
     return {dtype for dtype, graph in graphs.items() if onnx_refusal(graph, **options)}
 
 
@@ -123,8 +120,9 @@ def _function(api: Api) -> str:
 
 def _row(api: Api) -> str:
     twins = [other for other in all_apis().values() if other.twin_of is api]
-    refused = _refused(api)
-    older = _refused(api, opset=OLDEST_OPSET) - refused
+    older = _refused(api, all_records()[api.name].tested_dtypes(), opset=OLDEST_OPSET)
+    refused = _refused(api, older)  # what the oldest opset can hold, later ones can
+    older -= refused
     cells = [
         "<br>".join(
             item.name + "†" * (not is_documented(item, DEFAULT_CHIP)) for item in (api, *twins)
