@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import io
+import itertools
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import onnx.parser
@@ -30,26 +31,44 @@ def _on_storage(function: Callable[..., Any], operands: Sequence[Operand]) -> Ca
     return lambda *stored: function(*[x.view(y) for x, y in zip(operands, stored, strict=True)])
 
 
-def opgraph(case: Case, operands: Sequence[Operand]) -> Call:
-    return functools.partial(case.ours, *[x.view(x.storage) for x in operands])
+class Contender(NamedTuple):
+    function: Callable[..., Any]
+    arguments: Callable[[Sequence[Operand]], Sequence[Any]]  # the operands in its own type
+
+    def call(self, *turns: Sequence[Operand]) -> Call:
+        """Several sets of operands take turns, so that each has left the cache when it is read."""
+        calls = [functools.partial(self.function, *self.arguments(x)) for x in turns]
+        rotation = itertools.cycle(calls)
+        return calls[0] if len(calls) == 1 else lambda: next(rotation)()
 
 
-def eager(case: Case, operands: Sequence[Operand]) -> Call:
-    return functools.partial(case.torch, *[x.view(as_torch(x.storage)) for x in operands])
+def _torch_views(operands: Sequence[Operand]) -> list[Any]:
+    return [x.view(as_torch(x.storage)) for x in operands]
 
 
-def inductor(case: Case, operands: Sequence[Operand]) -> Call:
+def opgraph(case: Case, _operands: Sequence[Operand]) -> Contender:
+    return Contender(case.ours, lambda operands: [x.view(x.storage) for x in operands])
+
+
+def eager(case: Case, _operands: Sequence[Operand]) -> Contender:
+    return Contender(case.torch, _torch_views)
+
+
+def inductor(case: Case, _operands: Sequence[Operand]) -> Contender:
     torch.compiler.reset()
     compiled = torch.compile(lambda *tensors: case.torch(*tensors), dynamic=False, fullgraph=True)
-    return functools.partial(compiled, *[x.view(as_torch(x.storage)) for x in operands])
+    return Contender(compiled, _torch_views)
 
 
-def xla(case: Case, operands: Sequence[Operand]) -> Call:
+def _jax_arrays(operands: Sequence[Operand]) -> list[Any]:
+    return [jax.numpy.array(x.storage) for x in operands]
+
+
+def xla(case: Case, operands: Sequence[Operand]) -> Contender:
     compiled = jax.jit(_on_storage(case.jax, operands))
-    stored = [jax.numpy.array(x.storage) for x in operands]
-    if isinstance(compiled(*stored), tuple):
-        return lambda: jax.block_until_ready(compiled(*stored))
-    return lambda: compiled(*stored).block_until_ready()
+    if isinstance(compiled(*_jax_arrays(operands)), tuple):
+        return Contender(lambda *stored: jax.block_until_ready(compiled(*stored)), _jax_arrays)
+    return Contender(lambda *stored: compiled(*stored).block_until_ready(), _jax_arrays)
 
 
 class _Module(torch.nn.Module):
@@ -76,15 +95,18 @@ def _onnx_model(case: Case, operands: Sequence[Operand]) -> bytes:
     return model.SerializeToString()
 
 
-def onnx_runtime(case: Case, operands: Sequence[Operand]) -> Call | None:
+def onnx_runtime(case: Case, operands: Sequence[Operand]) -> Contender | None:
     if "bfloat16" in case.name:
         return None  # it has no bfloat16 kernels
-    stored, model = [x.storage for x in operands], _onnx_model(case, operands)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(model, options)
-    feeds = {item.name: x for item, x in zip(session.get_inputs(), stored, strict=True)}
-    return functools.partial(session.run, [item.name for item in session.get_outputs()], feeds)
+    session = onnxruntime.InferenceSession(_onnx_model(case, operands), options)
+
+    def arguments(turn: Sequence[Operand]) -> list[Any]:
+        feeds = {item.name: x.storage for item, x in zip(session.get_inputs(), turn, strict=True)}
+        return [[item.name for item in session.get_outputs()], feeds]
+
+    return Contender(session.run, arguments)
 
 
 PEERS = {"eager": eager, "Inductor": inductor, "XLA": xla, "onnxruntime": onnx_runtime}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import math
 import secrets
 import statistics
 import warnings
@@ -15,7 +16,7 @@ import numpy as np
 import torch
 
 from benchmarks import contenders
-from benchmarks.cases import CASES, Case, Draw
+from benchmarks.cases import CASES, Case, Draw, Operand
 from benchmarks.chart import ratio_chart
 from benchmarks.timing import duration, hardware, race
 from benchmarks.torch_arrays import as_numbers
@@ -23,6 +24,8 @@ from opgraph import aclnn
 from opgraph.ir.structure import leaves
 
 SIZES = {"small": 64, "medium": 250_000, "large": 16_000_000}
+_ROTATED_BYTES = 256 << 20  # several times a last-level cache
+_MOST_TURNS = 16
 
 
 @dataclass
@@ -42,11 +45,19 @@ class Result:
         return self.peers[self.best_peer] / self.ours
 
 
+def copies_beyond_cache(operands: Sequence[Operand]) -> list[Sequence[Operand]]:
+    """cdist's operands are so small beside its work that they stay there all the same."""
+    count = min(math.ceil(_ROTATED_BYTES / sum(x.storage.nbytes for x in operands)), _MOST_TURNS)
+    return [[Operand(x.storage.copy(), x.layout) for x in operands] for _ in range(max(count, 2))]
+
+
 def measure(case: Case, size: str, peers: Sequence[str], seed: int) -> Result:
     operands = case.operands(Draw(SIZES[size], np.random.default_rng([seed, CASES.index(case)])))
-    calls = {"opgraph": contenders.opgraph(case, operands)}
-    calls |= {name: call for name in peers if (call := contenders.PEERS[name](case, operands))}
-    expected = as_numbers(contenders.eager(case, operands)())
+    ready = {name: contenders.PEERS[name](case, operands) for name in peers}
+    ready = {"opgraph": contenders.opgraph(case, operands), **ready}
+    turns = copies_beyond_cache(operands) if size == "large" else [operands]
+    calls = {name: contender.call(*turns) for name, contender in ready.items() if contender}
+    expected = as_numbers(contenders.eager(case, operands).call(operands)())
     for name, call in calls.items():
         # A peer need only compute the same thing: onnxruntime's long float32 means lose digits.
         tolerance = 2e-4 if name == "opgraph" and "16" not in case.name else 3e-2

@@ -44,8 +44,9 @@ def main():
     for chosen in CASES:
         if chosen.name in (sys.argv[1:] or [chosen.name]):
             operands = chosen.operands(Draw(SIZE, np.random.default_rng(0)))
-            calls = {name: contenders.PEERS[name](chosen, operands) for name in PEERS}
-            times = race({"opgraph": contenders.opgraph(chosen, operands), **calls}, budget=0.06)
+            ready = {name: contenders.PEERS[name](chosen, operands) for name in PEERS}
+            ready = {"opgraph": contenders.opgraph(chosen, operands), **ready}
+            times = race({name: x.call(operands) for name, x in ready.items()}, budget=0.06)
             listed = ", ".join(f"{name} {duration(time)}" for name, time in times.items())
             ratio = min(times[name] for name in PEERS) / times["opgraph"]
             print(f"{ratio:5.2f}x  {chosen.name}: {listed}", flush=True)
