@@ -19,7 +19,7 @@ from opgraph.passes.fusion.roots import Root
 # The launch's loops. A key head serves a group of query heads.
 BATCH, KEY_HEADS, GROUP, QUERIES, DEPTH, KEYS, VALUES, RESULTS = range(8)
 # Its slots. The masks follow, and then the result.
-QUERY, KEY, VALUE, REACH, MASKS = range(5)
+QUERY, KEY, VALUE, FIRST_KEY, KEYS_END, MASKS = range(6)
 _MATRICES = [(QUERIES, DEPTH), (DEPTH, KEYS), (KEYS, VALUES)]
 
 
@@ -30,7 +30,7 @@ def _attend_rule(*operands: TensorSpec, scale: float, drops: bool) -> TensorSpec
 
 
 # Attention, with the heads on two axes, and each query's output, peak and total side by side.
-# Its fourth operand is each query's reach: a bool mask hides every key from that one on.
+# Two operands before the masks give, for each query, the range outside which a bool mask hides all.
 Attend = Primitive("Attend", Kind.OPAQUE, _attend_rule)
 
 
@@ -46,13 +46,12 @@ def in_blocks(attention: Node) -> list[Value]:
 
     operands = [by_groups(x) for x in attention.operands]
     masks = operands[3 : -1 if attention.attrs["drops"] else None]
-    reach = views.broadcast_to(size_of(keys, dt.int32), (1,) * 5)
+    first, stop = [views.broadcast_to(size_of(n, dt.int32), (1,) * 5) for n in (0, keys)]
     if hiding := [mask for mask in masks if mask.dtype is dt.bool_]:
-        counts = SelectV2(
-            functools.reduce(operator.or_, hiding), 1, Iota(size=keys).to(dt.int32) + 1
-        )
-        reach = reduce(counts, "max", (4,))
-    joined = Attend(*operands[:3], reach, *operands[3:], **attention.attrs)
+        hidden, places = functools.reduce(operator.or_, hiding), Iota(size=keys).to(dt.int32)
+        first = reduce(SelectV2(hidden, stop - 1, places), "min", (4,))
+        stop = reduce(SelectV2(hidden, 0, places + 1), "max", (4,))
+    joined = Attend(*operands[:3], first, stop, *operands[3:], **attention.attrs)
     width = joined.shape[-1] - 2
     parts = [views.narrow(joined, 4, *x) for x in ((0, width), (width, 1), (width + 1, 1))]
     return [views.reshaped(x, y.shape) for x, y in zip(parts, attention.results, strict=True)]

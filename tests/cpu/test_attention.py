@@ -52,8 +52,9 @@ def test_random_attention(seed):
         makers[0],
         lambda shape: numbers.random(shape) < 0.7,
         lambda shape: np.broadcast_to(~np.tri(*shape[-2:], k=-1, dtype=bool), shape),
+        lambda shape: np.broadcast_to(np.tri(*shape[-2:], k=-9, dtype=bool), shape),
     ]
-    makers += draw.choices(kinds, [1, 1, 3], k=draw.randrange(3))
+    makers += draw.choices(kinds, [1, 1, 3, 3], k=draw.randrange(3))
     if drops := draw.random() < 0.2:
         makers.append(
             lambda shape: numbers.integers(0, 3, shape).astype(np.promote_types(dtype, "f"))
@@ -81,10 +82,11 @@ def test_no_scores_are_stored():
     assert compiled.plan(arrays).workspace_size < 2000 * 2000
 
 
-def test_keys_beyond_every_reach_are_not_read():
+def test_hidden_keys_at_either_end_are_not_read():
     query, key, value = np.ones((3, 1, 1, 40, 40), np.float32)
-    value[..., 30:, :] = np.nan
-    arrays = [query, key, value, np.arange(40) >= 30]
+    hidden = abs(np.arange(40) - 20) > 10
+    value[..., hidden, :] = np.nan
+    arrays = [query, key, value, hidden]
     np.testing.assert_allclose(run(graph_of(attention, *arrays), arrays)[0], 1, 1e-6)
 
 

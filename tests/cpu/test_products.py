@@ -171,6 +171,14 @@ def test_int8_products_are_exact(seed):
         assert (run_fenced(graph, [x, y])[0] == x.astype(np.int64) @ y).all()
 
 
+def test_distances_between_int8_points_are_not_dot_products():
+    x, y = Maker("int8")(20, 1, 6), Maker("int8", seed=1)(1, 30, 6)
+    graph = graph_of(lambda *z: l0.Cdist(*[w.to("float32") for w in z], p=2.0, axes=(2,)), x, y)
+    np.testing.assert_allclose(
+        run(graph, [x, y])[0], np.linalg.norm(x - y.astype(float), axis=2), 1e-6
+    )
+
+
 def with_bfloat16_dot():
     return Processor(processor().name, processor().features | {*AVX512, "avx512bf16", "sse4a"})
 

@@ -19,7 +19,7 @@ from opgraph.backends.cpu.codegen.builder import IRBuilder, Reg, integer
 
 # The buffers in a kernel's scratch have this many elements to spare, and a multiple of it in all.
 PADDING = 64
-LIMIT_BYTES = 64  # which the size of a limited loop takes at the start of the scratch
+LIMIT_BYTES = 64  # which the bounds of a limited loop take at the start of the scratch
 
 Addresses = dict[int, Reg]
 
@@ -62,7 +62,7 @@ class Variant(NamedTuple):
     ragged: bool = False  # in PRODUCT, X has vectors, and may end within one
     padded: bool = False  # there is only the `wide` loop, whose last turn may overshoot
     overlaps: bool = False  # the last vector is whole, and begins within the one before
-    limited: int | None = None  # a loop whose size is the first word of the scratch
+    limited: int | None = None  # a loop whose first turn and end are the scratch's first two words
 
 
 class Frame:
@@ -74,14 +74,16 @@ class Frame:
         depth = variant.outer + variant.inner + 1
         self.sizes = [self._next("i64") for _ in range(depth)]
         self.scratch, self.block = self._next("ptr"), self._next("i64")
-        if variant.limited is not None:
-            self.sizes[variant.limited] = b.load("i64", 0, self.scratch)
-            self.scratch = b.offset(self.scratch, LIMIT_BYTES)
         self.addresses: Addresses = {}
         self.strides: dict[int, list[Reg]] = {}
         for slot in body.slots:
             self.addresses[slot] = self._next("ptr")
             self.strides[slot] = [self._next("i64") for _ in range(depth)]
+        if variant.limited is not None:
+            first, stop = [b.load("i64", 0, b.offset(self.scratch, 8 * n)) for n in range(2)]
+            self.sizes[variant.limited] = b.intrinsic("smax", b.op("sub", stop, first), 1)
+            self.addresses = self.moved(self.addresses, variant.limited, first)
+            self.scratch = b.offset(self.scratch, LIMIT_BYTES)
 
     def _next(self, element: str) -> Reg:
         word = self.b.load(element, 0, self.scalar(0))

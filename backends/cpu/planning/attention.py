@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from opgraph.backends.cpu.body import KernelBody, body_of, copying, multiplying, with_accumulators
+from opgraph.backends.cpu.body import KernelBody, body_of, copying, multiplying
 from opgraph.backends.cpu.codegen.frame import LIMIT_BYTES, PADDING, Style, Variant
 from opgraph.backends.cpu.codegen.product import tile_vectors
 from opgraph.backends.cpu.math import expand
@@ -34,14 +34,15 @@ from opgraph.l0.families.attention import masked
 from opgraph.passes.fusion.attention import (
     BATCH,
     DEPTH,
+    FIRST_KEY,
     GROUP,
     KEY,
     KEY_HEADS,
     KEYS,
+    KEYS_END,
     MASKS,
     QUERIES,
     QUERY,
-    REACH,
     RESULTS,
     VALUE,
     VALUES,
@@ -52,17 +53,6 @@ from opgraph.passes.fusion.schedule import schedule
 _COLUMNS = GROUP, QUERIES  # a block takes several heads if each has few queries
 _BLOCK = 32  # queries, or a tile of registers if that is wider
 _NEAR_KEYS = 1024  # bytes from one key or value to the next; more would crowd a few cache sets
-_LONGEST_REACH = KernelBody(
-    with_accumulators(
-        [
-            Term("Load", dt.int32, (), 0),
-            Term("Reduce", dt.int32, (0,), "max"),
-            Term("Cast", dt.int64, (1,)),
-            Term("Store", dt.int64, (2,), 1),
-        ]
-    ),
-    along=[0],
-)
 
 
 class _Stage(NamedTuple):
@@ -86,6 +76,14 @@ def _stage(function: Callable[..., list[Value]], *specs: TensorSpec) -> _Stage:
     }
     scalars = [x for x in launch.scalars if isinstance(x, int)]
     return _Stage(launch.terms, body_of(launch), arguments, scalars)
+
+
+@functools.cache
+def _bounds() -> _Stage:
+    def extremes(*ends: Value) -> list[Value]:
+        return [reduce(x, how).to(dt.int64) for x, how in zip(ends, ("min", "max"), strict=True)]
+
+    return _stage(extremes, *[TensorSpec((2,), dt.int32)] * 2)
 
 
 @functools.lru_cache(maxsize=64)
@@ -161,7 +159,7 @@ class _Attention:
         heads = at_most(self.sizes[GROUP], max(_BLOCK, width) // self.sizes[QUERIES], 1)
         task = Task(self.sizes, [1, 1, heads, block, *self.sizes[DEPTH:]], target)
         reads, itemsize = self.reads, self.dtype.itemsize
-        self._find_last_key(task)
+        self._find_keys_in_sight(task)
         stages = stages_of(self.scoring.terms)
         operands = self.scoring.operands(reads[QUERY], reads[KEY], reads[KEY])
         queries = self._copied(task, stages.x, operands, [[DEPTH], _COLUMNS])
@@ -178,18 +176,19 @@ class _Attention:
         task.pointwise(stages.epilogue, ends, [[VALUES], _COLUMNS], self.summing.scalars)
         return task.grid()
 
-    def _find_last_key(self, task: Task) -> None:
-        """From here on, the task's loops over keys end at the longest reach of its queries.
+    def _find_keys_in_sight(self, task: Task) -> None:
+        """From here on, loops over keys go from the first to the last that the task's queries see.
 
-        The scratch begins with that number, and then the softmax's accumulators.
+        The scratch begins with those bounds, and then the softmax's accumulators.
         """
         room = rounded_up(task.extent(_COLUMNS), PADDING) + PADDING
         task.reserve(LIMIT_BYTES + (len(self.weighing.body.accumulations) + 1) * room * 8)
-        operands = [self.reads[REACH], Operand(IN_SCRATCH, 0, [0] * len(self.sizes))]
-        variant = Variant(Style.COLUMNS, 1, 2, 1, (0, 0), blocked=True)
-        task.call(
-            _LONGEST_REACH, variant, [task.unit, *map(Loop, _COLUMNS), task.unit], operands, 0
-        )
+        bounds = [Operand(IN_SCRATCH, 8 * n, [0] * len(self.sizes)) for n in range(2)]
+        stage = _bounds()
+        by_slot = stage.operands(self.reads[FIRST_KEY], self.reads[KEYS_END], *bounds)
+        operands = [by_slot[slot] for slot in stage.body.slots]
+        variant = Variant(Style.COLUMNS, 1, 2, 1, (0,) * len(operands), blocked=True)
+        task.call(stage.body, variant, [task.unit, *map(Loop, _COLUMNS), task.unit], operands, 0)
         task.limited = KEYS
 
     def _copied(

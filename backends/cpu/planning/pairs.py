@@ -26,9 +26,10 @@ def in_pairs(
     fused cast. Sums of int8 are taken in pairs only where they are exact either way.
     """
     depth = [axis for axis in nest.reduced if nest.sizes[axis] != 1]
-    if len(depth) != 1 or nest.sizes[depth[0]] % 2:
+    dtype = stages.x.terms[-1].dtype
+    if len(depth) != 1 or nest.sizes[depth[0]] % 2 or stages.product != multiplying(dtype):
         return nest, stages
-    (axis,), dtype = depth, stages.x.terms[-1].dtype
+    (axis,) = depth
     is_exact = nest.sizes[axis] * _INT8_PRODUCT <= 2**dtype.precision
     if of_bfloat16 and target.has_bfloat16_dot:
         narrow = dt.bfloat16

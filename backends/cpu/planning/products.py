@@ -46,9 +46,8 @@ def product_steps(
     if is_thin and math.prod(depth) == max(depth):
         yield with_depth_last(nest) if math.prod(depth) == depth[0] else nest
         return
-    of_bfloat16 = owner.op in _PLAIN_PRODUCTS and {x.dtype for x in owner.operands[:2]} == {
-        dt.bfloat16
-    }
+    are_halves = all(factor.dtype is dt.bfloat16 for factor in owner.operands[:2])
+    of_bfloat16 = are_halves and owner.op in _PLAIN_PRODUCTS
     nest, stages = in_pairs(nest, stages_of(launch.terms), of_bfloat16, target)
     if math.prod([nest.sizes[axis] for axis in nest.reduced]) <= _DEEPEST:
         yield tiled_product(nest, stages, target, threads)

@@ -56,7 +56,7 @@ class Task:
         self.calls: list[KernelCall] = []
         self.scratch = 0
         self.work = 0.0
-        self.limited: int | None = None  # an axis that ends where the scratch's first word says
+        self.limited: int | None = None  # an axis whose bounds are at the start of the scratch
 
     def grid(self) -> TaskGrid:
         work = int(self.work)
@@ -128,7 +128,7 @@ class Task:
         loops = [self.unit] * (_TABLE_LOOPS - len(loops)) + loops
         variant = Variant(Style.ROWS, len(loops) - 1, 0, 1, (None, 1))
         self.call(_OFFSETS, variant, loops, operands, self.extent(axes), shared_from=0)
-        return table
+        return table._replace(strides=[0] * len(strides))  # offsets count from a loop's first turn
 
     def multiply(
         self,
