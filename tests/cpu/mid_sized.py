@@ -101,7 +101,9 @@ def other_processors():
     if not own.is_x86:
         return [own]
     other_masks = own.features.symmetric_difference(_X86_LEVELS["x86-64-v4"])
-    return [Processor(own.name, other_masks), Processor("x86-64", frozenset(_X86_LEVELS["x86-64"]))]
+    baseline = Processor("x86-64", frozenset(_X86_LEVELS["x86-64"]))
+    like_aarch64 = Processor(own.name, frozenset())
+    return [Processor(own.name, other_masks), baseline, like_aarch64]
 
 
 def check(seed):

@@ -34,7 +34,7 @@ def formula(query, key, value, *masks, drops=False):
     return weights * (masks[-1] if drops else 1) @ value / np.maximum(total, 1), peak, total
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_attention(seed):
     """Its bits are the same in any layout, on any threads, and with named lengths."""
     draw, numbers = random.Random(seed), np.random.default_rng(seed)

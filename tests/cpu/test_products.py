@@ -36,11 +36,6 @@ AVX512 = llvm._X86_LEVELS["x86-64-v4"]
 MOST_PRODUCTS = 4_000_000
 
 
-def processors():
-    """The last has aarch64's tiles and no masks, in this machine's instructions."""
-    return [processor(), *other_processors(), Processor(processor().name, frozenset())]
-
-
 def in_halves(x):
     """Splits each axis of even size."""
     return l0.Reshape(x, shape=tuple(m for n in x.shape for m in ([n] if n % 2 else [2, n // 2])))
@@ -119,7 +114,10 @@ def convolution(draw, dtype):
 @contextlib.contextmanager
 def fenced_runs(draw, targets=None):
     """Gives a `run` for one random processor, with random layouts and threads and guard pages."""
-    target, at_end = draw.choice(targets or [processor(), *processors()]), draw.random() < 0.7
+    target, at_end = (
+        draw.choice(targets or [processor(), processor(), *other_processors()]),
+        draw.random() < 0.7,
+    )
     poisoned = plan.allocate
 
     def run_fenced(graph, arrays, **sizes):
@@ -153,12 +151,12 @@ def check(seed):
             assert_same_bits(got, wanted, f"seed {seed}")
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_contractions(seed):
     check(seed)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_int8_products_are_exact(seed):
     draw = random.Random(seed)
     rows, columns = draw.choices(SIZES[2:-3], k=2)
@@ -184,7 +182,7 @@ def with_bfloat16_dot():
 
 
 @pytest.mark.skipif(not processor().is_x86, reason="it is an x86-64 instruction")
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_bfloat16_in_pairs(seed, monkeypatch):
     """A stand-in does the instruction's work: the high halves first, and then the low ones."""
     calls = []

@@ -2,12 +2,15 @@
 
 For each computation, a seeded search grows one axis at a time, in random layouts, dtypes and thread
 counts, and keeps the neighbouring sizes between which a threshold first flips for a kind of kernel.
+
+`python -m tests.cpu.test_thresholds [NAME...]` does the same for other processors' kernels.
 """
 
 import functools
 import itertools
 import math
 import random
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -26,7 +29,9 @@ from opgraph.l0.core.accumulate import positions, reduce
 from opgraph.l0.helpers.sliding import Sliding
 from tests.arrays import assert_close, assert_same_bits
 from tests.cpu.graphs import graph_of, run
+from tests.cpu.mid_sized import other_processors
 from tests.cpu.thresholds import KIND, THRESHOLDS, crossings, watching
+from tests.poison import poison_memory
 
 SIZES = (1, 2, 3, 5, 8, 17, 40, 67, 130, 300, 1100, 4099)
 THREADS = (1, 2, 3, 8)
@@ -295,18 +300,22 @@ def small_whole_numbers(shape, dtype, random):
     return (halves + (halves >= 0)).astype(dtype)
 
 
-@pytest.mark.parametrize("name", COMPUTATIONS)
-def test_both_sides_of_each_threshold(name, set_threads):
+def check_both_sides(name, target):
     fill = functools.partial(small_whole_numbers, random=np.random.default_rng(0))
     compare = assert_same_bits if COMPUTATIONS[name].exact else assert_close
-    for case in straddling_cases(name, processor())[0]:
-        set_threads(case.threads)
+    for case in straddling_cases(name, target)[0]:
+        og.set_num_threads(case.threads)
         arrays = case.arrays(fill)
         copies = [x.copy(order="K") for x in arrays]
         expected = run(graph_for(name, case.dtype), copies, "numpy", **case.sizes)
-        results = executable_for(name, case.dtype, processor()).plan(arrays, case.sizes).run(arrays)
+        results = executable_for(name, case.dtype, target).plan(arrays, case.sizes).run(arrays)
         for got, wanted in zip(results + arrays, expected + copies, strict=True):
             compare(got, wanted, note=str(case))
+
+
+@pytest.mark.parametrize("name", COMPUTATIONS)
+def test_both_sides_of_each_threshold(name, set_threads):
+    check_both_sides(name, processor())
 
 
 # The comparisons that these cases need not meet from both sides, and why.
@@ -334,3 +343,10 @@ def test_the_cases_lie_on_both_sides_of_every_threshold(set_threads):
     assert {*EXEMPT, *ONLY_WITH_MASKS} <= set(THRESHOLDS)
     tiled = set(Style) - {Style.SCATTER, Style.CHECK}  # test_scatter.py has those two
     assert {(f"{style.name} style", style) for style in tiled} <= reached
+
+
+if __name__ == "__main__":
+    poison_memory()
+    for name, target in itertools.product(sys.argv[1:] or COMPUTATIONS, other_processors()):
+        check_both_sides(name, target)
+        print(f"{name}: vectors of {target.vector_bytes} bytes agree", flush=True)
