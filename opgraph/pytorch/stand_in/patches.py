@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -17,6 +18,8 @@ from opgraph.pytorch.stand_in.device import STATE, as_npu, card_of, index_of, tr
 
 _ABSENT = object()
 _GENERATOR = torch.Generator
+_OPTIMIZER_DEFAULT = "_default_to_fused_or_foreach"
+_FOREACH_TYPES = (torch.Tensor, torch.nn.Parameter, FakeTensor)
 _AUTOCAST_STATE = "is_autocast_enabled set_autocast_enabled get_autocast_dtype set_autocast_dtype"
 
 
@@ -117,6 +120,14 @@ def _restore_storage(storage: Any, location: str) -> Any:
     return storage
 
 
+def _foreach_on_cards(default: Any, parameters: Any, differentiable: bool, **keywords: Any) -> Any:
+    """Whether an optimizer is fused or foreach if it is not told. From the 910B on, foreach."""
+    fused, foreach = default(parameters, differentiable, **keywords)
+    if fused or differentiable or torch.compiler.is_compiling():
+        return fused, foreach
+    return False, all(type(x) in _FOREACH_TYPES and card_of(x) is not None for x in parameters)
+
+
 def install(undo: ExitStack) -> None:
     for owner in torch.Tensor, torch.nn.Module:
         patch(undo, owner, "npu", to_npu)
@@ -133,6 +144,9 @@ def install(undo: ExitStack) -> None:
     wrap(undo, torch._C, "_is_autocast_available", _with_host_device)
     wrap(undo, torch.amp.GradScaler, "__init__", _with_host_device)
     wrap(undo, torch.autocast, "__init__", _autocast_initializer(undo))
+    for name, module in list(sys.modules.items()):  # each optimizer's has its own name for it
+        if name.startswith("torch.optim.") and hasattr(module, _OPTIMIZER_DEFAULT):
+            wrap(undo, module, _OPTIMIZER_DEFAULT, _foreach_on_cards)
     # A mode is off during a call that it handles, such as `backward`, and in a new thread.
     wrap(undo, torch.autograd, "_engine_run_backward", _translated)
     wrap(undo, threading.Thread, "_bootstrap_inner", _translated)

@@ -250,3 +250,15 @@ def test_torch_func_and_torch_compile(torch_npu):
     torch.testing.assert_close(torch.func.grad(function)(x.detach()), expected)
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
     torch.testing.assert_close(torch.autograd.grad(compiled(x), x)[0], expected)
+
+
+@pytest.mark.parametrize("optimizer", [torch.optim.AdamW, torch.optim.SGD, torch.optim.RMSprop])
+@pytest.mark.parametrize(
+    ("device", "options", "is_foreach"),
+    [("npu", {}, True), ("npu", {"foreach": False}, False), ("cpu", {}, False)],
+)
+def test_an_optimizer_on_a_card_is_foreach_by_default(optimizer, device, options, is_foreach):
+    layer = torch.nn.Linear(3, 2).to(device)
+    layer(torch.ones(3, device=device)).sum().backward()
+    graph = og.record(optimizer(layer.parameters(), **options).step)
+    assert any("Foreach" in api for api in calls(graph)) == is_foreach
