@@ -31,7 +31,8 @@ class Operation:
     destination: Traced | None = None  # that, or the one `out=` tensor
     # Whether rules add the casts that PyTorch's values need, or make only torch_npu's calls.
     keeps_values: bool = True
-    # In a recording: what a forward rule leaves for the rule of its derivative.
+    # In a recording: what a forward rule leaves for the rule of its derivative, or else the
+    # values of an operand that the operator reads on the host.
     saved: dict[str, Any] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Any:
@@ -74,6 +75,10 @@ class Operation:
 
     def empty(self) -> Traced:
         return self.tracer.empty(self.shape, self.dtype)
+
+    def zeros(self, shape: Shape, dtype: DType) -> Traced:
+        made: Traced = self.call("InplaceZero", self.tracer.empty(shape, dtype))
+        return made
 
     def tensor(self, given: Any, dtype: DType) -> Traced:
         """A tensor cast to `dtype`, or a number as a 0-d tensor of it."""

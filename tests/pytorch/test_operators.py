@@ -167,7 +167,7 @@ def test_a_write_reaches_the_same_tensors_as_in_pytorch(steps):
 
 
 def test_every_rule_names_an_operator():
-    for key in [key for key in RULES if not key.startswith("npu_")]:  # those are torch_npu's
+    for key in [key for key in RULES if not key.startswith(("npu_", "transformers::"))]:
         name, _, overload = key.partition(".")
         packet = getattr(torch.ops.aten, name, None) or getattr(torch.ops.aten, f"{name}_")
         assert not overload or overload in packet.overloads()

@@ -150,7 +150,7 @@ class _Reading:
         given = entry.args, entry.keywords
         fakes, fake = mapped(Variable, self.recording.fake, (given, entry.result))
         read = [i for i, x in enumerate(entry.results) if x in self._read_forward]
-        saved = self._saved[entry.saved_in] if entry.saved_in else {}
+        saved = self._saved[entry.saved_in] if entry.saved_in else entry.known or {}
         use = Use(entry.operator, fakes, fake, read, saved)
         operands = mapped(Variable, self.values.__getitem__, given)
         result = self.interpreter.step(use, operands, self.tracer.location)

@@ -10,11 +10,13 @@ from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_leaves
 
+from opgraph.pytorch.operation import by_name
 from opgraph.pytorch.recording.tape import (
     Entry,
     Form,
     Place,
     Read,
+    Storage,
     Variable,
     gives_view,
     mapped,
@@ -27,6 +29,7 @@ aten = torch.ops.aten
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _KERNELS = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _MAKE_GRADIENTS = (aten.detach.default, aten.new_empty_strided.default, aten.clone.default)
+_LENGTHS_AT = {aten._ctc_loss.Tensor: 2, aten._ctc_loss_backward.Tensor: 3}
 _UNRECORDED = ("prim", "profiler")
 
 
@@ -37,6 +40,7 @@ class Recorder(TapeWriter, TorchDispatchMode):  # type: ignore[misc]
         TapeWriter.__init__(self)
         TorchDispatchMode.__init__(self)
         self.run_composite = run_parts  # what inference mode's composite operators go to
+        self._blank: dict[Storage, Variable] = {}  # vectors from `empty`, until their first use
 
     @property
     def is_listening(self) -> bool:
@@ -78,6 +82,8 @@ class Recorder(TapeWriter, TorchDispatchMode):  # type: ignore[misc]
         keywords.pop("generator", None)  # a graph has its own
         if operator is aten._pack_padded_sequence.default:  # its lengths decide its results' sizes
             self.note_values(self._tensor_of(args[1]), wait="")
+        if operator in _LENGTHS_AT:
+            operator, args = self._with_listed_lengths(operator, args)
         if operator is aten._local_scalar_dense.default:
             return self.add(Read(args[0], result, NUMBER_READ, place))
         if operator._opname == "_assert_async":
@@ -96,9 +102,15 @@ class Recorder(TapeWriter, TorchDispatchMode):  # type: ignore[misc]
         if gives_view(operator):
             return self._note_view(Entry(operator, args, keywords, None, place), result)
         entry = Entry(operator, args, keywords, self.results(result), place)
+        if operator is aten._grouped_mm.default:
+            entry.known = {"offs": self.numbers_in(by_name(operator, args, keywords)["offs"])}
         if torch.Tag.data_dependent_output in operator.tags and not entry.results:
             return self._note_answer(entry, result)
         written = entry.written
+        if self._blank:
+            self._note_filled_unseen(entry)
+        if operator is aten.empty.memory_format and len(entry.result.form.shape) == 1:
+            self._blank[entry.result.storage] = entry.result
         if entry.results or written or operator.namespace != "aten":
             self._renew_resized(entry)
             self.add(entry)
@@ -106,6 +118,29 @@ class Recorder(TapeWriter, TorchDispatchMode):  # type: ignore[misc]
             variable.storage.last_write = len(self.events)
             if shared := variable.storage.shared:
                 self.share(shared.variable, shared.is_read, wait="")
+
+    def _with_listed_lengths(self, operator: Any, args: Any) -> tuple[Any, Any]:
+        """Only under a dispatch mode does PyTorch keep a CTC loss's lengths in tensors."""
+        first = _LENGTHS_AT[operator]
+        lengths = args[first : first + 2]
+        if not all(x.storage.has_data for x in lengths):
+            return operator, args
+        for variable in lengths:
+            self.note_values(self._tensor_of(variable), wait="")
+        listed = *args[:first], *map(self.numbers_in, lengths), *args[first + 2 :]
+        return operator.overloadpacket.default, listed
+
+    def _note_filled_unseen(self, entry: Entry) -> None:
+        """C++ makes a vector of numbers by `empty`, and then writes them without an operator."""
+        name = entry.operator._opname
+        if name.endswith("_like") or name.startswith("new_"):  # these read no values
+            return
+        written = {x.storage for x in entry.written}
+        for storage in [x.storage for x in entry.operands]:
+            vector = self._blank.pop(storage, None)
+            is_read = storage not in written and entry.operator.namespace == "aten"
+            if vector and is_read and storage.has_data and storage.nbytes and not storage.shared:
+                self.note_write(vector, self._tensor_of(vector))
 
     def _note_view(self, entry: Entry, result: Any) -> None:
         """Views of two overlapping arguments may be one tensor, which a replay must then check."""

@@ -85,6 +85,7 @@ class Entry:
     place: Place
     span: Span | None = None  # the one that it is a part of
     saved_in: Span | None = None  # for a forward operator and its derivative, the same
+    known: dict[str, Any] | None = None  # by name, the operands' values that decide its calls
 
     @property
     def is_view(self) -> bool:

@@ -86,7 +86,6 @@ WHOLE: dict[Any, Callable[[Arguments, bool], Whole | None]] = {
 # Composite operators that read these arguments' memory on the host, unseen by a dispatch mode.
 READ_ON_HOST = {
     aten.tensor_split.tensor_indices_or_sections: ("tensor_indices_or_sections",),
-    aten.ctc_loss.Tensor: ("input_lengths", "target_lengths"),
     **dict.fromkeys(
         (aten.lstm.data, aten.gru.data, aten.rnn_tanh.data, aten.rnn_relu.data), ("batch_sizes",)
     ),

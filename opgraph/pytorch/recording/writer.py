@@ -143,16 +143,28 @@ class TapeWriter:
         with unobserved():
             is_unchanged = torch.allclose(now, shared.values, 0, 0, equal_nan=True)
         if not is_unchanged:
-            args = shared.variable, self.constant(now)
-            self.add(Entry(aten.copy_.default, args, {}, shared.variable, self.places.here()))
-            shared.variable.storage.last_write = len(self.events)
-            shared.variable.storage.shared = shared._replace(values=args[1].tensor)
+            values = self.note_write(shared.variable, now)
+            shared.variable.storage.shared = shared._replace(values=values)
+
+    def note_write(self, variable: Variable, values: Any) -> Any:
+        """One that no operator made. Gives the tape's copy of the values."""
+        source = self.constant(values)
+        self.add(Entry(aten.copy_.default, (variable, source), {}, variable, self.places.here()))
+        variable.storage.last_write = len(self.events)
+        return source.tensor
 
     def _tensor_of(self, variable: Variable) -> Any:
         shape, strides, offset, dtype, *_ = variable.form
         memory = variable.storage.memory()
         with unobserved():
             return torch.empty(0, dtype=dtype, device="cpu").set_(memory, offset, shape, strides)
+
+    def numbers_in(self, variable: Variable | None) -> Any:
+        """As a flat list, or None if the tensor has no values."""
+        if variable is None or not variable.storage.has_data:
+            return None
+        with unobserved():
+            return torch._C.TensorBase.tolist(self._tensor_of(variable).reshape(-1))
 
     def note_values(self, tensor: Any, wait: str) -> None:
         variable = self.variable(tensor)

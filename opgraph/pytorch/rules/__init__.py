@@ -23,6 +23,7 @@ from opgraph.pytorch.rules import (
     elementwise,
     foreach,
     gradients,
+    grouped,
     layers,
     npu,
     quant,
@@ -41,7 +42,7 @@ FRESH |= attention.RULES
 FRESH |= npu.RULES
 FRESH |= random.RULES | scatters.RULES | selection.RULES
 FRESH |= resample.RULES
-FRESH |= gradients.RULES
+FRESH |= gradients.RULES | grouped.RULES
 FRESH |= quant.RULES
 RULES = ALIASING | FRESH | composites.RULES | foreach.RULES
 _VIEW_OR_COPY = ("reshape", "reshape_as", "flatten", "ravel", "contiguous")

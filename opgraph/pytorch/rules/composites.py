@@ -28,10 +28,7 @@ def _lstm_cell(op: Operation) -> Any:
 def _lstm_cell_backward(api: str, op: Operation) -> Any:
     """The library takes no null gradient, so a missing one is zeros."""
     cx = op["cx"]
-    gradients = [
-        op.call("InplaceZero", op.tracer.empty(cx.shape, cx.spec.dtype)) if x is None else x
-        for x in op.values[:2]
-    ]
+    gradients = [op.zeros(cx.shape, cx.spec.dtype) if x is None else x for x in op.values[:2]]
     return op.call(api, *gradients, *op.values[2:])
 
 

@@ -174,7 +174,14 @@ def _cdist(op: Operation) -> Any:
 
 
 def _cdist_backward(op: Operation) -> Any:
-    return op.call("CdistBackward", *op.values[:3], op["cdist"], op["p"])
+    """The engine sums the gradient over the axes that x1 was broadcast along."""
+    grad, *points = op.values[:3]
+    shapes = [(*grad.shape[:-2], *x.shape[-2:]) for x in points]
+    x1, x2 = (
+        x if x.shape == shape else x.expand(shape).contiguous()
+        for x, shape in zip(points, shapes, strict=True)
+    )
+    return op.call("CdistBackward", grad, x1, x2, op["cdist"], op["p"])
 
 
 _PRODUCTS = {"matmul": "Matmul", "mm": "Mm", "bmm": "BatchMatMul", "mv": "Mv", "dot": "Dot"}

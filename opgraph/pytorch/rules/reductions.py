@@ -99,6 +99,7 @@ RULES: dict[str, Rule] = {
     **{name: partial(_spread, api) for name, api in _SPREADS.items()},
     **{name: partial(_over_axes, name.title()) for name in ("amax", "amin", "aminmax")},
     **{name: partial(_truth, name.title()) for name in ("all", "any")},
+    **{f"_is_{name}_true": partial(_truth, name.title()) for name in ("all", "any")},
     **{name: partial(_extreme, name.title()) for name in ("max", "min")},
     **{name: partial(_scan, name.title()) for name in ("cumsum", "cumprod")},
     **{name: partial(as_given, name.title()) for name in ("cummax", "cummin", "topk", "trace")},

@@ -8,10 +8,11 @@ from typing import Any
 from opgraph.ir import TensorSpec, dims
 from opgraph.ir import dtypes as dt
 from opgraph.lowering.tracing.traced import Traced
-from opgraph.pytorch.operation import NoApi, Operation, Rule, as_given, reshaped
+from opgraph.pytorch.operation import NoApi, Operation, Rule, as_given, cast, reshaped
 from opgraph.pytorch.rules.copies import writeable_copy
 
 _REDUCE = {"sum": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
+_MEAN, _MAX = 1, 2  # an embedding bag's modes
 
 
 def _plain_or_in_place(api: str, op: Operation, *others: Any) -> Any:
@@ -144,6 +145,40 @@ def _embedding_bag(op: Operation) -> Any:
     return list(map(like, op.call("EmbeddingBag", *op.values), map(op.spec_of, op.fake_result)))
 
 
+def _of_each_bag(op: Operation, rows: Traced) -> Any:
+    """For each index, its bag's row. PyTorch's CPU kernel may leave `offset2bag` empty."""
+    offsets, (count,) = cast(op["offsets"], dt.int64), op["indices"].shape
+    begun = op.zeros((count + 1,), dt.int64)
+    op.call("IndexAdd", begun, 0, offsets, op.zeros(offsets.shape, dt.int64) + 1, 1, out=begun)
+    bags = op.call("Cumsum", begun[:count], 0, dt.int64) - 1
+    return op.call("Embedding", op.call("ConstantPadNd", rows, [0, 0, 0, 1], 0), bags)
+
+
+def _embedding_bag_backward(op: Operation) -> Any:
+    if op["sparse"] or op["scale_grad_by_freq"]:
+        raise NoApi("a gradient that is sparse or scaled by frequency is not modelled")
+    grad = cast(op.x, op.dtype.widened)
+    if grad.spec.is_empty or op["indices"].spec.is_empty:
+        return op.zeros(op.shape, op.dtype)
+    sizes = op["bag_size"][: grad.shape[0], None]
+    if op["mode"] == _MAX:
+        table, rows = op.zeros(op.shape, grad.spec.dtype), op["maximum_indices"][: grad.shape[0]]
+        grad = op.call("InplaceMaskedFillScalar", grad.copy(), sizes == 0, 0)
+        return op.call("ScatterAdd", table, 0, op.call("ClampMin", rows, 0), grad, out=table)
+    grad = _of_each_bag(op, grad / op.call("ClampMin", sizes, 1) if op["mode"] == _MEAN else grad)
+    if op["per_sample_weights"] is not None:
+        grad = grad * op["per_sample_weights"][:, None]
+    padding = op["padding_idx"] % 2**64
+    return op.call("EmbeddingDenseBackward", grad, op["indices"], op.shape[0], padding, False)
+
+
+def _sample_weights_backward(op: Operation) -> Any:
+    wide = op.dtype.widened
+    terms = _of_each_bag(op, cast(op.x, wide)) * op.call("Embedding", op["weight"], op["indices"])
+    sums = op.call("ReduceSum", terms, [1], False, wide)
+    return op.call("InplaceMaskedFillScalar", sums, op["indices"] == op["padding_idx"], 0)
+
+
 RULES: dict[str, Rule] = {
     "scatter": _scatter,
     "scatter_add": _scatter_add,
@@ -157,6 +192,8 @@ RULES: dict[str, Rule] = {
     "embedding_renorm": partial(_in_place, "EmbeddingRenorm"),
     "embedding_dense_backward": _embedding_dense_backward,
     **dict.fromkeys(("_embedding_bag", "_embedding_bag_forward_only"), _embedding_bag),
+    "_embedding_bag_backward": _embedding_bag_backward,
+    "_embedding_bag_per_sample_weights_backward": _sample_weights_backward,
     "take": partial(as_given, "Take"),
     "histc": partial(as_given, "Histc"),
     "max_unpool2d": partial(as_given, "MaxUnpool2d"),

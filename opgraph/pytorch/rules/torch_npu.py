@@ -299,4 +299,6 @@ RULES: dict[str, Any] = {
     "pad": _pad,
     **dict.fromkeys(("rms_norm", "selu", "isinf"), _composite),
     **dict.fromkeys(("digamma", "lgamma", "heaviside", "_transformer_encoder_layer_fwd"), _on_host),
+    "_embedding_bag_backward": _on_host,
+    "_embedding_bag_per_sample_weights_backward": _on_host,
 }
