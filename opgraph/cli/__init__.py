@@ -20,6 +20,7 @@ COMMANDS = {
     "opt": "opt",
     "record": "record",
     "report": "report",
+    "compare": "compare",
     "launches": "launches",
     "profile": "profile",
     "diff": "diff",

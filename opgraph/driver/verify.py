@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from opgraph import backends
 from opgraph.ascend.model import with_sizes
 from opgraph.driver import stages
+from opgraph.driver.cache import Cache
 from opgraph.driver.sizes import OutOfMemory
 from opgraph.ir import DType, Graph, GraphError, Number, TensorSpec
 from opgraph.ir import dtypes as dt
@@ -61,15 +62,15 @@ def verify(
         raise GraphError(f"the graphs take and give {_interface(before)} and {_interface(after)}")
     sizes = {n: x for n, x in with_sizes(before, sizes or {})[1].items() if n in before.input_names}
     before, after = (graph.at(sizes) if sizes else graph for graph in (before, after))
-    executables = [stages.prepare(graph, backend) for graph in (before, after)]
+    run_before, run_after = (_runner(graph, backend) for graph in (before, after))
     compared = 0
     for inputs in _trials(before, np.random.default_rng(seed)):
         try:
-            expected = _run(executables[0], before, inputs)
+            expected = run_before(inputs)
         except (IndexOutOfRange, stages.SizesDoNotFit, OutOfMemory):
             continue
         compared += 1
-        found = _run(executables[1], after, inputs)
+        found = run_after(inputs)
         for name in expected:
             if expected[name].shape != found[name].shape:
                 old, new = np.array(expected[name].shape), np.array(found[name].shape)
@@ -96,12 +97,19 @@ def spare_inputs(graph: Graph, given: Sequence[Array]) -> list[Array]:
     return [array.copy() if i in graph.written_inputs else array for i, array in enumerate(given)]
 
 
-def _run(executable: backends.Executable, graph: Graph, given: Sequence[Array]) -> dict[str, Array]:
-    """The results, and each input that is written."""
-    inputs = spare_inputs(graph, given)
-    results = executable.plan(inputs, {}).run(inputs)
-    outputs = {f"result {index}": result for index, result in enumerate(results)}
-    return outputs | {graph.inputs[i].node.attrs["name"]: inputs[i] for i in graph.written_inputs}
+def _runner(graph: Graph, backend: str) -> Callable[[Sequence[Array]], dict[str, Array]]:
+    """A function that gives the results, and each input that is written."""
+    executable = stages.prepare(graph, backend)
+    plans: Cache[backends.Plan] = Cache(1)
+
+    def run(given: Sequence[Array]) -> dict[str, Array]:
+        inputs = spare_inputs(graph, given)
+        plan = plans.get(tuple([x.strides for x in inputs]), lambda: executable.plan(inputs, {}))
+        outputs = {f"result {index}": result for index, result in enumerate(plan.run(inputs))}
+        written = {graph.inputs[i].node.attrs["name"]: inputs[i] for i in graph.written_inputs}
+        return outputs | written
+
+    return run
 
 
 def mismatch(expected: Array, found: Array, rtol: float, atol: float) -> Array:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from opgraph.ascend.model import with_sizes
 from opgraph.driver.inspection import lower_arguments
+from opgraph.driver.sizes import solve_sizes
 from opgraph.ir import Graph, OpgraphError, TensorSpec
 from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Array
 from opgraph.ir.structure import leaves
 from opgraph.l0.families.random import Multinomial
 from opgraph.lowering.registry import find_api
+from opgraph.lowering.tracing.arrays import as_array, as_plain
 from opgraph.lowering.tracing.tracer import is_example
 from opgraph.pytorch import load_pt2
 from opgraph.targets import arguments as words
@@ -65,24 +68,50 @@ def load_with_tensors(target: str, arguments: Sequence[str]) -> tuple[Graph, lis
     return graph, [given[name] for name in names], []
 
 
-def _random_tensor(spec: TensorSpec, random: np.random.Generator) -> Array:
+def load_with_inputs(
+    target: str, arguments: Sequence[str], sizes: Mapping[str, int]
+) -> tuple[Graph, dict[str, int], list[Array]]:
+    """The graph, the sizes of its names, and an array for each input, weights included."""
+    graph, tensors, files = load_with_tensors(target, arguments)
+    if files:
+        raise OpgraphError(f"{files[0]} is named as an output, but this command saves none")
+    given: list[Any] = [graph.weights.get(i, x.spec) for i, x in enumerate(graph.inputs)]
+    if arguments or not sizes:  # sizes take the place of a .pt2's examples
+        for (name, position, view), x in zip(graph.arguments, tensors, strict=True):
+            if view is None:
+                given[position] = x if isinstance(x, TensorSpec) else as_plain(as_array(x, name))
+    if any(isinstance(x, TensorSpec) and x.names for x in given):
+        chosen = with_sizes(graph, sizes)[1]
+        given = [x.at(chosen) if isinstance(x, TensorSpec) else x for x in given]
+    inputs = with_values(graph, given, seed=0, largest_integer=1)  # they may be indices or masks
+    found = solve_sizes(graph, inputs)
+    for name in found.keys() & sizes.keys():
+        if found[name] != sizes[name]:
+            raise OpgraphError(f"--size has {name}={sizes[name]}, but the tensors {found[name]}")
+    return graph, {**sizes, **found}, inputs
+
+
+def _random_tensor(spec: TensorSpec, random: np.random.Generator, largest_integer: int) -> Array:
     if spec.names:
         raise OpgraphError(f"{spec} needs sizes to be run")
     shape: Any = spec.shape
     if spec.dtype in dt.INEXACT:
         return np.asarray(random.standard_normal(shape)).astype(spec.dtype.numpy)
     return np.asarray(
-        random.integers(0, 2 if spec.dtype is dt.bool_ else 4, shape), spec.dtype.numpy
+        random.integers(0, 2 if spec.dtype is dt.bool_ else largest_integer + 1, shape),
+        spec.dtype.numpy,
     )
 
 
-def with_values(graph: Graph, tensors: Sequence[Array | TensorSpec], seed: int) -> list[Array]:
+def with_values(
+    graph: Graph, tensors: Sequence[Array | TensorSpec], seed: int, largest_integer: int = 3
+) -> list[Array]:
     """Random values for the specs. None is negative if the graph may take them for weights."""
     random = np.random.default_rng(seed)
     is_signed = not any(node.op is Multinomial for node in graph.nodes)
 
     def values(spec: TensorSpec) -> Array:
-        drawn = _random_tensor(spec, random)
+        drawn = _random_tensor(spec, random, largest_integer)
         return drawn if is_signed else np.abs(drawn, out=drawn, casting="unsafe")
 
     return [values(x) if isinstance(x, TensorSpec) else x for x in tensors]

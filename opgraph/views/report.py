@@ -12,6 +12,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from opgraph import ascend
+from opgraph.ascend.chips import DEFAULT_CHIP
 from opgraph.ascend.memory import DeviceMemory, device_memory
 from opgraph.ascend.model import with_sizes
 from opgraph.ascend.model.duration import ai_core_us
@@ -115,8 +116,8 @@ def report(
         simplified = ascend.simplify(program, chip)
         today = _launched(ascend.launch_calls(simplified, launches.chip), simplified)
     optimized = ensure_optimized(graph, passes)
-    plan = plan_memory(_with_shared_results(optimized))
-    return Report(written, today, _fused(plan, launches.chip), launches, optimized, plan, held)
+    plan = fused_plan(optimized)
+    return Report(written, today, fused_cost(plan, launches.chip), launches, optimized, plan, held)
 
 
 def _launched(launches: ascend.Launches, program: Graph | None) -> Cost:
@@ -150,7 +151,11 @@ def _with_shared_results(graph: Graph) -> Graph:
     return graph.replace(results=tuple(results.values()), returns=returns, program=None)
 
 
-def _fused(plan: MemoryPlan, chip: ascend.Chip) -> Cost:
+def fused_plan(optimized: Graph) -> MemoryPlan:
+    return plan_memory(_with_shared_results(optimized))
+
+
+def fused_cost(plan: MemoryPlan, chip: ascend.Chip = DEFAULT_CHIP) -> Cost:
     nodes = {node for launch in plan.launches for node in launch.nodes}
     casts = sum(
         node.op is Cast and node.operands[0].dtype is not node.result.dtype for node in nodes

@@ -61,10 +61,11 @@ def _around_opaque_calls(graph: Graph) -> Graph:
     rest = graph.map(cut)
     returned = set(rest.results)
     stored = [x for x in dict.fromkeys(read) if x.node.operands and x not in returned]
+    given = {value for value in returned if value.op is Input} - set(rest.inputs)  # need no copy
     return rest.replace(
         inputs=(*rest.inputs, *[node.result for node in rest.nodes if node.op is Input]),
         nodes=tuple([node for node in rest.nodes if node.op is not Input]),
-        results=(*rest.results, *stored),
+        results=(*[x for x in rest.results if x not in given], *stored),
     )
 
 

@@ -2,7 +2,8 @@
 
 `python -m tests.onnx_import.node_tests [PATTERN...]` runs them all. A test is refused if opgraph
 raises one of its own errors, and wrong if it gives other values or fails in another way. Some tests
-expect the very roundings of NumPy; one that misses only those is counted apart, and does not pass.
+expect what their graph does not give if each node rounds once, to its stated dtype. Where opgraph
+gives what that graph does, the test is counted as disputed, and does not pass.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import warnings
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import opgraph as og
 from opgraph.ir.dtypes import as_dtype
@@ -72,23 +74,29 @@ def with_constants(model, feeds, names):
 
 
 def outcome(case, backend="numpy"):
-    """The verdict, which is passes, refused, off by rounding or wrong, and the reason."""
+    """The verdict, which is passes, refused, disputed or wrong, and the reason."""
     names = [item.name for item in case.model.graph.input]
     ((inputs, outputs),) = case.data_sets
     feeds = {name: as_array(x) for name, x in zip(names, inputs, strict=True)}
     model, arrays = with_constants(case.model, feeds, shape_operands(case))
     try:
         found = og.compile(og.from_onnx(model), backend)(*arrays)
-        pairs = list(zip(found if isinstance(found, tuple) else [found], outputs, strict=True))
-        if all(_agree(ours, as_array(theirs), case.rtol, case.atol) for ours, theirs in pairs):
+        found = found if isinstance(found, tuple) else [found]
+        if _all_agree(found, outputs, case):
             return "passes", ""
-        if all(_agree(ours, as_array(theirs), 0, _roundings(ours)) for ours, theirs in pairs):
-            return "off by rounding", "by at most two roundings of the largest value"
+        stated = rounding_once(case, feeds)
+        if _all_agree(found, stated, case) and not _all_agree(stated, outputs, case):
+            return "disputed", "its graph gives opgraph's values, and not the expected ones"
     except og.OpgraphError as error:
         return "refused", str(error)
     except Exception as error:
         return "wrong", f"{type(error).__name__}: {error}"
     return "wrong", "other values"
+
+
+def _all_agree(found, expected, case):
+    pairs = zip(found, expected, strict=True)
+    return all(_agree(ours, as_array(theirs), case.rtol, case.atol) for ours, theirs in pairs)
 
 
 def _agree(ours, theirs, rtol, atol):
@@ -100,9 +108,23 @@ def _agree(ours, theirs, rtol, atol):
     return np.allclose(ours.astype(complex), theirs.astype(complex), rtol, atol, equal_nan=True)
 
 
-def _roundings(x):
-    sizes = abs(x.astype(complex))
-    return 2.0 ** (2 - as_dtype(x.dtype).precision) * sizes[np.isfinite(sizes)].max(initial=0)
+def rounding_once(case, feeds):
+    """By ONNX's reference evaluator, with each node in float64 and then rounded to its dtype."""
+    if case.model.graph.node[0].op_type == "Attention":  # its definition states the inner dtypes
+        case = all_cases()[f"{case.name}_expanded"]
+    stated = ReferenceEvaluator(case.model).run(None, feeds, intermediate=True)
+    opsets = {item.domain: item.version for item in case.model.opset_import}
+    values = dict(stated)
+    for node in case.model.graph.node:
+        wide = {name: _widened(values[name]) for name in node.input if name}
+        results = ReferenceEvaluator(node, opsets).run(None, wide)
+        for name, result in zip(node.output, results, strict=True):
+            values[name] = np.asarray(result).astype(stated[name].dtype)
+    return [values[item.name] for item in case.model.graph.output]
+
+
+def _widened(x):
+    return x.astype(np.float64) if x.dtype.kind == "f" else x
 
 
 if __name__ == "__main__":

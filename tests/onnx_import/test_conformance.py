@@ -28,6 +28,15 @@ def test_node_tests_are_right_or_refused(backend, step):
     assert list(verdicts.values()).count("passes") >= 0.85 * len(cases)
 
 
+@pytest.mark.parametrize(
+    "name",
+    """attention_4d_causal_fp16 attention_4d_causal_fp16_expanded dft_inverse
+    logsoftmax_small_log_probability_float16_axis_0_expanded""".split(),  # noqa: SIM905
+)
+def test_a_disputed_node_test_gives_what_its_graph_does(name):
+    assert node_tests.outcome(node_tests.all_cases()[f"test_{name}"])[0] == "disputed"
+
+
 def test_an_operator_without_a_rule_is_refused_by_name():
     verdict, reason = node_tests.outcome(node_tests.all_cases()["test_det_2d"])
     assert verdict == "refused"

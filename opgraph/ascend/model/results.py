@@ -105,7 +105,8 @@ class CallLaunch:
 
     @property
     def source(self) -> str:
-        return self.origin.source if self.origin else ""
+        """The line, or the node of a model that has no source, as an ONNX model."""
+        return self.origin.source or self.origin.module if self.origin else ""
 
     @property
     def is_opaque(self) -> bool:
