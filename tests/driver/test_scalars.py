@@ -103,7 +103,9 @@ def test_a_schedule_runs_natively_from_an_argument_or_from_outside(slow_calls):
 
 def test_a_number_that_the_function_computes_with_compiles_no_more_graphs(monkeypatch):
     compiled, real = [], eager.Compiled.__init__
-    monkeypatch.setattr(eager.Compiled, "__init__", lambda *a: compiled.append(a) or real(*a))
+    monkeypatch.setattr(
+        eager.Compiled, "__init__", lambda *a, **k: compiled.append(a) or real(*a, **k)
+    )
     jitted, x = og.jit(lambda x, t: x[t % 2] / (1 - 0.9**t)), make(2, 3, dtype="float64")
     for t in range(1, 30):
         assert_same_bits(jitted(x, t), x[t % 2] / (1 - 0.9**t))
