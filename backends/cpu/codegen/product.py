@@ -7,10 +7,11 @@ the depth and the columns, and its slots are those of `body.multiplying`:
     Y        packed, with the columns side by side and room for whole vectors
     SUMS     laid out like Y, with room for whole tiles of rows
     ROWS, DEPTHS   the two tables of offsets, in bytes
+    AHEAD    memory that a later task needs, which is prefetched a little at a time
 
 An element of X is broadcast, unless its step is 1: then each column has its own, as each channel
 does in a depthwise convolution. The scalars are the depth that SUMS already holds, and the bytes
-to the next task's X if that is worth prefetching, or else 0.
+that AHEAD moves on by for every `UNROLLED` depths of a whole tile.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from opgraph.backends.cpu.body import DEPTHS, ROWS, SUMS, KernelBody, X, Y
+from opgraph.backends.cpu.body import AHEAD, DEPTHS, ROWS, SUMS, KernelBody, X, Y
 from opgraph.backends.cpu.codegen import access
 from opgraph.backends.cpu.codegen.access import Run, Span
 from opgraph.backends.cpu.codegen.builder import IRBuilder, Reg, constant, integer, vector_type
@@ -31,7 +32,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.passes.fusion.launches import DIFFERENCES
 
 CHAIN = 128  # products that are summed one after another, before their sum joins the total
-_UNROLLED = 4
+UNROLLED = 4
 _BATCH, _ROW, _DEPTH = range(3)
 
 
@@ -105,7 +106,9 @@ class Product:
         self.variant = variant
         self.frame = Frame(b, body, variant)
         _, self.rows, self.depth, self.columns = self.frame.sizes
-        self.done, self.ahead = [b.load("i64", 0, self.frame.scalar(n)) for n in range(2)]
+        self.done, self.pace = [b.load("i64", 0, self.frame.scalar(n)) for n in range(2)]
+        self.ahead = b.stack_space(8)  # the next address to prefetch
+        b.store(self.frame.addresses[AHEAD], self.ahead)
         self.dtype = body.accesses[X].dtype
         _, self.sums_dtype, _, detail = body.terms[body.find({"Contract"})[0]]
         self.combine = _STEPS[detail]
@@ -190,11 +193,11 @@ class Product:
         sure = TILE_ROWS - 1 if height == TILE_ROWS else 1  # rows that exist
         numbers[sure:] = [b.intrinsic("umin", number, last) for number in numbers[sure:]]
         lines = [b.offset(x, self.look_up(ROWS, number)) for number in numbers]
-        if not self.variant.steps[X]:
-            self.prefetch_next_task(lines, chain, column)
 
         def steps(count: int, depth: Reg, carried: list[Reg]) -> list[Reg]:
             y, *sums = carried
+            if count == UNROLLED:
+                self.prefetch()
             for ahead in range(count):
                 offset = self.look_up(DEPTHS, b.op("add", depth, ahead))
                 sums = self.step([b.offset(line, offset) for line in lines], y, spans, sums)
@@ -204,34 +207,18 @@ class Product:
         zeros = [constant(self.sum_element, self.variant.lanes, 0)] * (height * len(spans))
         carried, start = [b.offset(y, chain.start, strides[Y][_DEPTH]), *zeros], chain.start
         if (height, len(spans)) == (TILE_ROWS, self.vectors) and self.combine.is_one_instruction:
-            even = b.op("and", chain.stop, -_UNROLLED)
-            carried = b.loop(even, partial(steps, _UNROLLED), carried, _UNROLLED, start)
+            even = b.op("and", chain.stop, -UNROLLED)
+            carried = b.loop(even, partial(steps, UNROLLED), carried, UNROLLED, start)
             start = even
         _, *sums = b.loop(chain.stop, partial(steps, 1), carried, start=start)
         corner = b.offset(matrix[SUMS], column, self.sums_dtype.itemsize)
         sums = [b.convert("sitofp", total, element_of(self.sums_dtype)) for total in sums]
         self.add_to_totals(b.offset(corner, row, strides[SUMS][_ROW]), sums, spans, chain)
 
-    def prefetch_next_task(self, lines: Sequence[Reg], chain: _Chain, column: Reg) -> None:
-        """During the last chain, the panels share out the first chain of the rows that follow.
-
-        Once a row has begun, the processor prefetches along it by itself.
-        """
-        b, width = self.b, self.vectors * self.variant.lanes
-        panels = b.op("udiv", b.op("add", self.columns, width - 1), width)
-        per_line = 64 // self.dtype.itemsize
-
-        def fetch(depth: Reg, _: object) -> None:
-            offset = b.op("add", self.look_up(DEPTHS, depth), self.ahead)
-            for line in lines:
-                access.prefetch(b, Run(line, self.dtype), access.ONE, offset)
-
-        is_due = b.op(
-            "and", b.compare("eq", chain.stop, self.depth), b.compare("ne", self.ahead, 0)
-        )
-        stop = b.select(is_due, b.intrinsic("umin", self.depth, CHAIN), integer(0))
-        first = b.op("mul", b.op("udiv", column, width), per_line)
-        b.loop(stop, fetch, step=b.op("mul", panels, per_line), start=first)
+    def prefetch(self) -> None:
+        ahead = self.b.load("ptr", 0, self.ahead)
+        access.prefetch(self.b, Run(ahead, self.dtype), access.ONE, 0)
+        self.b.store(self.b.offset(ahead, self.pace), self.ahead)
 
     def look_up(self, table: int, number: Reg) -> Reg:
         return self.b.load("i64", 0, self.b.offset(self.frame.addresses[table], number, 8))

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from opgraph.backends.cpu.body import SUMS, KernelBody
-from opgraph.backends.cpu.codegen.product import CHAIN, TILE_ROWS, tile_vectors
+from opgraph.backends.cpu.codegen.product import CHAIN, TILE_ROWS, UNROLLED, tile_vectors
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import TaskGrid
 from opgraph.backends.cpu.planning.nests import BoundNest, Operand
@@ -142,24 +142,46 @@ class _Tiling:
         x = self._x(task)
         sums = task.tile([batch, rows, columns], self.stages.product.itemsizes[SUMS])
         row_table, depth_table = task.offsets(x, rows), task.offsets(x, depth)
-        ahead = self._ahead(task)
+        ahead, size = self._ahead(task) or (row_table, 0)
+        deep, panels = self._count(depth), task.extent(columns) // (self.vectors * self.lanes)
+        turns = task.extent(rows) // TILE_ROWS * panels * (deep // UNROLLED)
+        pace = min(-(-size // (turns or 1)), _CACHE_LINE)
         for start, along, y in self._packed(task):
             table = depth_table._replace(offset=depth_table.offset + 8 * start)
-            operands = [x, y, sums, row_table, table]
-            task.multiply(
-                self.stages.product, operands, [batch, rows, along, columns], start, ahead
-            )
+            further = ahead._replace(offset=ahead.offset + pace * turns * start // deep)
+            operands = [x, y, sums, row_table, table, further]
+            task.multiply(self.stages.product, operands, [batch, rows, along, columns], start, pace)
         self._run(task, self.stages.epilogue, sums, [batch, rows, columns])
         return task.grid()
 
-    def _ahead(self, task: Task) -> int:
-        """The bytes to the next task's X, if that comes from beyond the second cache, or else 0."""
-        _, _, rows, depth = self.roles
-        cut = [axis for axis in rows if task.counts[axis] > 1]
-        is_far = self._count([*rows, *depth]) * self.dtype.itemsize > SECOND_CACHE
-        if not (cut and is_far and self.is_x_in_place):
-            return 0
-        return task.tiles[cut[-1]] * self.x_reads[0].strides[cut[-1]]
+    def _ahead(self, task: Task) -> tuple[Operand, int] | None:
+        """What each task prefetches, and its bytes: X's next rows, or a share of Y's next panel."""
+        _, columns, rows, depth = self.roles
+        if len(depth) == 1 and (next_rows := self._next_tile(task, self.x_reads, rows)):
+            return next_rows
+        if not (next_panel := self._next_tile(task, self.y_reads, columns)):
+            return None
+        y, size = next_panel
+        strides = list(y.strides)
+        for axis in reversed(rows):
+            size //= task.counts[axis]
+            strides[axis] = size // task.tiles[axis]
+        return y._replace(strides=strides), size
+
+    def _next_tile(
+        self, task: Task, reads: Sequence[Operand], axes: Axes
+    ) -> tuple[Operand, int] | None:
+        """A factor's next tile along these axes and its bytes, if it is far and lies in one run."""
+        cut = [axis for axis in axes if task.counts[axis] != 1]
+        if not (cut and reads):
+            return None
+        x = max(reads, key=lambda x: x.strides[cut[-1]])
+        stride = x.strides[cut[-1]]
+        is_one_run = all(0 <= x.strides[axis] <= stride for axis in self.roles.depth)
+        if not is_one_run or self.sizes[cut[-1]] * stride <= SECOND_CACHE:
+            return None
+        size = task.tiles[cut[-1]] * stride
+        return x._replace(offset=x.offset + size), size
 
     def _packed(self, task: Task) -> Iterator[tuple[int, Axes, Operand]]:
         """Pack Y for a column of tasks; or for this one alone, a chain at a time.

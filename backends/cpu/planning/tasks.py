@@ -136,16 +136,16 @@ class Task:
         operands: Sequence[Operand],
         groups: Sequence[Axes],
         done: int = 0,
-        ahead: int = 0,
+        pace: int = 0,
     ) -> None:
         """Call the kernel of `codegen.product`, over a batch, rows, a depth and columns."""
         loops = [self.flattened(axes) for axes in groups]
         lanes, (axis, joined) = self.target.vector_bytes // body.itemsizes[X], loops[-1]
         x_step = int(any(operands[X].strides[axis] for axis in groups[-1]))
         is_ragged = any(n * joined % lanes for n in (self.tiles[axis], self.sizes[axis]))
-        steps = x_step, 1, 1, 0, 0
+        steps = x_step, 1, 1, 0, 0, 0
         variant = Variant(Style.PRODUCT, 3, 0, lanes, steps, ragged=is_ragged and x_step == 1)
-        self.call(body, variant, loops, operands, 0, [done, ahead])
+        self.call(body, variant, loops, operands, 0, [done, pace])
 
     def pointwise(
         self,
