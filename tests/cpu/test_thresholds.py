@@ -3,7 +3,7 @@
 For each computation, a seeded search grows one axis at a time, in random layouts, dtypes and thread
 counts, and keeps the neighbouring sizes between which a threshold first flips for a kind of kernel.
 
-`python -m tests.cpu.test_thresholds [NAME...]` does the same for other processors' kernels.
+`python -m tests.cpu.test_thresholds [NAME...]` searches more, and for other processors too.
 """
 
 import functools
@@ -200,8 +200,16 @@ class Case(NamedTuple):
         return self._replace(sizes=self.sizes | {axis: size})
 
 
+# The suite makes only this share of the random searches of computations that are dear to check.
+SAMPLED = {"attention": 0.15, "depthwise": 0.15, "linear layer": 0.3, "product in place": 0.1}
+SAMPLED |= dict.fromkeys(["convolution", "depthwise colours", "halved product", "int8 product"], 0)
+
 # Searches that random draws seldom make: a case, the axis to grow, how far, and what to look for.
 AIMED_SEARCHES = [
+    (Case("convolution", "float32", ("dense", "dense"), 2, {"B": 5}), "A", 2**8),
+    (Case("depthwise colours", "float32", ("dense", "dense"), 2, {"B": 40}), "C", 2**9),
+    (Case("halved product", "float32", ("dense", "transposed"), 2, {"B": 300}), "C", 2**10),
+    (Case("int8 product", "int8", ("dense", "transposed"), 2, {"C": 40}), "B", 2**10),
     (Case("quotients", "int8", ("dense",), 2, {"A": order._FEW_ROWS}), "B", 2**19, "_MOST_SCRATCH"),
     (Case("pointwise", "complex128", ("transposed", "dense"), 2, {"A": 67}), "B", 2**12),
     (Case("windows", "float32", ("dense", "dense"), 2, {"A": 2, "B": 40, "D": 2}), "C", 2**16),
@@ -259,9 +267,11 @@ def flips(before, after):
 
 
 @functools.cache
-def straddling_cases(name, target):
+def straddling_cases(name, target, is_sample):
     """The cases to run, and all the outcomes in them."""
     draw, cases, flipped, reached = random.Random(name), [], set(), set()
+
+    share = SAMPLED.get(name, 1) if is_sample else 1
 
     def search(case, axis, longest, word=""):
         @functools.cache
@@ -287,9 +297,9 @@ def straddling_cases(name, target):
             if case.name == name:
                 search(case, *how)
         for lines, most_bytes in SEARCHES:
-            for _ in range(lines):
+            for _ in range(round(lines * share)):
                 search(*random_line(draw, name, most_bytes))
-        for _ in range(FAR_SEARCH[0]):
+        for _ in range(int(FAR_SEARCH[0] * share * share)):
             search(*random_line(draw, name, FAR_SEARCH[1]), "_CACHE")
     return cases, reached
 
@@ -300,10 +310,10 @@ def small_whole_numbers(shape, dtype, random):
     return (halves + (halves >= 0)).astype(dtype)
 
 
-def check_both_sides(name, target):
+def check_both_sides(name, target, is_sample):
     fill = functools.partial(small_whole_numbers, random=np.random.default_rng(0))
     compare = assert_same_bits if COMPUTATIONS[name].exact else assert_close
-    for case in straddling_cases(name, target)[0]:
+    for case in straddling_cases(name, target, is_sample)[0]:
         og.set_num_threads(case.threads)
         arrays = case.arrays(fill)
         copies = [x.copy(order="K") for x in arrays]
@@ -315,7 +325,7 @@ def check_both_sides(name, target):
 
 @pytest.mark.parametrize("name", COMPUTATIONS)
 def test_both_sides_of_each_threshold(name, set_threads):
-    check_both_sides(name, processor())
+    check_both_sides(name, processor(), True)
 
 
 # The comparisons that these cases need not meet from both sides, and why.
@@ -337,7 +347,7 @@ ONLY_WITH_MASKS = {
 
 def test_the_cases_lie_on_both_sides_of_every_threshold(set_threads):
     """If this fails for a new threshold, add a computation or a size that reaches it."""
-    reached = set().union(*[straddling_cases(name, processor())[1] for name in COMPUTATIONS])
+    reached = set().union(*[straddling_cases(name, processor(), True)[1] for name in COMPUTATIONS])
     one_sided = {name for name in THRESHOLDS if not {(name, True), (name, False)} <= reached}
     assert one_sided <= {*EXEMPT, *([] if processor().has_masks else ONLY_WITH_MASKS)}
     assert {*EXEMPT, *ONLY_WITH_MASKS} <= set(THRESHOLDS)
@@ -347,6 +357,7 @@ def test_the_cases_lie_on_both_sides_of_every_threshold(set_threads):
 
 if __name__ == "__main__":
     poison_memory()
-    for name, target in itertools.product(sys.argv[1:] or COMPUTATIONS, other_processors()):
-        check_both_sides(name, target)
+    targets = processor(), *other_processors()
+    for name, target in itertools.product(sys.argv[1:] or COMPUTATIONS, targets):
+        check_both_sides(name, target, False)
         print(f"{name}: vectors of {target.vector_bytes} bytes agree", flush=True)
