@@ -12,11 +12,11 @@ def assert_holds(advice, graph):
     """Gives the graph after the edit."""
     edited = lower_program(advice.trial.applied())
     verify_graph(edited.program)
-    before, after = og.launches(lower_program(graph.program.pruned())), og.launches(edited)
+    before, after = og.launches(lower_program(advice.trial.survey.program)), og.launches(edited)
     ahead = [_launches_alone(node) for node in advice.trial.prepared if node.op is Call]
     kernels = len(after.kernels) - sum(len(call.kernels) for call in ahead)
     moved = after.bytes_moved - sum(call.bytes_moved for call in ahead)
-    assert len(before.kernels) - kernels == advice.saving.kernels > 0, advice.text
+    assert len(before.kernels) - kernels == advice.saving.kernels, advice.text
     assert before.bytes_moved - moved == advice.saving.bytes_moved, advice.text
     duration = after.duration_us - sum(call.duration_us for call in ahead)
     assert before.duration_us - duration == pytest.approx(advice.saving.duration_us), advice.text

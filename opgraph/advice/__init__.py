@@ -1,7 +1,7 @@
 """Edits to a PyTorch model that would save kernels on a chip.
 
 A rule proposes a rewrite of the model's calls, with words for the same edit in its source. The
-advice is given only if the rewritten calls are accepted, and launch fewer kernels in less time.
+advice is given only if the rewritten calls are accepted, and take less time.
 """
 
 from __future__ import annotations
@@ -11,47 +11,52 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
-from opgraph.advice import conversions, idioms
-from opgraph.advice.edits import Advice, Model, is_decomposed
-from opgraph.ascend import Kernel
+from opgraph.advice import conversions, cores
+from opgraph.advice.edits import Advice, Model, is_backward, is_decomposed
+from opgraph.advice.fused import FUSIONS
+from opgraph.advice.fusions import fused
+from opgraph.advice.optimizers import fused_steps
+from opgraph.advice.projections import fused_projection
+from opgraph.advice.recommendations import Recommendation, gathered
 from opgraph.ascend.chips import Chip, as_chip
 from opgraph.ascend.program.rewrites import has_long_list, list_readers, source_of
-from opgraph.ascend.program.trials import REFUSALS, Saving
+from opgraph.ascend.program.trials import REFUSALS
 from opgraph.ir import Graph, Node
-from opgraph.lowering.program import Call
+from opgraph.ir.collector import collector_paused
 
-__all__ = ["Advice", "advise"]
+__all__ = ["Advice", "Recommendation", "advise", "recommend"]
 
 _Subject = TypeVar("_Subject")
 _MEMBERS_TRIED = 32
+_LAUNCH_US = 5.0  # an allowance for the host's time per launch, which the model does not count
 
 
 def advise(program: Graph, chip: Chip | str = "910B") -> list[Advice]:
-    """The best advice for each kernel of a program with fixed sizes. Exact advice comes first.
+    """The pieces of `recommend`'s edits."""
+    return [piece for edit in recommend(program, chip) for piece in edit.pieces]
 
-    Each piece holds by itself, and the exact ones can be followed together.
+
+@collector_paused()
+def recommend(program: Graph, chip: Chip | str = "910B") -> list[Recommendation]:
+    """The edits to a program with fixed sizes: the exact ones, then the others, each by saving.
+
+    Each holds by itself, and the exact ones can be followed together.
     """
-    model = Model(program.pruned(), as_chip(chip))
-    calls = [node for node in model.program.nodes if node.op is Call and not is_decomposed(node)]
-    sites = [site for call in calls for site in conversions.sites(model, call)]
-    sites = _affordable(sites, lambda site: filter(has_long_list, [site.call]))
+    model = Model(program, as_chip(chip))
+    calls = [call for call in model.calls if not is_decomposed(call) and not is_backward(call)]
     calls = _affordable(calls, lambda x: () if source_of(x) is None else list_readers(model, x))
+    # Only a plain copy can go without changing the backward pass.
+    untrained = [call for call in calls if not model.backward_of(call)]
+    sites = [site for call in untrained for site in conversions.sites(model, call)]
+    sites = _affordable(sites, lambda site: filter(has_long_list, [site.call]))
     found = [
+        *(advice for fusion in FUSIONS for advice in fused(model, fusion)),
+        *fused_steps(model),
         *_tried(model, conversions.KERNEL_RULES, sites),
-        *_tried(model, (*conversions.CALL_RULES, *idioms.RULES), calls),
+        *_tried(model, conversions.COPY_RULES, calls),
+        *_tried(model, (conversions.needless_cast, fused_projection, *cores.RULES), untrained),
     ]
-    chosen = []
-    avoided: set[Kernel] = set()
-    retyped: set[Node] = set()
-    # Savings within a microsecond are alike to the model, and then the rules' order decides.
-    for advice in sorted(found, key=lambda x: (not x.exact, -round(x.saving.duration_us))):
-        # Either cast of `x.float() * y.float()` can go, but not both.
-        clashes = advice.exact and not retyped.isdisjoint(advice.retyped)
-        if not clashes and not avoided.issuperset(advice.avoided):
-            chosen.append(advice)
-            avoided.update(advice.avoided)
-            retyped.update(advice.retyped)
-    return chosen
+    return gathered(model, filter(_is_worthwhile, found))
 
 
 def _affordable(
@@ -75,10 +80,13 @@ def _tried(
     for rule in rules:
         for subject in subjects:
             with suppress(*REFUSALS):
-                advice = rule(model, subject)
-                if advice and _is_worthwhile(advice.saving):
+                if advice := rule(model, subject):
                     yield advice
 
 
-def _is_worthwhile(saving: Saving) -> bool:
-    return saving.kernels > 0 and saving.duration_us > 0 and saving.ai_cpu_kernels >= 0
+def _is_worthwhile(advice: Advice) -> bool:
+    with suppress(*REFUSALS):
+        saving = advice.saving
+        needed_us = 0 if saving.kernels > 0 else _LAUNCH_US * (1 - saving.kernels)
+        return saving.duration_us > needed_us and saving.ai_cpu_kernels >= 0
+    return False

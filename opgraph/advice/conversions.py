@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from opgraph.advice.edits import Advice, Model, converted
+from opgraph.advice.edits import Advice, Model, converted, is_exact
 from opgraph.ascend import Kernel, Reason
-from opgraph.ascend.program.canonical import is_pointwise
+from opgraph.ascend.program.canonical import Form, canonical_forms, is_pointwise
 from opgraph.ascend.program.rewrites import has_new_outputs, source_of, store_directly
 from opgraph.ascend.storage import parent
-from opgraph.ir import DType, Input, Node, Value
+from opgraph.ir import DType, Input, Kind, Node, Value
 from opgraph.ir.dtypes import bool_
-from opgraph.l0.core.views import Window, overlaps_itself
+from opgraph.l0.core.views import Window
 from opgraph.passes.analysis.patterns import beneath_views, views_of
 
 
@@ -58,7 +58,23 @@ def needless_expand(model: Model, site: Conversion) -> Advice | None:
     shape = [size if stride else 1 for size, stride in zip(x.shape, x.spec.strides, strict=True)]
     small = Window.of(shape, range(x.ndim), x.ndim)(x)
     text = f"drop the expand for this use: {call.attrs['api']} broadcasts by itself"
-    return Advice(text, True, model.edit({call: site.reading(small)}))
+    results = site.reading(small)
+    trial = model.edit({call: results})
+    # The call broadcasts `small` to the elements of x, so only its arithmetic is left to compare.
+    old = canonical_forms(call.results, {call: call.operands}, model.chip)
+    new = canonical_forms(results, trial.added, model.chip)
+    exact = list(map(_without_views, old)) == list(map(_without_views, new))
+    return Advice("needless_expand", call, text, trial, exact)
+
+
+def _without_views(form: object) -> object:
+    if not isinstance(form, Form):
+        return form
+    if form.op and form.op.kind is Kind.VIEW:
+        return _without_views(form.operands[0])
+    if isinstance(form.detail, Value):
+        return beneath_views(form.detail, limit=None)[0]
+    return form._replace(operands=tuple(map(_without_views, form.operands)))
 
 
 def repeated(model: Model, site: Conversion) -> Advice | None:
@@ -69,18 +85,17 @@ def repeated(model: Model, site: Conversion) -> Advice | None:
     readers = [site] if first.is_explicit else [first, site]
     conversion = f".to(torch.{site.dtype})" if site.is_cast else ".contiguous()"
     text = f"line {_line(first.call)} does the same; call {conversion} once and reuse it"
-    return Advice(text, True, model.edit({x.call: x.reading(shared) for x in readers}))
+    trial = model.edit({x.call: x.reading(shared) for x in readers})
+    exact = is_exact(trial, [first.call] if first.is_explicit else [])
+    return Advice("repeated", site.call, text, trial, exact)
 
 
 def converted_weight(model: Model, site: Conversion) -> Advice | None:
-    """Convert a weight ahead of time. Not a slice of one, which may differ in the next step."""
-    x, weight = site.value, beneath_views(site.value, limit=None)[0]
-    is_whole = x.spec.size == weight.spec.size and not overlaps_itself(x.spec)
-    if weight not in model.weights or not is_whole or not _can_move(model, site):
+    if not model.is_whole_weight(site.value) or not _can_move(model, site):
         return None
     form = str(site.dtype) if site.is_cast else "contiguous"
     text = f"keep a {form} copy of this weight in a buffer, and renew it if the weight changes"
-    return _prepared(model, site, text)
+    return _prepared("converted_weight", model, site, text)
 
 
 def strided_argument(model: Model, site: Conversion) -> Advice | None:
@@ -88,7 +103,7 @@ def strided_argument(model: Model, site: Conversion) -> Advice | None:
     if site.is_cast or site.kernel.view or root.op is not Input:
         return None
     text = f"have the caller make `{root.node.attrs['name']}` contiguous where it is produced"
-    return _prepared(model, site, text)
+    return _prepared("strided_argument", model, site, text)
 
 
 def mixed_operands(model: Model, site: Conversion) -> Advice | None:
@@ -102,7 +117,7 @@ def mixed_operands(model: Model, site: Conversion) -> Advice | None:
     prepared = [new for old, new in others.items() if model.roots[old].op is Input]
     results = call.with_operands([others.get(x, x) for x in call.operands]).results
     text = f"give every operand the dtype {dtype}"
-    return Advice(text, False, model.edit({call: results}, prepared))
+    return Advice("mixed_operands", call, text, model.edit({call: results}, prepared))
 
 
 def needless_cast(model: Model, call: Node) -> Advice | None:
@@ -112,10 +127,12 @@ def needless_cast(model: Model, call: Node) -> Advice | None:
     trial = model.edit({call: [source]})
     readers = [node for node in trial.replaced if node is not call and node.op is call.op]
     if all(_is_copy(reader) and reader.result.dtype is source.dtype for reader in readers):
-        return Advice(f"drop the round trip through {dtype}", trial.is_exact, trial)
-    if trial.is_exact:
-        return Advice(f"drop the cast: what reads it takes {source.dtype} as well", True, trial)
-    return Advice(f"stay in {source.dtype}", False, trial)
+        text = f"drop the round trip through {dtype}"
+        return Advice("round_trip", call, text, trial, is_exact(trial))
+    if is_exact(trial):
+        text = f"drop the cast: what reads it takes {source.dtype} as well"
+        return Advice("needless_cast", call, text, trial, exact=True)
+    return Advice("one_dtype", call, f"stay in {source.dtype}", trial)
 
 
 def needless_copy(model: Model, call: Node) -> Advice | None:
@@ -125,10 +142,10 @@ def needless_copy(model: Model, call: Node) -> Advice | None:
     trial = model.edit({call: [source]})
     if not model.outputs.isdisjoint(views_of(model.program, call.result)):
         return None  # the caller would get the source itself
-    if trial.is_exact:
-        return Advice("drop the copy", True, trial)
+    if is_exact(trial):
+        return Advice("needless_copy", call, "drop the copy", trial, exact=True)
     text = "drop .contiguous(): a product takes a transposed factor as it lies"
-    return Advice(f"{text}; only the order of sums may change", False, trial)
+    return Advice("transposed_factor", call, f"{text}; only the order of sums may change", trial)
 
 
 def copied_temporary(model: Model, call: Node) -> Advice | None:
@@ -136,7 +153,8 @@ def copied_temporary(model: Model, call: Node) -> Advice | None:
     if source is None or source.dtype is not call.result.dtype:
         return None
     trial = store_directly(model, call)
-    return Advice("drop the copy, or use the operator's in-place form", trial.is_exact, trial)
+    text = "drop the copy, or use the operator's in-place form"
+    return Advice("copied_temporary", call, text, trial, is_exact(trial))
 
 
 def _is_copy(node: Node) -> bool:
@@ -147,9 +165,10 @@ def _new_copy_of(call: Node) -> Value | None:
     return source_of(call) if _is_copy(call) and has_new_outputs(call) else None
 
 
-def _prepared(model: Model, site: Conversion, text: str) -> Advice:
+def _prepared(kind: str, model: Model, site: Conversion, text: str) -> Advice:
     ready = converted(site.value, site.dtype)
-    return Advice(text, True, model.edit({site.call: site.reading(ready)}, [ready]))
+    trial = model.edit({site.call: site.reading(ready)}, [ready])
+    return Advice(kind, site.call, text, trial, is_exact(trial))
 
 
 def _can_move(model: Model, site: Conversion) -> bool:
@@ -174,4 +193,4 @@ def _line(node: Node) -> int:
 
 # Between rules that save as much, the earlier is preferred.
 KERNEL_RULES = (needless_expand, repeated, converted_weight, strided_argument, mixed_operands)
-CALL_RULES = (needless_cast, needless_copy, copied_temporary)
+COPY_RULES = (needless_copy, copied_temporary)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,22 +11,30 @@ from opgraph.ascend import Chip, Kernel, Reason
 from opgraph.ascend.program.canonical import is_pointwise
 from opgraph.ascend.program.rewrites import has_new_outputs, source_of
 from opgraph.ascend.program.trials import Rejected, Saving, Survey, Trial
-from opgraph.ascend.storage import stores
-from opgraph.ir import DType, Graph, Node, Value
+from opgraph.ascend.storage import same_elements, stores
+from opgraph.ir import Dim, DType, Graph, Node, Origin, Value
 from opgraph.ir.cached import cached_property
+from opgraph.ir.calls import Scalar
+from opgraph.l0.core.views import narrow, overlaps_itself
 from opgraph.l0.families.layout import Empty
 from opgraph.lowering.program import Call, call_node
 from opgraph.lowering.registry import find_api
 from opgraph.lowering.signatures.parameters import Role
+from opgraph.passes.analysis.patterns import beneath_views
 
 _SPREAD = 64  # calls whose dtype one edit may change; without a limit, advice would be quadratic
 
 
 @dataclass(frozen=True, eq=False)
 class Advice:
+    """An edit to one run of a line."""
+
+    kind: str  # the rule that proposed it
+    call: Node  # on the line to edit
     text: str
-    exact: bool  # every value keeps its bits
     trial: Trial  # `trial.applied()` is the program after the edit
+    exact: bool = False  # it is proved that every value keeps its bits
+    code: str = ""  # the line to write
 
     @property
     def saving(self) -> Saving:
@@ -46,34 +54,93 @@ class Advice:
     def _role(self, kernel: Kernel) -> Hashable:
         """What a kernel has in common with its counterpart after the edit."""
         if kernel.value is None or kernel.reason in (Reason.OUTPUT_DTYPE, Reason.OUTPUT_LAYOUT):
-            return kernel.origin, kernel.op
+            return kernel.origin, kernel.op, kernel.core
         return kernel.origin, kernel.op, self.trial.new.get(kernel.value, kernel.value)
 
     @cached_property
     def retyped(self) -> list[Node]:
         """The program's calls that get an operand of another dtype."""
-        changed = {old for old, new in self.trial.new.items() if old.dtype is not new.dtype}
-        return [x for x in self.trial.replaced if x.op is Call and changed & set(x.operands)]
+        return _retyped(self.trial)
 
 
 class Model(Survey):
     """A PyTorch model's program, as the rules see it."""
 
     def __init__(self, program: Graph, chip: Chip) -> None:
+        # Eager mode runs a call that nothing reads, and the model may hand its result out unseen.
+        calls = (node for node in program.nodes if node.op is Call)
+        unread = [x.result for x in calls if not any(map(program.users.get, x.results))]
+        outputs = set(program.outputs)
+        results = *program.results, *[x for x in unread if outputs.isdisjoint(x.node.results)]
+        program = program.replace(results=results).pruned()
         super().__init__(program, chip)
-        written = {write.target for write in program.writes}
-        self.weights = {program.inputs[position] for position in program.weights} - written
+        self.calls = [node for node in program.nodes if node.op is Call]
         self.memo: dict[Hashable, Any] = {}
+        self.backward: dict[Hashable, list[Node]] = defaultdict(list)
+        for call in filter(is_backward, self.calls):
+            self.backward[_site(call)].append(call)
+        # A recording shares every tensor that the code found, so also a cache or this step's batch.
+        weights = {x.value for x in program.held if x.role == "weight"}
+        if not program.held:
+            weights = {program.inputs[position] for position in program.weights}
+        self._weights = weights - {write.target for write in program.writes}
+
+    def is_whole_weight(self, x: Value) -> bool:
+        """Whether `x` is the same in the next step. A slice of a weight may not be."""
+        weight = beneath_views(x, limit=None)[0]
+        is_whole = x.spec.size == weight.spec.size and not overlaps_itself(x.spec)
+        return is_whole and weight in self._weights
+
+    def backward_of(self, call: Node) -> Sequence[Node]:
+        """The calls that autograd makes for this call's line."""
+        return self.backward.get(_site(call), ())
 
     def edit(
         self, replacements: Mapping[Node, Sequence[Value]], prepared: Iterable[Value] = ()
     ) -> Trial:
-        return Trial(self, replacements, _as_pytorch_would, _SPREAD, prepared)
+        trial = Trial(self, replacements, _as_pytorch_would, _SPREAD, prepared)
+        for node, made in trial.replaced.items():
+            read = (x.node for part in made if part not in trial.prepared for x in part.operands)
+            if any(self.step.get(source, -1) > self.step[node] for source in read):
+                raise Rejected("an operand would be needed before it is computed")
+        return trial
+
+
+def is_exact(trial: Trial, through: Iterable[Node] = ()) -> bool:
+    """Whether the edit keeps every bit, whatever numbers its lines are given in another run.
+
+    `x.float() > t` equals `x > t` only for a `t` that x's dtype holds.
+    """
+    calls = _retyped(trial)
+    return not any(map(_takes_a_number, calls)) and trial.keeps_bits(through)
+
+
+def _retyped(trial: Trial) -> list[Node]:
+    changed = {old for old, new in trial.new.items() if old.dtype is not new.dtype}
+    return [x for x in trial.replaced if x.op is Call and changed & set(x.operands)]
+
+
+def _takes_a_number(call: Node) -> bool:
+    pairs = zip(find_api(call.attrs["api"]).parameters, call.attrs["args"], strict=True)
+    numbers = ((x.name, arg.value) for x, arg in pairs if isinstance(arg, Scalar))
+    return any(number != ("alpha", 1) for number in numbers)
+
+
+def make_results(name: str, *inputs: Any, **keywords: Any) -> Sequence[Value]:
+    api = find_api(name)
+    return call_node(api, api.arrange(inputs, keywords)).results
 
 
 def make_call(name: str, *inputs: Any) -> Value:
-    api = find_api(name)
-    return call_node(api, api.arrange(inputs, {})).result
+    return make_results(name, *inputs)[0]
+
+
+def full(shape: Sequence[Dim], number: float, dtype: DType) -> Value:
+    return make_call("aclnnInplaceFillScalar", Empty(shape=tuple(shape), dtype=dtype), number)
+
+
+def as_dtype(x: Value, dtype: DType) -> Value:
+    return x if x.dtype is dtype else converted(x, dtype)
 
 
 def converted(x: Value, dtype: DType) -> Value:
@@ -86,6 +153,31 @@ def converted(x: Value, dtype: DType) -> Value:
 def is_decomposed(call: Node) -> bool:
     """Whether the call is a step inside one PyTorch operator, which a model cannot edit."""
     return bool(call.origin and call.origin.decomposed)
+
+
+def is_backward(call: Node) -> bool:
+    return bool(call.origin and call.origin.backward)
+
+
+def is_columns(part: Value, whole: Value, start: Dim, count: Dim, step: int = 1) -> bool:
+    """Whether `part` is that slice of the last axis of `whole`."""
+    if beneath_views(part, limit=None)[0] is not beneath_views(whole, limit=None)[0]:
+        return False
+    fits = whole.ndim > 0 and int(start + (count - 1) * step) < int(whole.shape[-1])
+    return fits and same_elements(part, narrow(whole, whole.ndim - 1, start, count, step))
+
+
+def in_dtypes(
+    call: Node, operands: Sequence[Value], dtypes: Mapping[DType, DType]
+) -> Sequence[Value]:
+    """The call's results on other operands, with its dtype arguments changed to suit."""
+    args = [dtypes.get(arg, arg) if isinstance(arg, DType) else arg for arg in call.attrs["args"]]
+    return Node(Call, operands, {**call.attrs, "args": tuple(args)}).results
+
+
+def _site(call: Node) -> Hashable:
+    origin = call.origin or Origin()
+    return origin.file, origin.line, origin.module
 
 
 def _as_pytorch_would(call: Node, operands: Sequence[Value]) -> Sequence[Value]:
@@ -109,5 +201,4 @@ def _as_pytorch_would(call: Node, operands: Sequence[Value]) -> Sequence[Value]:
     is_mixed = len({x.dtype for x in floats}) > 1
     if is_mixed and not (is_pointwise(call) and all(any(x.spec.strides) for x in floats)):
         raise Rejected("PyTorch promotes only in pointwise operators, and not for a 0-d tensor")
-    args = [dtypes.get(arg, arg) if isinstance(arg, DType) else arg for arg in call.attrs["args"]]
-    return Node(Call, operands, {**call.attrs, "args": tuple(args)}).results
+    return in_dtypes(call, operands, dtypes)

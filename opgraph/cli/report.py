@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from functools import cache, partial
 from typing import Annotated
 
 import typer
@@ -12,7 +13,7 @@ from opgraph.cli.passes import Passes, read_passes
 from opgraph.cli.sizes import Sizes, read_sizes
 from opgraph.cli.terminal import show, show_json, working
 from opgraph.targets.loading import load_target
-from opgraph.views import breakdown
+from opgraph.views import advice, breakdown
 from opgraph.views.report import render, report, summary
 
 
@@ -34,17 +35,21 @@ def command(
     show_all: ShowAll = False,
     as_json: AsJson = False,
 ) -> None:
-    """Tabulate time, kernels, casts, bytes moved and workspace before and after the passes."""
+    """Give the top advice, then time, kernels, casts and memory before and after the passes."""
     with working("Optimizing"):
         graph = load_target(target, arguments)
         made = report(graph, read_passes(passes), read_sizes(size), chip)
         data, shown = made.to_dict(), list(summary(made) if by else render(made, show_all))
+        advised = cache(partial(advice.advice_for, graph, made.launches))
+        if graph.torch_npu is not None:  # the advice is to edit PyTorch code
+            data["advice"] = list(map(advice.as_dict, advised().ranked))
+            shown = [*advice.render(advised(), show_all), *shown]
         if GroupBy.MODULE in (by or ()):
             modules = breakdown.by_module(made)
             data["modules"] = {path: module.to_dict() for path, module in modules.items()}
             shown += ["", *breakdown.render_modules(modules, show_all)]
         if GroupBy.LINE in (by or ()):
-            lines = breakdown.by_line(graph, made)
+            lines = breakdown.lines_of(advised())
             data["lines"] = [line.to_dict() for line in lines]
             shown += ["", *breakdown.render_lines(lines, show_all)]
     if as_json:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -51,7 +52,14 @@ class Origin:
 
     @property
     def source(self) -> str:
-        return f"{self.file}:{self.line}" if self.file else ""
+        return f"{short_path(self.file)}:{self.line}" if self.file else ""
+
+
+def short_path(file: str) -> str:
+    """An installed file from its package's name on, and others from the working directory."""
+    for folder in "site-packages", "dist-packages":
+        file = file.rpartition(f"{os.sep}{folder}{os.sep}")[2]
+    return file.removeprefix(os.getcwd() + os.sep)
 
 
 NOTES = ("module", "decomposed", "difference", "backward", "wait")

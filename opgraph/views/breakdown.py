@@ -12,13 +12,13 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from opgraph import ascend
-from opgraph.advice import advise
-from opgraph.ascend.model import Kernel, with_sizes
+from opgraph.ascend.model import Kernel
 from opgraph.ascend.model.results import Place, total_us
 from opgraph.ascend.model.text import counted, format_us
 from opgraph.ascend.model.totals import Role, Runs, add_up_by
 from opgraph.display.labels import printable, source_line
 from opgraph.ir import Graph, Origin
+from opgraph.views.advice import Advised, advice_for, mark, saving_text
 from opgraph.views.report import Report, fused_us
 from opgraph.views.totals import columns, heading, top
 
@@ -36,7 +36,7 @@ class Edit(NamedTuple):
 
     @property
     def mark(self) -> str:
-        return "exact" if self.exact else "value-changing"
+        return mark(self.exact)
 
 
 class Finding(NamedTuple):
@@ -94,16 +94,18 @@ def by_line(graph: Graph, report: Report) -> list[Line]:
 
 def advised_lines(graph: Graph, launches: ascend.Launches) -> list[Line]:
     """As `by_line`, for the chip and the sizes of `launches`."""
-    graph, chip = with_sizes(graph, launches.sizes)[0], launches.chip
+    return lines_of(advice_for(graph, launches))
+
+
+def lines_of(advised: Advised) -> list[Line]:
     edits: dict[tuple[object, ...], Edit] = {}
-    program = ascend.written_program(graph, chip)
-    for advice in advise(program, chip) if program else ():
-        saved = advice.saving
-        made = Edit(advice.text, advice.exact, saved.kernels, saved.bytes_moved, saved.duration_us)
+    for advice in (x for item in advised.recommendations for x in item.pieces):
+        saved, text = advice.saving, ": ".join(filter(None, [advice.text, advice.code]))
+        made = Edit(text, advice.exact, saved.kernels, saved.bytes_moved, saved.duration_us)
         for kernel in advice.avoided:
             edits.setdefault((kernel.origin, kernel.op, kernel.value), made)
     lines: dict[Place, Line] = {}
-    for call in (ascend.launch_calls(program, chip) if program else launches).calls:
+    for call in advised.launches.calls:
         for kernel in call.kernels:
             if kernel.role is Role.WORK:
                 continue
@@ -157,7 +159,7 @@ def _described(item: Finding) -> str:
 def _advised(edits: list[Edit], is_repeated: bool) -> Text:
     """A line of advice. An edit that applies to several layers shows its smallest saving."""
     edit = min(edits, key=lambda x: x.us_saved)
-    saved = f"{format_us(edit.us_saved)} and {counted(edit.kernels_saved, 'kernel')}"
+    saved = saving_text(edit.us_saved, edit.kernels_saved)
     saved = f"{'at least ' * (len(edits) > 1)}{saved}{' each time' * is_repeated}"
     text = f"     {edit.mark}: {edit.text} (saves {saved})"
     return Text(printable(text), "green" if edit.exact else "yellow")

@@ -9,6 +9,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from opgraph.ascend.memory import Category, DeviceMemory, Holder
+from opgraph.ascend.model.results import Place
 from opgraph.ascend.model.text import counted
 from opgraph.display.labels import printable, source_line
 
@@ -58,7 +59,8 @@ def _described(holder: Holder) -> str:
     if what is not Category.WORKSPACE:
         what = f"{what} in {counted(holder.blocks, 'tensor')}"
     code = source_line(holder.file, holder.line)
-    return f"{binary_size(holder.size):>11}  {what}  {holder.file}:{holder.line}  {code}".rstrip()
+    place = Place(holder.file, holder.line)
+    return f"{binary_size(holder.size):>11}  {what}  {place}  {code}".rstrip()
 
 
 def _caveats(memory: DeviceMemory) -> str:

@@ -47,12 +47,8 @@ def rotary(x, cos, sin):
     return x * cos + torch.cat((-high, low), -1) * sin
 
 
-def rotary_edited(x, cos, signed_sin):
-    return x * cos + x.roll(4, -1) * signed_sin
-
-
-def findings(graph, chip="910B"):
-    lines = by_line(graph, report(graph, chip=chip))
+def findings(graph):
+    lines = by_line(graph, report(graph))
     return [
         (line.code, item.op, item.edit)
         for line in lines
@@ -64,8 +60,8 @@ def findings(graph, chip="910B"):
 def test_each_cast_and_slice_is_traced_to_its_line():
     graph = og.from_torch(lambda x, cos, sin: rotary(rms_norm(x), cos, sin), (X, COS, SIN))
     assert sorted((code, op, edit and edit.mark) for code, op, edit in findings(graph)) == [
-        ("high = x[..., 4:]", "Slice", None),  # the 910B rolls the last axis between two Transposes
-        ("low = x[..., :4]", "Slice", None),
+        ("high = x[..., 4:]", "Slice", "value-changing"),
+        ("low = x[..., :4]", "Slice", "value-changing"),
         ("normed = x.float() * torch.rsqrt(variance + 1e-6)", "Cast", "exact"),
         ("return normed.to(x.dtype)", "Cast", "value-changing"),
         ("variance = x.float().pow(2).mean(-1, keepdim=True)", "Cast", "value-changing"),
@@ -76,12 +72,10 @@ def used_twice(x):
     return x.relu() + x.neg()
 
 
-SIGNED_SIN = torch.cat((-SIN[..., :4], SIN[..., 4:]), -1)
 WIDE_WEIGHT = WEIGHT.float()
 # Words of the advice; the program and its arguments; the same after the edit; kernels saved.
 EXACT_EDITS = {
     "once and reuse": (rms_norm, [X], rms_norm_edited, [X], 1),
-    "x.roll(4, -1)": (rotary, [X, COS, SIN], rotary_edited, [X, COS, SIGNED_SIN], 1),
     ".contiguous() once": (
         *(lambda x: used_twice(x.mT), [X], lambda x: used_twice(x.mT.contiguous()), [X], 1),
     ),
@@ -98,10 +92,9 @@ EXACT_EDITS = {
 def test_an_exact_edit_removes_its_kernels_and_keeps_the_values(words):
     before, old_args, after, new_args, saved = EXACT_EDITS[words]
     old, new = og.from_torch(before, old_args), og.from_torch(after, new_args)
-    chip = "950" if "roll" in words else "910B"  # only the 950 rolls the last axis in one kernel
-    advised = [edit for _, _, edit in findings(old, chip) if edit and words in edit.text]
+    advised = [edit for _, _, edit in findings(old) if edit and words in edit.text]
     assert [edit.exact for edit in advised] == [True] * saved
-    launched = [og.launches(graph, chip=chip).kernels for graph in (old, new)]
+    launched = [og.launches(graph).kernels for graph in (old, new)]
     counts = [sum(k.role != "work" for k in kernels) for kernels in launched]
     assert counts[0] - counts[1] == saved
     assert torch.equal(before(*old_args), after(*new_args))

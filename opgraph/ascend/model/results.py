@@ -15,6 +15,7 @@ from opgraph.ascend.model.workspace import WorkspaceBuffer, workspace_size
 from opgraph.ascend.reasons import Reason
 from opgraph.ir import Node, Origin, TensorSpec, Value
 from opgraph.ir.cached import cached_property
+from opgraph.ir.node import short_path
 from opgraph.ir.opaque import Opaque
 from opgraph.lowering.errors import AclnnError
 
@@ -24,7 +25,9 @@ class Place(NamedTuple):
     line: int
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}" if self.line else self.file or "an unknown line"
+        if not self.line:
+            return self.file or "an unknown line"
+        return f"{short_path(self.file)}:{self.line}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -169,7 +169,8 @@ class Trial:
             self.new[old] = new
             if old.shape != new.shape:
                 raise Rejected("a shape would change")
-            if node.op is Call and new.node not in made:  # two tensors become one
+            is_shared = node.op is Call and new.node not in made
+            if is_shared and survey.roots[old] is not survey.roots[new]:  # two tensors become one
                 self._require_intact([old], None)
             if old in survey.outputs:
                 self._require_intact([new], None)
@@ -221,12 +222,18 @@ class Trial:
 
     @cached_property
     def is_exact(self) -> bool:
-        """Whether canonical forms prove that the rest of the program sees the same bits."""
-        outputs = self.survey.outputs
+        return self.keeps_bits()
+
+    def keeps_bits(self, through: Iterable[Node] = ()) -> bool:
+        """Whether canonical forms prove that the rest of the program sees the same bits.
+
+        The proof may look into the nodes of `through`, which the rewrite leaves as they are.
+        """
+        outputs, kept = self.survey.outputs, {node: node.operands for node in through}
         seen = {old: new for old, new in self.new.items() if old.spec == new.spec or old in outputs}
         forms = partial(canonical_forms, chip=self.survey.chip)
         return not self._changes_a_kernel and (
-            forms(seen, self.removed) == forms(seen.values(), self.added)
+            forms(seen, {**kept, **self.removed}) == forms(seen.values(), kept | self.added)
         )
 
     def applied(self) -> Graph:
