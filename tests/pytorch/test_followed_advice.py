@@ -117,7 +117,7 @@ CASES = [
     Case("needless_cast", "y = x.float() * wide  # edit", "y = x * wide", exact=True),
     Case("one_dtype", "y = x.float().softmax(-1).to(bf16)  # edit", "y = x.softmax(-1).to(bf16)"),
     Case("needless_copy", "y = x.clone() + 1  # edit", "y = x + 1", exact=True),
-    Case("transposed_factor", "y = x @ dy.mT.contiguous()  # edit", "y = x @ dy.mT"),
+    Case("transposed_factor", "y = x @ x.mT.contiguous()  # edit", "y = x @ x.mT"),
     Case("copied_temporary", "y = (x * 2).clone()  # edit", "y = x * 2", exact=True),
     Case(
         "fused_projection",
@@ -125,7 +125,7 @@ CASES = [
         "y = (x @ left) * (x @ right)",
         "left, right = (part.contiguous() for part in a.chunk(2, -1))",
     ),
-]  # fmt: skip
+]
 STEPS = [
     ("fused_adamw", "AdamW", "lr=0.1, betas=(0.8, 0.9)", "foreach=True"),
     ("fused_adamw", "Adam", "lr=0.1", "foreach=False"),
@@ -300,6 +300,7 @@ def decode(modeling):
         hidden_size=128,
         intermediate_size=256,
         head_dim=64,
+        initializer_range=0.05,
         num_hidden_layers=3,
         num_attention_heads=4,
         num_key_value_heads=2,
@@ -344,7 +345,6 @@ def test_the_top_advice_on_qwen3_removes_a_third_of_a_decode_steps_launches(tmp_
     edited_graph, edited_tokens = decode(import_module(".modeling_edited", stock.__package__))
 
     before, after = (len(og.launches(x).kernels) for x in (graph, edited_graph))
-    print(before, after, tokens)
     assert before - after == best["saving"]["kernels"] >= before / 3
     assert edited_tokens == tokens
     assert len(set(tokens)) > 2
