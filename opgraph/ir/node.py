@@ -56,10 +56,10 @@ class Origin:
 
 
 def short_path(file: str) -> str:
-    """An installed file from its package's name on, and others from the working directory."""
+    """An installed file's path from its package's name on."""
     for folder in "site-packages", "dist-packages":
         file = file.rpartition(f"{os.sep}{folder}{os.sep}")[2]
-    return file.removeprefix(os.getcwd() + os.sep)
+    return file
 
 
 NOTES = ("module", "decomposed", "difference", "backward", "wait")

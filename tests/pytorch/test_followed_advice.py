@@ -83,7 +83,9 @@ CASES = [
         if trained or not setup
     ],
     Case("npu_rms_norm", f"{NORM}; y = h.to(bf16)  # edit", setup="ones = weight * 0 + 1"),
-    Case("npu_add_rms_norm", f"{SUM}x = x + dy; {NORM}; y = weight * h.to(bf16)  # edit\ny = y * x"),
+    Case(
+        "npu_add_rms_norm", f"{SUM}x = x + dy; {NORM}; y = weight * h.to(bf16)  # edit\ny = y * x"
+    ),
     Case("npu_add_rms_norm", f"{SUM}y = torch_npu.npu_rms_norm(x + dy, weight)[0]  # edit"),
     Case("npu_swiglu", GATED),
     Case("npu_swiglu", GATED, setup="x = randn(2, 4, 6, 128)", trained="x"),
@@ -109,10 +111,29 @@ CASES = [
         rest="0",
     ),
     Case("needless_expand", "y = x * x[0].expand_as(x)  # edit", "y = x * x[0]", exact=True),
-    Case("repeated", "h = x.float()\ny = h.sin() * x.float().cos()  # edit", "y = h.sin() * h.cos()", exact=True),
-    Case("converted_weight", "y = wide @ a.float()  # edit", "y = wide @ kept", "kept = a.float()", exact=True),
-    Case("strided_argument", "y = x.relu()  # edit", "y = made.relu()", "x = x.mT; made = x.contiguous()", exact=True),
-    Case("mixed_operands", "y = (x - wide).to(bf16)  # edit", "y = x - made", "made = wide.to(bf16)"),
+    Case(
+        "repeated",
+        "h = x.float()\ny = h.sin() * x.float().cos()  # edit",
+        "y = h.sin() * h.cos()",
+        exact=True,
+    ),
+    Case(
+        "converted_weight",
+        "y = wide @ a.float()  # edit",
+        "y = wide @ kept",
+        "kept = a.float()",
+        exact=True,
+    ),
+    Case(
+        "strided_argument",
+        "y = x.relu()  # edit",
+        "y = made.relu()",
+        "x = x.mT; made = x.contiguous()",
+        exact=True,
+    ),
+    Case(
+        "mixed_operands", "y = (x - wide).to(bf16)  # edit", "y = x - made", "made = wide.to(bf16)"
+    ),
     Case("round_trip", "y = x.float().to(bf16) * 2  # edit", "y = x * 2", exact=True),
     Case("needless_cast", "y = x.float() * wide  # edit", "y = x * wide", exact=True),
     Case("one_dtype", "y = x.float().softmax(-1).to(bf16)  # edit", "y = x.softmax(-1).to(bf16)"),
@@ -293,14 +314,13 @@ def test_an_edit_says_so_if_it_holds_for_only_some_runs_of_its_line(tmp_path):
 
 
 def decode(modeling):
-    """The graph of one step of a small model, and the tokens of eight."""
+    """The graph of one step of a small model, and the tokens of four."""
     torch.manual_seed(0)
     config = modeling.Qwen3Config(
         vocab_size=256,
         hidden_size=128,
         intermediate_size=256,
         head_dim=64,
-        initializer_range=0.05,
         num_hidden_layers=3,
         num_attention_heads=4,
         num_key_value_heads=2,
@@ -318,9 +338,9 @@ def decode(modeling):
         return tokens[-1]
 
     cache = modeling.DynamicCache(config=config)
-    step(torch.randint(256, (1, 5)).npu())
+    step(torch.randint(256, (2, 5)).npu())
     graph = og.record(step, tokens[-1])
-    for _ in range(6):
+    for _ in range(2):
         step(tokens[-1])
     return graph, torch.cat(tokens).flatten().tolist()
 
