@@ -56,6 +56,7 @@ CALLS = [
     *[(f"Bitwise{kind}Scalar", "uint16[2]", 1, "uint16[2]") for kind in ("And", "Or")],
     ("Cdist", NONE, "f32[2,3]", 2.0, 2, "f32[5,5]"),
     ("CdistBackward", *["f32[1,1,1,1,1,1,1,1]"] * 4, 2.0, "f32[1,1,1,1,1,1,1,1]"),
+    ("TriangularSolve", "f64[2,2]", "f64[2,2]", True, False, True, "f64[2,2]", None),
     ("BernoulliTensor", "f32[2]", "f32[3]", 7, 0, "f32[2]"),
     ("DropoutDoMask", "f32[2]", "u8[0]", 0.5, "f32[2]"),
     ("Complex", "f16[2]", "f16[2]", "complex64[2]"),

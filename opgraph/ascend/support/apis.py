@@ -80,6 +80,9 @@ lacks("950", unlisted="Gather")
 lacks("310P", unlisted="Gather")
 lacks("910", unlisted="Gather")
 
+# linalg
+lacks("310P", unlisted="TriangularSolve")
+
 # logical
 lacks("910B", built="BitwiseAndTensorOut")
 lacks(

@@ -184,6 +184,24 @@ def _cdist_backward(op: Operation) -> Any:
     return op.call("CdistBackward", grad, x1, x2, op["cdist"], op["p"])
 
 
+def _solved(op: Operation, b: Traced, a: Traced, upper: bool) -> Any:
+    batch = dims.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (x.expand(*batch, *x.shape[-2:]) for x in (a, b))
+    has_unit_diagonal, copy = op["unitriangular"], a.copy()
+    if has_unit_diagonal and op.keeps_values:  # CANN multiplies the diagonal by 0, also a NaN
+        eye = op.call("Eye", *a.shape[-2:], out=op.tracer.empty(a.shape[-2:], dt.bool_))
+        a, has_unit_diagonal = op.call("InplaceMaskedFillScalar", copy, eye, 1), False
+    options = upper, False, has_unit_diagonal
+    return op.call(
+        "TriangularSolve", b, a, *options, out=(None, None if op.keeps_values else copy)
+    )[0]
+
+
+def _solve_triangular(op: Operation) -> Any:
+    a, b, upper = op.values[:3]
+    return _solved(op, b, a, upper) if op["left"] else _solved(op, b.mT, a.mT, not upper).mT
+
+
 _PRODUCTS = {"matmul": "Matmul", "mm": "Mm", "bmm": "BatchMatMul", "mv": "Mv", "dot": "Dot"}
 _PRODUCTS |= {name: name.title() for name in ("addmm", "baddbmm", "addbmm", "addr")}
 _PADS = [f"{stem}_pad{rank}d" for stem in ("reflection", "replication") for rank in (1, 2, 3)]
@@ -223,6 +241,8 @@ RULES: dict[str, Rule] = {
     "repeat_interleave.self_int": _repeat_interleave,
     "embedding": partial(leading, 2, "Embedding"),
     "gather": partial(leading, 3, "Gather"),
+    "linalg_solve_triangular": _solve_triangular,
+    "triangular_solve": partial(as_given, "TriangularSolve"),
     "_pdist_forward": partial(as_given, "Pdist"),
     "_cdist_backward": _cdist_backward,
 }

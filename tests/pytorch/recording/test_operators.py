@@ -42,6 +42,17 @@ def test_a_replay_checks_the_lengths_of_a_ctc_loss():
         og.compile(graph, "numpy")(x, targets, torch.tensor(5), torch.tensor(3))
 
 
+@pytest.mark.parametrize("left", [True, False])
+def test_a_triangular_solve_with_a_unit_diagonal(left):
+    def solve(a, b):
+        return torch.linalg.solve_triangular(a, b, upper=False, left=left, unitriangular=True)
+
+    a, b = randn(5, 5).fill_diagonal_(torch.nan), randn(2, 5, 5)
+    graph = assert_replays(solve, a, b, equal_nan=True)
+    assert launched(graph) == ["InplaceCopy", "TriangularSolve"]
+    assert og.launches(graph).kernels[-1].core == "AI CPU"
+
+
 def test_an_empty_vector_that_operators_fill_is_no_constant():
     def function(x):
         buffer = torch.empty(6)
