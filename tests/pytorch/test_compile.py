@@ -8,6 +8,7 @@ from torch import nn
 
 import opgraph as og
 from opgraph.pytorch.dynamo import backend
+from tests.pytorch import compiled_training
 from tests.pytorch.eager import randn
 
 
@@ -37,6 +38,10 @@ def test_gradients_of_a_transformer_layer():
 def test_gradients_of_a_convolutional_layer():
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2))
     assert_same_gradients(model, randn(2, 3, 6, 6))
+
+
+def test_gradients_of_convnext():
+    compiled_training.check(compiled_training.MODELS["ConvNeXt"])
 
 
 def test_pytorch_runs_a_backward_pass_that_has_no_apis():

@@ -23,6 +23,7 @@ _RUNS_BACKWARD = torch.autograd.graph._engine_run_backward.__code__
 class Places:
     def __init__(self) -> None:
         self.modules: dict[int, Any] = {}  # all that ran, outer ones first
+        self._members: dict[int, Any] = {}  # those, and all that they hold
         self._running: list[tuple[Any, Any]] = []  # each module, and the autograd node around it
         self._thread = threading.get_ident()
         self._of_nodes: dict[int, Place] = {}  # by autograd's sequence number
@@ -38,9 +39,14 @@ class Places:
             yield
 
     def _enter(self, module: Any, _args: Any) -> None:
-        if self._is_followed():
-            self.modules.setdefault(id(module), module)
-            self._running.append((module, torch._C._current_autograd_node()))
+        if not self._is_followed():
+            return
+        if id(module) not in self._members:
+            if self._running and not (module._modules or module._parameters or module._buffers):
+                return  # it serves as a function, so its calls count as its caller's
+            self._members.update({id(member): member for member in module.modules()})
+        self.modules.setdefault(id(module), module)
+        self._running.append((module, torch._C._current_autograd_node()))
 
     def _leave(self, module: Any, _args: Any, _result: Any) -> None:
         if self._is_followed() and self._running and self._running[-1][0] is module:

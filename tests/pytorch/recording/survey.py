@@ -12,6 +12,7 @@ import torch
 
 import opgraph as og
 from opgraph.driver.stages import SizesDoNotFit
+from opgraph.pytorch.boundary import flattened
 from tests.pytorch.eager import outputs
 from tests.pytorch.recording.architectures import MAIN, OTHERS
 
@@ -25,7 +26,13 @@ def function_of(architecture):
         if tensor.is_floating_point():  # biases and codebooks start as zeros
             tensor += 0.1 * torch.randn_like(tensor)
     method = getattr(model, architecture.method)
-    return torch.no_grad()(lambda inputs: method(**inputs, **architecture.options))
+
+    @torch.no_grad()
+    def tensors_of_output(inputs):
+        members, _ = flattened(method(**inputs, **architecture.options))  # a cache's tensors too
+        return [x for x in members if torch.is_tensor(x) and x.numel()]
+
+    return tensors_of_output
 
 
 def assert_matches(got, expected):
@@ -36,10 +43,10 @@ def assert_matches(got, expected):
 
 
 def check(architecture, backend="cpu"):
-    """Gives the graph, and whether it also takes other inputs than the recorded ones."""
+    """Gives whether the replay also takes other inputs than the recorded ones."""
     function = function_of(architecture)
     recorded, others = architecture.inputs(), architecture.inputs()
-    expected, expected_of_others = outputs(function(recorded)), outputs(function(others))
+    expected, expected_of_others = function(recorded), function(others)
     assert not torch.allclose(expected[0], expected_of_others[0], 1e-2), "it ignores its inputs"
     graph = og.record(function, recorded)
     replay = og.compile(graph, backend)
@@ -49,19 +56,19 @@ def check(architecture, backend="cpu"):
     try:
         got = replay(others)
     except SizesDoNotFit:
-        return graph, False
+        return False
     assert_matches(outputs(got), expected_of_others)
-    return graph, True
+    return True
 
 
 def passes(name):
     try:
-        graph, takes_others = check(ARCHITECTURES[name])
+        takes_others = check(ARCHITECTURES[name])
     except Exception as error:
         print(f"fails {name}: {type(error).__name__}: {' '.join(str(error).split())[:400]}")
         return False
-    note = "" if takes_others else ", which depend on the data"
-    print(f"passes {name}: {len(og.launches(graph).calls)} calls{note}", flush=True)
+    note = "" if takes_others else ", and refuses inputs that take other branches"
+    print(f"passes {name}{note}", flush=True)
     return True
 
 
