@@ -44,6 +44,7 @@ class Origin:
     difference: str = ""  # how torch_npu's result differs from PyTorch's, beyond rounding
     backward: str = ""  # in a backward pass, autograd's node; the line is then its forward one
     wait: str = ""  # why the host waits for the device here
+    operator: str = ""  # the ATen operator, for the explorer's search; graph text leaves it out
 
     @property
     def notes(self) -> tuple[str, ...]:

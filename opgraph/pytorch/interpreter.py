@@ -33,7 +33,7 @@ from opgraph.pytorch.operation import (
     filled,
     reshaped,
 )
-from opgraph.pytorch.origins import origin_of
+from opgraph.pytorch.origins import name_of, origin_of
 from opgraph.pytorch.tensors import SYMBOLIC, number_of, spec_of, stride_of
 
 CANNOT_CHECK = "a graph cannot check the values in a tensor; check them outside it"
@@ -149,7 +149,7 @@ class Interpreter:
 
     def step(self, use: Use, given: Any, origin: Origin) -> Any:
         """An operator's result for the arguments `given`. Each of several must be `picked`."""
-        self.tracer.location = origin
+        origin = self.tracer.location = dataclasses.replace(origin, operator=name_of(use.operator))
         try:
             if not isinstance(use.operator, torch._ops.OpOverload):
                 raise NoApi("a graph has no control flow")

@@ -30,4 +30,9 @@ def origin_of(node: torch.fx.Node) -> Origin:
     outside = [frame for frame in frames if not is_torch_file(frame[0])]
     file, line = (outside or frames)[-1]
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    return Origin(file=file, line=int(line), module=paths[-1] if paths else "")
+    return Origin(None, file, int(line), paths[-1] if paths else "", operator=name_of(node.target))
+
+
+def name_of(operator: object) -> str:
+    """Such as aten::add, or nothing for what is no operator."""
+    return operator._schema.name if isinstance(operator, torch._ops.OpOverload) else ""
