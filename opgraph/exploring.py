@@ -13,6 +13,7 @@ from opgraph.explorer import render_page
 from opgraph.files import write_atomically
 from opgraph.ir import Graph, OpgraphError
 from opgraph.passes.pipeline import Choice
+from opgraph.profiles import Profile, read_profile
 from opgraph.targets.loading import is_api, is_onnx, is_own_program, load_target, title_of
 
 
@@ -24,6 +25,7 @@ def explore(
     passes: Iterable[Choice] | None = None,
     sizes: Mapping[str, int] | None = None,
     chip: Chip | str = "910B",
+    profile: Profile | str | Path | None = None,
     title: str | None = None,
     source: bool = True,
 ) -> Path:
@@ -31,11 +33,16 @@ def explore(
 
     The target is a graph or a graph file; or an API's name, a function or a torch module, followed
     by its arguments. With `source`, the page quotes the Python lines that made the calls.
+    With a `profile` of the program, or its path, the page ranks and shades by measured times.
     """
     chip = as_chip(chip)
+    if not (profile is None or isinstance(profile, Profile)):
+        profile = read_profile(profile)
     graph, name = _graph_and_name(target, examples)
     quote = source and is_own_program(target)
-    page = render_page(graph, title or name, passes, sizes=sizes, chip=chip, quote_source=quote)
+    page = render_page(
+        graph, title or name, passes, sizes=sizes, chip=chip, profile=profile, quote_source=quote
+    )
     write_atomically(path, page)
     return Path(path)
 

@@ -13,6 +13,7 @@ from opgraph.cli.sizes import Sizes, read_sizes
 from opgraph.cli.terminal import working
 from opgraph.explorer import render_page
 from opgraph.files import write_atomically
+from opgraph.profiles import read_profile
 from opgraph.targets.loading import is_own_program, load_target, title_of
 
 
@@ -23,13 +24,18 @@ def command(
     passes: Passes = None,
     size: Sizes = None,
     chip: ChipName = "910B",
+    profile: Annotated[
+        Path | None, typer.Option(help="A profile of the program, for measured times.")
+    ] = None,
     source: Annotated[
         bool, typer.Option(help="Quote the lines of a Python program that made the calls.")
     ] = True,
     force: Force = False,
 ) -> None:
     """Write one offline page that steps from the documented graph to the fused kernels."""
-    protect_inputs([output], target, [*(arguments or []), *pass_files(passes)], force)
+    measured = read_profile(profile) if profile else None
+    read = [*pass_files(passes), *map(str, measured.files if measured else ())]
+    protect_inputs([output], target, [*(arguments or []), *read], force)
     with working("Lowering") as progress:
         page = render_page(
             load_target(target, arguments),
@@ -37,6 +43,7 @@ def command(
             read_passes(passes),
             sizes=read_sizes(size),
             chip=chip,
+            profile=measured,
             quote_source=source and is_own_program(target),
             progress=progress,
         )

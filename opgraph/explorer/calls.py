@@ -1,4 +1,4 @@
-"""The steps of the user's program, and what the model says a chip launches for each."""
+"""The steps of the user's program, and the nodes of the drawing that stand for each."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ from collections import defaultdict, deque
 from collections.abc import Hashable
 from dataclasses import replace
 
-from opgraph.ascend import CallLaunch, Kernel, Launches
-from opgraph.ascend.model.workspace import workspace_size
-from opgraph.display.labels import short_type, source_line
+from opgraph.ascend import Kernel, Launches
+from opgraph.display.labels import NodeRole, role_of, source_line
 from opgraph.explorer.history import History
 from opgraph.explorer.tables import Record
 from opgraph.ir import Graph, Node, Origin, Value
@@ -21,6 +20,7 @@ from opgraph.lowering.program import Call
 from opgraph.lowering.registry import find_api
 
 _LONGEST_QUOTE = 200
+_PROMINENCE = [NodeRole(x) for x in ("opaque", "work", "cast", "copy", "view", "idle")]
 
 
 def number_origins(graph: Graph) -> dict[Origin | None, int]:
@@ -59,27 +59,55 @@ def linked(launches: Launches, graph: Graph) -> Launches:
 
 
 def _link_keys(node: Node, origin: Origin) -> list[Hashable]:
-    """The closest match first: the same op, then the same sort of work, then the same line."""
+    """The closest match first: the same op, then the same sort of work, the line, the module."""
     line = origin.source, origin.module
-    return [(line, node.op), (line, node.op in (Cast, Contiguous, ViewCopy, Constant)), line]
+    is_overhead = node.op in (Cast, Contiguous, ViewCopy, Constant)
+    return [(line, node.op), (line, is_overhead), line, origin.module]
 
 
-def describe_calls(graph: Graph, launches: Launches, quote_source: bool) -> list[Record]:
+def quoted(file: str, line: int) -> str:
+    return source_line(file, line)[:_LONGEST_QUOTE]
+
+
+def describe_calls(
+    graph: Graph, launches: Launches, history: History, quote_source: bool
+) -> list[Record]:
     calls = {x.origin: x for x in _steps(graph) if x.op is Call}
     refusals = {call.origin: str(call.refusal) for call in launches.calls if call.refusal}
+    waits = {wait.origin: wait.why for wait in launches.waits}
+    nodes = _main_nodes(graph)
     return [
         {
             "api": origin.api,
             "file": origin.file,
             "line": origin.line,
-            "quote": source_line(origin.file, origin.line)[:_LONGEST_QUOTE] if quote_source else "",
+            "quote": quoted(origin.file, origin.line) if quote_source else "",
             "module": origin.module,
-            "decomposed": origin.decomposed,
+            "operator": origin.decomposed or origin.operator,
+            "decomposed": bool(origin.decomposed),
             "arguments": _arguments(calls[origin]) if origin in calls else {},
             "refusal": refusals.get(origin),
+            "wait": waits.get(origin),
+            "node": history.ids.get(next(filter(None, map(nodes.get, _call_keys(origin))), None)),
         }
         for origin in filter(None, number_origins(graph))
     ]
+
+
+def _main_nodes(graph: Graph) -> dict[Hashable, Node]:
+    """For each of the calls' keys, the first of the nodes that do most."""
+    drawn = [node for node in graph.nodes if node.op is not Constant]
+    nodes: dict[Hashable, Node] = {}
+    for node in sorted(drawn, key=lambda node: _PROMINENCE.index(role_of(node))):
+        for key in _call_keys(node.origin) if node.origin else ():
+            nodes.setdefault(key, node)
+    return nodes
+
+
+def _call_keys(origin: Origin) -> list[Hashable]:
+    """The closest match first. A call that only torch_npu makes has no nodes of its own."""
+    line = origin.source, origin.module
+    return [origin, (line, origin.operator), line, origin.module]
 
 
 def _arguments(call: Node) -> dict[str, str]:
@@ -88,44 +116,4 @@ def _arguments(call: Node) -> dict[str, str]:
     return {
         parameter.name: "allocated" if arg is ALLOCATE else format_attribute(arg, types)
         for parameter, arg in zip(find_api(call.attrs["api"]).parameters, given, strict=True)
-    }
-
-
-def describe_launch(kernel: Kernel, history: History, call: int | None) -> Record:
-    return {
-        "name": kernel.name,
-        "core": kernel.core,
-        "cause": "; ".join(filter(None, [kernel.cause, kernel.note])),
-        "bytes": kernel.bytes_moved,
-        "duration": kernel.duration_us,
-        "node": history.ids.get(kernel.node),
-        "call": call,
-    }
-
-
-def cann_workspace(launches: Launches, history: History) -> Record:
-    """CANN's workspace buffers over time. Calls run in turn, so each starts at offset 0."""
-    buffers: list[Record] = []
-    start = 0
-    for call in launches.calls:
-        offsets = _bucket_offsets(call)
-        buffers += [
-            {
-                "type": short_type(buffer.spec),
-                "size": buffer.size,
-                "offset": offsets[buffer.bucket],
-                "first": start + buffer.first,
-                "last": start + buffer.last,
-                "node": history.ids.get(call.kernels[buffer.first].node),
-            }
-            for buffer in call.buffers
-        ]
-        start += len(call.kernels)
-    return {"size": launches.workspace, "kernels": start, "buffers": buffers}
-
-
-def _bucket_offsets(call: CallLaunch) -> dict[int, int]:
-    return {
-        buffer.bucket: workspace_size([x for x in call.buffers if x.bucket < buffer.bucket])
-        for buffer in call.buffers
     }

@@ -23,7 +23,7 @@ class History:
         self.versions = Table()
         self.types = Table()
         self.rules = Table()
-        self._calls = calls
+        self.calls = calls
         self._counter = itertools.count()
         self._type = cache(self._add_type)
         self._version = cache(self._add_version)
@@ -53,7 +53,6 @@ class History:
             "name": name,
             "versions": versions,
             "firings": [self._firing(firing) for firing in fired],
-            "kernels": [self.known(kernel) for kernel in graph.kernels],
         }
 
     def _firing(self, firing: Firing) -> Record:
@@ -91,7 +90,7 @@ class History:
                 "role": role_of(node),
                 "gist": gist(node),
                 "attrs": {name: format_attribute(attr) for name, attr in node.attrs.items()},
-                "call": self._calls.get(node.origin),
+                "call": self.calls.get(node.origin),
             }
         return self.versions.add(version)
 

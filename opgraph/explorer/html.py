@@ -13,11 +13,12 @@ from opgraph.ascend.chips import Chip, as_chip
 from opgraph.explorer.data import Progress, gather
 from opgraph.ir import Graph
 from opgraph.passes.pipeline import Choice
+from opgraph.profiles import Profile
 
-_STYLES = ("theme", "panels", "page", "graph")
+_STYLES = ("theme", "panels", "page", "memory", "graph")
 _SCRIPTS = """
-    dom data scene faces crossings solver layout drawing viewport inspector sidebar workspace
-    search saving explorer controls
+    dom data costs scene faces crossings solver layout drawing viewport cards overview inspector
+    sidebar memory matching search saving explorer address controls
 """
 _MODULE_SYNTAX = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
 
@@ -29,11 +30,12 @@ def render_page(
     *,
     sizes: Mapping[str, int] | None = None,
     chip: Chip | str = "910B",
+    profile: Profile | None = None,
     quote_source: bool = True,
     progress: Progress = lambda activity: None,
 ) -> str:
     """With `quote_source`, the page holds the text of the Python lines that made the calls."""
-    gathered = gather(graph, passes, sizes or {}, as_chip(chip), quote_source, progress)
+    gathered = gather(graph, passes, sizes or {}, as_chip(chip), quote_source, progress, profile)
     data = json.dumps(gathered, separators=(",", ":"))
     # One file cannot hold several modules, so they are joined, each after those that it imports.
     scripts = (_MODULE_SYNTAX.sub("", _read(f"page/{name}.js")) for name in _SCRIPTS.split())

@@ -9,12 +9,13 @@ def shared_tab():
     if not EXECUTABLE:
         pytest.skip("the explorer's browser tests need Chromium on the PATH")
     with chromium() as browser:
-        yield browser.new_page(viewport={"width": 1400, "height": 900}, offline=True)
+        yield browser.new_page(offline=True)
 
 
 @pytest.fixture
 def tab(shared_tab):
     """A test fails if the page writes to the console, throws or asks for a URL."""
+    shared_tab.set_viewport_size({"width": 1400, "height": 900})
     complaints = []
 
     def on_request(request):

@@ -36,3 +36,15 @@ def chain_graph(calls):
         return x
 
     return og.trace(chain, og.spec("float32[4]"))
+
+
+def qwen3_graph():
+    """Three layers in bfloat16, as transformers defines them."""
+    import torch
+    import transformers
+
+    sizes = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 128, "head_dim": 16}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.Qwen3Config(**sizes, **heads, num_hidden_layers=3, use_cache=False)
+    model = transformers.Qwen3ForCausalLM(config).to(torch.bfloat16).eval()
+    return og.from_torch(model, torch.zeros((1, 16), dtype=torch.int64))

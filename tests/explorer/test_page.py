@@ -14,32 +14,11 @@ from playwright.sync_api import expect
 import opgraph as og
 from opgraph import aclnn, l0
 from opgraph.backends.cpu import generated_code
+from tests.explorer.browser import go_to_step, item, press, search, titles
 from tests.explorer.samples import HOSTILE_NAMES, chain_graph, named_graph, step, step_graph
 from tests.programs import random_program
 
 NODE = ":is(.cast, .copy, .idle, .view, .work)"
-
-
-def titles(page, kind=""):
-    return page.locator(f"#canvas .item{kind} > .title").all_text_contents()
-
-
-def item(page, kind, title):
-    return page.locator(f"#canvas .item{kind} > .title", has_text=title).first
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def search(page, words):
-    page.fill("#search", words)
-    press(page, "Enter")
-
-
-def go_to_step(page, name):
-    page.locator("#steps button", has_text=name).first.click()
 
 
 def drawn_ops(graph):
@@ -129,7 +108,8 @@ def test_the_summary_and_the_workspace(explore):
     assert ["moved", "15 kB", "15 kB", "7 kB"] in rows
     assert ["time", "3.3 µs", "3.3 µs", "1.65 µs"] in rows  # a floor of 1.6 for each kernel
     press(page, "End", "w")
-    page.click(".plot button:has-text('f32[1000]')")
+    page.select_option("#chart", "written")
+    page.click("#plot button:has-text('f32[1000]')")
     assert titles(page, ".selected") == ["Cast"]
     expect(page.locator("#steps [aria-current=true]")).to_contain_text("documented")
 
@@ -223,3 +203,55 @@ def test_an_opaque_call_is_drawn_and_its_time_is_unknown(explore):
     expect(page.locator("#assumptions")).to_contain_text("Opaque: 1 of 2 calls")
     item(page, ".opaque", "Opaque").click()
     expect(page.locator("#inspector")).to_contain_text("time of an opaque call are unknown")
+
+
+def update(cache, x):
+    aclnn.inplace_add(cache[:, 1:5], x, 1)
+    return aclnn.exp(cache)
+
+
+def around_opaque(x):
+    reduced = x.tracer.opaque("all_reduce", "it is collective", [x * x], [x.spec])[0]
+    return aclnn.sin(reduced)
+
+
+@pytest.mark.parametrize(
+    ("function", "specs"),
+    [
+        (update, ["float32[4,8]", "float32[4,4]"]),
+        (update, ["float32[N,8]", "float32[N,4]"]),
+        (around_opaque, ["float32[4]"]),
+    ],
+)
+def test_the_fused_kernels_are_counted_alike_everywhere(explore, function, specs):
+    page = explore(function, *map(og.spec, specs))
+    press(page, "End", "w")
+    page.select_option("#chart", "fused")
+    assert titles(page, ".kernel") == ["kernel 0", "kernel 1"]
+    assert page.inner_text("#costs tr:has-text('kernels') td:last-child") == "2"
+    expect(page.locator("#steps [aria-current=true]")).to_contain_text("2 kernels")
+    expect(page.locator("#inspector")).to_contain_text("2 fused kernels")
+    expect(page.locator("#caption")).to_contain_text("2 kernels")
+
+
+def test_a_refusal_is_found_and_its_card_leads_to_the_call(explore):
+    page = explore(lambda x: aclnn.abs(x.T), og.spec("bfloat16[2,2]"), chip="910A")
+    page.click("#inspector .card.alarm .link")
+    assert titles(page, ".selected") == ["Abs"]
+    expect(page.locator("#inspector")).to_contain_text("The 910 refuses it")
+    press(page, "Escape")
+    search(page, "refused")
+    assert titles(page, ".selected") == ["Abs"]
+
+
+def test_results_have_the_names_of_their_keys(explore):
+    page = explore(lambda x: {"loss": aclnn.sin(x), "logits": aclnn.cos(x)}, og.spec("float32[2]"))
+    assert sorted(titles(page, ".output")) == ["logits", "loss"]
+
+
+def test_any_address_shows_a_view(explore):
+    page = explore(step_graph())
+    page.goto(f"{page.url}#step=99&select=<b>&group=constructor&memory=__proto__&theme=x")
+    expect(page.locator("#steps [aria-current=true]")).to_contain_text("fuse")
+    assert page.input_value("#grouping") == "kernel"
+    assert not titles(page, ".selected")

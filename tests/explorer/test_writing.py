@@ -5,11 +5,13 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 import opgraph as og
 from opgraph import aclnn
 from tests.command_line import opgraph
 from tests.explorer.samples import step_graph
+from tests.profiles.writing import kernel, write_table
 
 PROGRAM = "from opgraph import aclnn\n\ndef f(x):\n    return aclnn.sin(x)  # a remark of mine\n"
 
@@ -84,12 +86,42 @@ def test_a_bad_target_writes_nothing(arguments, message):
 
 
 def test_layers_share_their_code():
-    def layers(x):
-        for _ in range(6):
-            x = aclnn.matmul(aclnn.tanh(x), x)
-        return x
+    def code_of(count):
+        def layers(x):
+            for _ in range(count):
+                x = aclnn.matmul(aclnn.tanh(x), x)
+            return x
 
-    og.explore(layers, og.spec("float32[8,8]"))
-    code = page_data()["code"]
-    assert sum(map(len, code["kernels"])) >= 6
-    assert len(code["texts"]) <= 2
+        og.explore(layers, og.spec("float32[8,8]"))
+        return page_data()["fused"]
+
+    few, many = code_of(3), code_of(6)
+    assert len([group for group in many["groups"] if group["code"]]) >= 6
+    assert many["texts"] == few["texts"]
+
+
+def test_a_profile_gives_measured_times_and_is_not_replaced():
+    write_table([kernel("Sin", "Sin", us) for us in (10.0, 30.0)])
+    opgraph("explore sin float32[4,8] --profile kernel_details.csv")
+    assert [launch["time"] for launch in page_data()["launches"]] == [20.0]
+    assert "2 runs" in page_data()["profile"]
+    assert "is also an input" in opgraph("explore sin --profile . -o kernel_details.csv").err
+
+
+@pytest.mark.parametrize(
+    ("profile", "message"),
+    [("kernel_details.csv", "not a profile of this program"), ("absent.csv", "cannot read")],
+)
+def test_a_wrong_profile_writes_nothing(profile, message):
+    write_table([kernel("Cos", "Cos")])
+    with pytest.raises(og.OpgraphError, match=message):
+        og.explore("aclnnSin", "float32[4,8]", profile=profile)
+    assert not Path("plan.html").exists()
+
+
+def test_a_recorded_step_has_its_operators_and_each_kernel_a_call():
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU())
+    og.explore(og.record(lambda x: model(x).sum().backward(), torch.zeros(2, 4)))
+    data = page_data()
+    assert {"aten::gelu", "aten::gelu_backward"} <= {call["operator"] for call in data["calls"]}
+    assert all(data["calls"][launch["call"]]["node"] is not None for launch in data["launches"])

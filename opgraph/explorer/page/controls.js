@@ -1,12 +1,12 @@
 // Starts the page, and connects its buttons, pointer and keys.
 import { byId } from "./dom.js";
 import { data, lastStep } from "./data.js";
+import { keepInAddress } from "./address.js";
 import { drawLegend } from "./drawing.js";
 import { Explorer } from "./explorer.js";
 import { saveSvg } from "./saving.js";
 import { setUpSearch } from "./search.js";
-import { showCosts, showSteps } from "./sidebar.js";
-import { showWorkspaces } from "./workspace.js";
+import { showRankings, showSteps } from "./sidebar.js";
 
 const ZOOM_STEP = 1.25;
 const PAN_STEP = 80;
@@ -15,10 +15,18 @@ const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], Arrow
 const explorer = new Explorer();
 const { viewport, options } = explorer;
 
-function setDark(isDark) {
-  document.documentElement.classList.toggle("dark", isDark);
-  byId("theme").textContent = isDark ? "Light" : "Dark";
-}
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+const theme = {
+  chosen: undefined, // until the reader chooses, the system decides
+  get isDark() {
+    return this.chosen ? this.chosen === "dark" : prefersDark.matches;
+  },
+  choose(name) {
+    this.chosen = ["light", "dark"].includes(name) ? name : undefined;
+    document.documentElement.classList.toggle("dark", this.isDark);
+    byId("theme").textContent = this.isDark ? "Light" : "Dark";
+  },
+};
 
 function save() {
   const name = `${byId("title").textContent}-${options.step}-${data.steps[options.step].name}`;
@@ -37,18 +45,14 @@ const COMMANDS = [
   { keys: ["Backspace"], run: selectParent },
   { keys: ["Escape"], run: () => explorer.select(undefined) },
   { keys: ["/"], run: () => byId("search").select() },
-  { keys: ["w", "W"], run: () => byId("workspace").toggleAttribute("open") },
+  { keys: ["w", "W"], run: () => byId("memory").toggleAttribute("open") },
   { keys: ["e", "E"], button: "expand", run: () => explorer.setAllOpen(true) },
   { keys: ["c", "C"], button: "collapse", run: () => explorer.setAllOpen(false) },
   { keys: ["+", "="], button: "zoom-in", run: () => viewport.zoom(ZOOM_STEP) },
   { keys: ["-"], button: "zoom-out", run: () => viewport.zoom(1 / ZOOM_STEP) },
-  { keys: ["0"], button: "fit", run: () => viewport.fit(explorer.size) },
+  { keys: ["0"], button: "fit", run: () => viewport.fit(explorer.size, false) },
   { keys: ["s", "S"], button: "save", run: save },
-  {
-    keys: ["t", "T"],
-    button: "theme",
-    run: () => setDark(!document.documentElement.classList.contains("dark")),
-  },
+  { keys: ["t", "T"], button: "theme", run: () => theme.choose(theme.isDark ? "light" : "dark") },
   { keys: ["?"], button: "help", run: () => byId("keys").showModal() },
 ];
 
@@ -79,10 +83,7 @@ function onClick(event) {
   if (isOnToggle ? event.detail < 2 : event.detail === 2) explorer.toggle(explorer.selected);
 }
 
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-prefersDark.addEventListener("change", () => setDark(prefersDark.matches));
-setDark(prefersDark.matches);
-
+prefersDark.addEventListener("change", () => theme.choose(theme.chosen));
 addEventListener("keydown", onKey);
 byId("canvas").addEventListener("click", onClick);
 for (const { button, run } of COMMANDS) if (button) byId(button).addEventListener("click", run);
@@ -90,7 +91,6 @@ byId("grouping").addEventListener("change", ({ target }) =>
   explorer.configure({ grouping: target.value }),
 );
 for (const name of ["modules", "ghosts"]) {
-  byId(name).checked = options[name];
   byId(name).addEventListener("change", ({ target }) =>
     explorer.configure({ [name]: target.checked }),
   );
@@ -100,9 +100,6 @@ byId("legend").append(...drawLegend());
 
 setUpSearch(explorer);
 showSteps((step) => explorer.goToStep(step));
-showCosts();
-showWorkspaces((id, step) => explorer.goToNode(id, step));
-explorer.configure({});
-new ResizeObserver(() => viewport.isMoved || viewport.fit(explorer.size, true)).observe(
-  byId("canvas"),
-);
+showRankings(explorer);
+keepInAddress(explorer, theme);
+new ResizeObserver(() => explorer.refit()).observe(byId("canvas"));

@@ -2,38 +2,50 @@
 import { byId, ensure } from "./dom.js";
 
 /**
- * steps       {name, versions, firings: [{rule, at, removed, added, constants}], kernels: [[id]]}
+ * steps       {name, versions, firings: [{rule, at, removed, added, constants}]}
  * versions    a node as it stands in some steps: {id, name, role, operands, types, attrs, call}
  * types       {full, short, strided}
  * rules       {name, why}
  * declined    {node, pass, rule, reason, witness}
- * calls       the program's steps: {api, file, line, quote, module, arguments, refusal}
+ * calls       the program's steps: {api, file, line, quote, module, operator, refusal, wait, node}
  * chip        the series that the launch model describes
- * launches    the launch model's kernels: {name, core, cause, bytes, duration, node, call}
+ * launches    the kernels as written: {...totals, name, core, cause, node, call, line, module}
+ * lines       the costliest first: {...totals, file, line, quote, advice}
+ * modules     the costliest first: {...totals, name}
+ * profile     a sentence on the profile, if there is one; the totals' times are then measured
+ * fused       {launches: [{...totals, node, call}], groups: [{launches, nodes, code}], texts, error}
  * opaque      a sentence on the opaque calls, if there are any
  * costs       as written, on the chip today, and fully fused
- * workspaces  written and fused: {size, kernels, buffers: [{offset, size, first, last, node}]}
- * code        {texts, kernels: [[text]], error}
+ * memory      the device's: {peak, peakAt, calls, timeline, holders}
+ * workspaces  written and fused: {size, kernels, buffers: [{offset, size, first, last, node, call}]}
+ *
+ * The totals are {time, kernels, casts, copies}.
  */
 export const data = JSON.parse(byId("data").textContent);
 export const lastStep = data.steps.length - 1;
+export const isFused = (step) => step === lastStep && data.fused.groups.length > 0;
 
 function indexBy(records, field) {
-  const index = new Map();
-  for (const record of records) ensure(index, record[field], () => []).push(record);
+  const index = Map.groupBy(records, (record) => record[field]);
   return (key) => index.get(key) ?? [];
 }
 
 export const launchesOfNode = indexBy(data.launches, "node");
-export const launchesOfCall = indexBy(data.launches, "call");
+export const launchesOfLine = indexBy(data.launches, "line");
+export const launchesOfModule = indexBy(data.launches, "module");
+const callsShownAt = indexBy(data.calls, "node");
+export const refusalsOf = (node) => callsShownAt(node.id).flatMap(({ refusal }) => refusal ?? []);
 export const declinedAt = indexBy(data.declined, "node");
 const versionsOf = indexBy(data.versions, "id");
 export const anyVersionOf = (id) => versionsOf(id)[0];
 export const isOnAiCpu = (node) => launchesOfNode(node.id).some(({ core }) => core === "AI CPU");
 export const isTensor = (node) => ["input", "weight", "output"].includes(node.role);
 
-export function sourceOf(call) {
-  return call?.file ? `${call.file.split(/[\\/]/).at(-1)}:${call.line}` : "";
+export const fileName = (path) => path.split(/[\\/]/).at(-1);
+
+/** Of a call or a line. With no line number, the file is the name of an ONNX node. */
+export function sourceOf(place) {
+  return place?.line ? `${fileName(place.file)}:${place.line}` : (place?.file ?? "");
 }
 
 const nodesByStep = new Map();
@@ -45,6 +57,8 @@ export function nodesAt(step) {
     return new Map(nodes.map((node) => [node.id, node]));
   });
 }
+
+export const workAt = (step) => [...nodesAt(step).values()].filter((node) => !isTensor(node));
 
 const changesByStep = new Map();
 
@@ -93,9 +107,9 @@ export function nearestStepWith(id, from) {
   return Math.min(Math.max(from, steps[0]), steps.at(-1));
 }
 
-export async function codeOf(kernel) {
-  const texts = (data.code.kernels[kernel] ?? []).map((text) => {
-    const packed = Uint8Array.from(atob(data.code.texts[text]), (char) => char.charCodeAt(0));
+export async function codeOf(fusedGroup) {
+  const texts = fusedGroup.code.map((text) => {
+    const packed = Uint8Array.from(atob(data.fused.texts[text]), (char) => char.charCodeAt(0));
     const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
     return new Response(stream).text();
   });

@@ -1,18 +1,34 @@
 // Turns a layout into SVG.
 import { html, joined, svg } from "./dom.js";
-import { data, isOnAiCpu, isTensor } from "./data.js";
+import { isOnAiCpu, isTensor } from "./data.js";
+import { totalsOf } from "./costs.js";
 import { SIGNS, TOGGLE_WIDTH, nameOf, textWidth } from "./faces.js";
 import { ancestors } from "./scene.js";
+
+const SHADES = 4;
+
+const closedGroups = (box) => box.boxes?.flatMap(closedGroups) ?? (box.item.children ? [box] : []);
+const timeOf = ({ item }) => totalsOf(item.launches).time;
+
+/** For each closed group's box, its class: the costliest of them has the deepest shade. */
+function shadesOf(root) {
+  const boxes = closedGroups(root);
+  const most = boxes.reduce((time, box) => Math.max(time, timeOf(box)), 0) || 1;
+  // The square root keeps the rest apart beside one group that takes most of the time.
+  const shade = (box) => Math.round(SHADES * Math.sqrt(timeOf(box) / most));
+  return new Map(boxes.map((box) => [box, `heat-${shade(box)}`]));
+}
 
 /** The elements, and for each drawn item's key its element and its rectangle in the drawing. */
 export function draw(root) {
   const placed = new Map();
+  const shades = shadesOf(root);
 
   function contents({ boxes, routes }, corner) {
     const children = boxes.map((box) => {
       const { item, x, y, width, height } = box;
       const rectangle = { x: corner.x + x, y: corner.y + y, width, height };
-      const element = drawBox(box, box.boxes && contents(box, rectangle));
+      const element = drawBox(box, box.boxes && contents(box, rectangle), shades.get(box));
       placed.set(item.key, { item, element, ...rectangle });
       return element;
     });
@@ -35,9 +51,9 @@ function outline(role, width, height) {
   return box(isTensor({ role }) ? height / 2 : role ? 4 : 8);
 }
 
-function drawBox({ item, face, x, y, width, height }, inside) {
+function drawBox({ item, face, x, y, width, height }, inside, shade) {
   const classes = item.children
-    ? [item.kind, inside && "open", ancestors(item).length % 2 === 0 && "inner"]
+    ? [item.kind, shade, inside && "open", ancestors(item).length % 2 === 0 && "inner"]
     : [item.node.role, item.status, isOnAiCpu(item.node) && "ai-cpu"];
   return svg(
     "g",
@@ -135,9 +151,17 @@ export function drawLegend() {
     html("span", {}, svg("svg", { width: 20, height: 11, class: classes }, parts), name);
   const badge = (status) =>
     svg("g", { transform: "translate(0 7.5)" }, drawBadges([{ status, text: SIGNS[status] }], 14));
+  const shades = Array.from({ length: SHADES }, (_, index) =>
+    svg(
+      "g",
+      { class: `heat-${index + 1}` },
+      svg("rect", { class: "shape", x: 5 * index, width: 5, height: 10 }),
+    ),
+  );
   return [
+    entry(html("span", { id: "shading" }), "shades", shades),
     ...["cast", "copy"].map((role) => entry(role, role, outline(role, 18, 10))),
-    entry(`AI CPU on the ${data.chip}`, "ai-cpu", outline("work", 18, 10)),
+    entry("AI CPU", "ai-cpu", outline("work", 18, 10)),
     entry("strided", "strided", svg("path", { class: "wire", d: "M0 6H20" })),
     ...Object.keys(SIGNS).map((status) => entry(status, "", badge(status))),
   ];

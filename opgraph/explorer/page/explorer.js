@@ -1,26 +1,44 @@
 // The page's state: the step, the grouping, what is open and what is selected.
 import { best, byId } from "./dom.js";
-import { data, lastStep, nearestStepWith } from "./data.js";
+import { anyVersionOf, data, isFused, lastStep, launchesOfLine, nearestStepWith } from "./data.js";
+import { byTime, timeNameAt } from "./costs.js";
 import { draw } from "./drawing.js";
-import { Inspector } from "./inspector.js";
+import { showDetails } from "./inspector.js";
 import { layOut } from "./layout.js";
+import { MemoryPanel } from "./memory.js";
 import { Scene, ancestors, nodeKey } from "./scene.js";
 import { markStep } from "./sidebar.js";
 import { Viewport } from "./viewport.js";
 
-const isFused = (step) => data.steps[step].kernels.length > 0;
+const usualGrouping = (step) => (isFused(step) ? "kernel" : "call");
 
 export class Explorer {
-  options = { step: 0, grouping: isFused(0) ? "kernel" : "call", modules: true, ghosts: true };
+  options = {}; // step, grouping, modules and ghosts
+  memory = new MemoryPanel(this);
   viewport = new Viewport(byId("canvas"), byId("drawing"));
   placed = new Map();
-  #inspector = new Inspector(this);
   #opened = new Map(); // the user's choices, by key, which hold in every step
   #allOpen;
   #selectedKey;
 
   get selected() {
     return this.scene.items.get(this.#selectedKey);
+  }
+
+  get openness() {
+    return { opened: [...this.#opened], allOpen: this.#allOpen };
+  }
+
+  /** Shows a view from the page's address, which may hold any text as its grouping and key. */
+  restore({ grouping, ...options }, key, { opened, allOpen }) {
+    const usual = usualGrouping(options.step);
+    [this.#opened, this.#allOpen, this.#selectedKey] = [new Map(opened), allOpen, key];
+    this.placed = new Map();
+    this.configure({
+      ...options,
+      grouping: ["call", "none"].includes(grouping) ? grouping : usual,
+    });
+    this.goTo(key);
   }
 
   isOpen = (group) =>
@@ -30,6 +48,7 @@ export class Explorer {
   configure(changes) {
     const before = this.placed;
     this.scene = new Scene(Object.assign(this.options, changes));
+    if (this.selected) this.#openAround(this.selected);
     this.#redraw();
     const kept = [...before.values()].filter(({ item }) => this.placed.has(item.key));
     const frame = byId("canvas").getBoundingClientRect();
@@ -38,16 +57,22 @@ export class Explorer {
       best(kept, (x) => this.viewport.distanceTo(x, frame));
     if (anchor && (this.viewport.isMoved || this.selected))
       this.viewport.follow(anchor, this.placed.get(anchor.item.key));
-    else this.viewport.fit(this.size, true);
-    this.#inspector.show(this.selected);
+    else this.viewport.fit(this.size);
+    this.#keepSelectionInView();
+    showDetails(this);
     this.#showOptions();
+  }
+
+  /** After the canvas has changed its size. */
+  refit() {
+    if (this.viewport.isMoved) this.#keepSelectionInView();
+    else this.viewport.fit(this.size);
   }
 
   goToStep(wanted) {
     const step = Math.min(Math.max(wanted, 0), lastStep);
     if (step === this.options.step) return;
-    let { grouping } = this.options;
-    if (grouping !== "none") grouping = isFused(step) ? "kernel" : "call";
+    const grouping = this.options.grouping === "none" ? "none" : usualGrouping(step);
     this.configure({ step, grouping });
   }
 
@@ -55,14 +80,14 @@ export class Explorer {
     this.placed.get(this.#selectedKey)?.element.classList.remove("selected");
     this.placed.get(key)?.element.classList.add("selected");
     this.#selectedKey = key;
-    this.#inspector.show(this.selected);
+    showDetails(this);
   }
 
   /** Opens the groups around an item, selects it and brings it to the middle. */
   goTo(key) {
     const item = this.scene.items.get(key);
     if (!item) return;
-    for (const group of ancestors(item)) this.#opened.set(group.key, true);
+    this.#openAround(item);
     if (!this.placed.has(key)) this.#redraw();
     this.select(key);
     this.viewport.centre(this.placed.get(key), this.size);
@@ -73,6 +98,24 @@ export class Explorer {
     this.goToStep(step);
     if (!this.scene.items.has(nodeKey(id))) this.goToStep(nearestStepWith(id, step));
     this.goTo(nodeKey(id));
+  }
+
+  /** Goes to a kernel's or a buffer's node, or else to the one that stands for its call. */
+  goToWork({ node, call }, step) {
+    const id = node ?? data.calls[call]?.node;
+    if (anyVersionOf(id)) this.goToNode(id, step);
+  }
+
+  /** The rankings are of the calls as written, so they lead to the first step. */
+  goToLine(line) {
+    this.goToWork(byTime(launchesOfLine(line))[0], 0);
+  }
+
+  goToModuleOf(launch) {
+    this.goToStep(0);
+    const module = this.scene.moduleOf(launch.call);
+    if (module) this.goTo(module.key);
+    else this.goToWork(launch);
   }
 
   toggle(group) {
@@ -90,6 +133,8 @@ export class Explorer {
     this.#allOpen = isOpen;
     this.#redraw();
     this.viewport.fit(this.size, true);
+    const around = this.selected ? [this.selected, ...ancestors(this.selected)] : [];
+    this.select(around.find(({ key }) => this.placed.has(key))?.key);
   }
 
   /** Selects the nearest box in a direction, or the top one if none is selected. */
@@ -114,6 +159,15 @@ export class Explorer {
     this.viewport.reveal(next);
   }
 
+  #openAround(item) {
+    for (const group of ancestors(item)) if (!this.isOpen(group)) this.#opened.set(group.key, true);
+  }
+
+  #keepSelectionInView() {
+    const box = this.placed.get(this.#selectedKey);
+    if (box) this.viewport.reveal(box);
+  }
+
   #redraw() {
     const root = layOut(this.scene, this.isOpen);
     const { element, placed } = draw(root);
@@ -125,6 +179,8 @@ export class Explorer {
   #showOptions() {
     const { step, grouping } = this.options;
     markStep(step);
+    for (const name of ["modules", "ghosts"]) byId(name).checked = this.options[name];
+    byId("shading").textContent = timeNameAt(step);
     byId("grouping").value = grouping;
     byId("grouping").querySelector("[value=kernel]").disabled = !isFused(step);
   }

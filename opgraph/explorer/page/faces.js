@@ -1,6 +1,7 @@
 // What is written on a node or a group, and how much room that takes.
-import { counted, ensure, joined } from "./dom.js";
-import { data, isOnAiCpu, isTensor, sourceOf } from "./data.js";
+import { ensure, joined } from "./dom.js";
+import { data, isOnAiCpu, isTensor, refusalsOf, sourceOf } from "./data.js";
+import { timeText, totalsOf, totalsText } from "./costs.js";
 import { ancestors, leavesOf } from "./scene.js";
 
 export const SIGNS = { removed: "−", added: "+", changed: "~" };
@@ -50,26 +51,18 @@ export function workOf(group) {
   return kept.map(({ node }) => node);
 }
 
-export function contentsOf(group) {
-  const nodes = workOf(group);
-  const [casts, copies] = ["cast", "copy"].map(
-    (role) => nodes.filter((node) => node.role === role).length,
-  );
-  return joined([
-    counted(nodes.length, "node"),
-    casts && counted(casts, "cast"),
-    copies && counted(copies, "copy", "copies"),
-  ]);
-}
+const hasOpaque = (group) => workOf(group).some(({ role }) => role === "opaque");
+
+export const figuresOf = (group) => totalsText(totalsOf(group.launches), hasOpaque(group));
 
 function groupDetail(group, isOpen) {
-  if (isOpen) return sourceOf(data.calls[group.call]);
+  const time = group.launches.length && timeText(totalsOf(group.launches).time, hasOpaque(group));
+  if (isOpen) return joined([time, shortened(sourceOf(data.calls[group.call]))]);
+  if (group.kind !== "kernel") return figuresOf(group);
   const names = workOf(group)
     .filter(({ role }) => role !== "view")
     .map(({ name }) => name);
-  return (group.kind === "kernel" || names.length === 1) && names.length
-    ? names.join(" · ")
-    : contentsOf(group);
+  return shortened(joined([time, ...names]));
 }
 
 /** How many of the entries have each status: [{status, text}]. */
@@ -89,7 +82,8 @@ function badgesOf(item, isOpen) {
   const badges = item.children ? tally(leaves) : [];
   if (item.status) badges.push({ status: item.status, text: SIGNS[item.status] });
   if (leaves.some(({ node }) => isOnAiCpu(node))) badges.push({ status: "alarm", text: "AI CPU" });
-  if (data.calls[item.call]?.refusal) badges.push({ status: "alarm", text: "refused" });
+  if (leaves.some(({ node }) => refusalsOf(node).length))
+    badges.push({ status: "alarm", text: "refused" });
   return badges;
 }
 
@@ -105,7 +99,7 @@ function titleOf(item) {
 /** For an open group, the size is that of its heading. */
 export function faceOf(item, isOpen) {
   const title = titleOf(item);
-  const detail = shortened(item.children ? groupDetail(item, isOpen) : nodeDetail(item.node));
+  const detail = item.children ? groupDetail(item, isOpen) : shortened(nodeDetail(item.node));
   const isQuiet = ["idle", "view", "weight"].includes(item.node?.role) || item.status === "removed";
   const [titleWidth, detailWidth] = [
     textWidth(title, isQuiet ? "quiet" : "title"),

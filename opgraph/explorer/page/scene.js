@@ -1,9 +1,11 @@
 // One step as a tree of groups and nodes, with the edges between the nodes.
 import { ensure } from "./dom.js";
-import { changesAt, data, isTensor, nodesAt, wasOnlyBypassed } from "./data.js";
+import { changesAt, data, fileName, isFused, isTensor, nodesAt, wasOnlyBypassed } from "./data.js";
+import { launchesAt } from "./costs.js";
 
 const MOST_CHILDREN = 60; // a larger group is cut into parts, which bounds the time of one layout
 const MOST_LOOSE_INPUTS = 12; // beyond this, inputs go inside the groups that read them
+const MOST_LOOSE_CALLS = 3; // in a row between modules; more of them become one group
 const SMALL_GRAPH = 64;
 const OPEN_SHARE = 0.6;
 
@@ -35,9 +37,20 @@ for (const [index, call] of data.calls.entries()) {
   if (call.api) modulesOfLastApi = modules;
 }
 
+const fusedGroupOf = new Map(
+  data.fused.groups.flatMap((group) => {
+    const { launches } = group;
+    const name = `${launches.length > 1 ? "kernels" : "kernel"} ${launches.join(", ")}`;
+    const named = { ...group, name, call: data.fused.launches[launches.at(-1)].call };
+    return group.nodes.map((id) => [id, named]);
+  }),
+);
+
 export class Scene {
   constructor({ step, grouping, modules, ghosts }) {
     this.step = step;
+    this.isFused = isFused(step);
+    this.fusedGroupOf = this.isFused ? fusedGroupOf : new Map();
     this.root = { kind: "root", key: "root", children: [] };
     this.items = new Map();
     this.edges = [];
@@ -49,9 +62,15 @@ export class Scene {
     const isInput = ({ node }) => isTensor(node) && node.role !== "output";
     const groupsOf = this.#grouper(grouping, modules);
     for (const leaf of leaves) if (!isInput(leaf)) this.#place(leaf, groupsOf(leaf.node));
-    this.#tidy(this.root);
+    this.#tidy(this.root, leaves.length > SMALL_GRAPH);
     this.#placeInputs(leaves.filter(isInput));
     this.#chooseOpen();
+    this.#shareOut(launchesAt(step));
+  }
+
+  /** The innermost module of a call that is drawn. */
+  moduleOf(call) {
+    return (modulesOfCall[call] ?? []).map(({ key }) => this.items.get(key)).findLast(Boolean);
   }
 
   #makeLeaves(ghosts) {
@@ -110,19 +129,16 @@ export class Scene {
 
   /** A function from a node to the groups around it, outermost first. */
   #grouper(grouping, withModules) {
-    const modulesOf = (node) => (withModules && modulesOfCall[node.call]) || [];
-    const inKernel = new Map();
-    if (grouping === "kernel") {
-      for (const [kernel, ids] of data.steps[this.step].kernels.entries()) {
-        const last = nodesAt(this.step).get(ids.at(-1));
-        const group = { kind: "kernel", key: `kernel ${kernel}`, name: `kernel ${kernel}`, kernel };
-        for (const id of ids) inKernel.set(id, [...modulesOf(last), group]);
-      }
-    }
+    const modulesOf = ({ call }) => (withModules && modulesOfCall[call]) || [];
     return (node) => {
+      const fused = grouping === "kernel" && this.fusedGroupOf.get(node.id);
+      if (fused) {
+        const key = `kernel ${fused.launches[0]}`;
+        return [...modulesOf(fused), { kind: "kernel", key, name: fused.name, fused }];
+      }
       const name = grouping === "call" && data.calls[node.call]?.api;
       const calls = name ? [{ kind: "call", key: `call ${node.call}`, name, call: node.call }] : [];
-      return inKernel.get(node.id) ?? [...modulesOf(node), ...calls];
+      return [...modulesOf(node), ...calls];
     };
   }
 
@@ -135,7 +151,7 @@ export class Scene {
   }
 
   /** Joins a module with its only module, and cuts long groups into parts. */
-  #tidy(group) {
+  #tidy(group, isLarge) {
     while (
       group.kind === "module" &&
       group.children.length === 1 &&
@@ -146,7 +162,8 @@ export class Scene {
       children.forEach((child) => adopt(group, child));
       this.items.delete(key);
     }
-    for (const child of group.children) if (child.children) this.#tidy(child);
+    if (isLarge && group.children.some(isModule)) this.#groupRuns(group);
+    for (const child of group.children) if (child.children) this.#tidy(child, isLarge);
     for (let level = 0; group.children.length > MOST_CHILDREN; level += 1) {
       const children = group.children.splice(0);
       const count = Math.ceil(children.length / (MOST_CHILDREN / 2));
@@ -159,6 +176,22 @@ export class Scene {
           child,
         );
       }
+    }
+  }
+
+  /** Puts each long run of calls between two modules in a group, so that the modules stand out. */
+  #groupRuns(group) {
+    let previous = "start";
+    const runs = Map.groupBy(group.children.splice(0), (child) => {
+      if (isModule(child)) previous = child.key;
+      return isModule(child) || child.node?.role === "output" ? child : previous;
+    });
+    for (const [after, members] of runs) {
+      const isLong = members.filter(({ node }) => node?.role !== "view").length > MOST_LOOSE_CALLS;
+      const key = `${group.key} after ${after}`;
+      const run = isLong && { kind: "run", key, name: nameOfRun(members), children: [] };
+      const parent = run ? adopt(group, this.#add(run)) : group;
+      members.forEach((member) => adopt(parent, member));
     }
   }
 
@@ -185,6 +218,28 @@ export class Scene {
       item.startsOpen = total <= SMALL_GRAPH || leavesOf(item).length > OPEN_SHARE * total;
     }
   }
+
+  /** A kernel counts in its node and the groups around it, or in its call once the node is gone. */
+  #shareOut(launches) {
+    for (const item of [this.root, ...this.items.values()]) item.launches = [];
+    for (const launch of launches) {
+      const leaf = this.items.get(nodeKey(launch.node));
+      const owner =
+        leaf?.node.call === launch.call
+          ? leaf
+          : (this.items.get(`call ${launch.call}`) ?? this.moduleOf(launch.call) ?? this.root);
+      for (const item of [owner, ...ancestors(owner)]) item.launches.push(launch);
+    }
+  }
+}
+
+const isModule = ({ kind }) => kind === "module";
+
+/** After the file that most of it comes from. */
+function nameOfRun(members) {
+  const files = members.flatMap(leavesOf).map(({ node }) => data.calls[node.call]?.file ?? "");
+  const [[file]] = [...Map.groupBy(files, (x) => x).values()].sort((a, b) => b.length - a.length);
+  return file ? `calls in ${fileName(file)}` : "calls";
 }
 
 function adopt(parent, child) {

@@ -1,43 +1,23 @@
-// Finds nodes and groups of the current step, also inside closed groups.
-import { byId, html, joined } from "./dom.js";
-import { data, isOnAiCpu, sourceOf } from "./data.js";
+// The search field and its list of matches.
+import { byId, counted, html, joined } from "./dom.js";
+import { link } from "./cards.js";
+import { totalsOf, totalsText } from "./costs.js";
 import { nameOf } from "./faces.js";
+import { contextOf, matchesOf } from "./matching.js";
 
-const MOST_MATCHES = 50;
+const MATCHES_AT_ONCE = 50;
 
-function contextOf({ node, call, path }) {
-  const origin = data.calls[node?.call ?? call];
-  return joined([
-    node && data.types[node.types[0]].short,
-    node && origin?.api,
-    path ?? origin?.module,
-    sourceOf(origin),
-  ]);
-}
-
-function matchesOf(scene, query) {
-  const plain = (content) => content.toLowerCase().replaceAll("_", "."); // a weight's name has _ for each dot
-  const words = plain(query).split(/\s+/).filter(Boolean);
-  const hasAll = (content) => words.every((word) => plain(content).includes(word));
-  const tags = ({ node, status }) =>
-    node &&
-    joined([node.role, status, data.types[node.types[0]].full, isOnAiCpu(node) && "AI CPU"]);
-  const items = [...scene.items.values()];
-  const exact = items.filter((item) =>
-    [nameOf(item), item.path].some((name) => name && plain(name) === words.join(" ")),
-  );
-  const named = items.filter((item) => hasAll(nameOf(item)));
-  return [
-    ...new Set([
-      ...exact,
-      ...named,
-      ...items.filter((item) => hasAll(joined([nameOf(item), contextOf(item), tags(item)]))),
-    ]),
-  ];
+function summaryOf(matches) {
+  if (!matches.length) return "Nothing in this step matches.";
+  const launches = [...new Set(matches.flatMap((item) => item.launches))];
+  const found = counted(matches.length, "match", "matches");
+  return joined([found, launches.length && totalsText(totalsOf(launches))], ": ");
 }
 
 export function setUpSearch(explorer) {
   const [field, list] = [byId("search"), byId("matches")];
+  const options = () => list.querySelectorAll("[role=option]");
+  const more = link("", showMore);
   let matches = [];
   let current = 0;
 
@@ -51,33 +31,42 @@ export function setUpSearch(explorer) {
     byId("canvas").focus();
   }
 
+  function option(item, index) {
+    const context = joined([item.node?.gist, contextOf(item)]);
+    return html(
+      "div",
+      { role: "option", id: `match-${index}`, title: context, click: () => choose(item) },
+      html("b", {}, nameOf(item)),
+      " ",
+      html("span", { class: "note" }, context),
+    );
+  }
+
+  function showMore() {
+    const start = options().length;
+    const next = matches.slice(start, start + Math.max(start, MATCHES_AT_ONCE));
+    more.before(...next.map((item, index) => option(item, start + index)));
+    const left = matches.length - options().length;
+    more.textContent = `${left.toLocaleString("en")} more…`;
+    more.hidden = !left;
+  }
+
   function highlight(index) {
-    const options = list.querySelectorAll("[role=option]");
-    current = (index + options.length) % options.length;
-    options.forEach((option, place) => option.setAttribute("aria-selected", place === current));
-    options[current]?.scrollIntoView({ block: "nearest" });
+    if (index === options().length) showMore();
+    const shown = options();
+    current = (index + shown.length) % shown.length;
+    shown.forEach((element, place) => element.setAttribute("aria-selected", place === current));
+    shown[current]?.scrollIntoView({ block: "nearest" });
     field.setAttribute("aria-activedescendant", `match-${current}`);
   }
 
   function update() {
-    matches = matchesOf(explorer.scene, field.value);
-    const option = (item, index) =>
-      html(
-        "div",
-        { role: "option", id: `match-${index}`, click: () => choose(item) },
-        html("b", {}, nameOf(item)),
-        " ",
-        html("span", { class: "note" }, contextOf(item)),
-      );
-    const extra = matches.length - MOST_MATCHES;
-    const remark =
-      extra > 0
-        ? `and ${extra} more; add a word to narrow it`
-        : !matches.length && "Nothing in this step matches.";
-    list.replaceChildren(...matches.slice(0, MOST_MATCHES).map(option));
-    if (remark) list.append(html("p", { class: "note" }, remark));
-    setOpen(field.value.trim() !== "");
+    const hasQuery = field.value.trim() !== "";
+    matches = hasQuery ? matchesOf(explorer.scene, field.value) : [];
+    list.replaceChildren(html("p", { class: "note" }, summaryOf(matches)), more);
+    setOpen(hasQuery);
     highlight(0);
+    list.scrollTop = 0;
   }
 
   field.addEventListener("input", update);

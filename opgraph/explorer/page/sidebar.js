@@ -1,19 +1,18 @@
-// The list of steps and the before-and-after summary.
-import { byId, counted, formatBytes, formatDuration, html } from "./dom.js";
-import { changesAt, data, isTensor, nodesAt } from "./data.js";
+// The list of steps, and the rankings of modules and of source lines.
+import { byId, counted, formatDuration, html } from "./dom.js";
+import { changesAt, data, isFused, launchesOfModule, sourceOf, workAt } from "./data.js";
+import { code, firstFew, note, row } from "./cards.js";
+import { WRITTEN_TIME, byTime, countsText, timeText, totalsOf, totalsText } from "./costs.js";
 import { tally } from "./faces.js";
+
+const MOST_RANKED = 5;
 
 function stepCounts(step) {
   const count = (content, status = "") => html("span", { class: `count ${status}` }, content);
   const changes = tally([...changesAt(step).values()]);
-  const { kernels } = data.steps[step];
   if (changes.length) return changes.map(({ status, text }) => count(text, status));
-  if (kernels.length) return count(counted(kernels.length, "kernel"));
-  return count(
-    step
-      ? "constants"
-      : counted([...nodesAt(0).values()].filter((node) => !isTensor(node)).length, "node"),
-  );
+  if (isFused(step)) return count(counted(data.fused.launches.length, "kernel"));
+  return count(step ? "constants" : counted(workAt(0).length, "node"));
 }
 
 export function showSteps(goToStep) {
@@ -34,34 +33,52 @@ export function markStep(current) {
   list.scrollTop = buttons[current].offsetTop - list.offsetTop - list.clientHeight / 2;
 }
 
-const COST_COLUMNS = {
-  "as written": "The kernels that CANN launches for these calls",
-  [`${data.chip} today`]: "After the rewrites that leave every call an accepted aclnn call",
-  "fully fused":
-    `After the passes, if the ${data.chip} could launch fused kernels; its casts are inside them`,
-};
-
-export function showCosts() {
-  const plain = (number) => number.toLocaleString("en");
-  const row = (name, field, format) =>
-    html(
-      "tr",
-      {},
-      html("th", { scope: "row" }, name),
-      data.costs.map((cost) => html("td", { title: plain(cost[field]) }, format(cost[field]))),
+/** `describe` gives a row's name, and what stands under it. */
+function showRanking(id, rows, describe, choose) {
+  const entry = ([number, totals]) => {
+    const [name, detail] = describe(totals);
+    const style = `--share: ${(100 * totals.time) / (rows[0].time || 1)}%`;
+    return html(
+      "button",
+      {
+        class: "rank",
+        style,
+        title: `${name}\n${totalsText(totals)}`,
+        click: () => choose(number),
+      },
+      html("span", { class: "name" }, html("bdi", {}, name)),
+      html("span", { class: "time" }, formatDuration(totals.time)),
+      html("span", { class: "note" }, detail),
     );
-  const columns = Object.entries(COST_COLUMNS).map(([name, title]) =>
-    html("th", { scope: "col", title }, name),
+  };
+  byId(id).append(...firstFew([...rows.entries()], MOST_RANKED, entry));
+}
+
+export function showRankings(explorer) {
+  const whole = totalsOf(data.launches);
+  byId("whole").append(
+    html("h2", {}, `As written, by ${WRITTEN_TIME}`),
+    row(html("b", {}, timeText(whole.time, data.opaque)), countsText(whole)),
+    note(data.profile),
   );
-  byId("costs").append(
-    html("tr", {}, html("td"), columns),
-    row("time", "duration_us", formatDuration),
-    row("kernels", "kernels", plain),
-    row("casts", "casts", plain),
-    row("moved", "bytes_moved", formatBytes),
-    row("workspace", "workspace", formatBytes),
-    row("temporaries", "temporaries", formatBytes),
+  showRanking(
+    "costliest-modules",
+    data.modules,
+    (module) => [module.name, countsText(module)],
+    (number) => explorer.goToModuleOf(byTime(launchesOfModule(number))[0]),
   );
-  byId("assumptions").textContent =
-    `The ${data.chip} figures come from a model, not from hardware: ${data.assumptions}. ${data.opaque}`.trim();
+  showRanking(
+    "costliest-lines",
+    data.lines,
+    (line) => [
+      sourceOf(line) || "an unknown line",
+      [
+        line.advice.length > 0 && html("mark", {}, "advice"),
+        line.quote ? code(line.quote) : countsText(line),
+      ],
+    ],
+    (number) => explorer.goToLine(number),
+  );
+  byId("costliest-modules").hidden = !data.calls.some(({ module }) => module);
+  byId("costliest-lines").hidden = !data.lines.some(({ line }) => line);
 }

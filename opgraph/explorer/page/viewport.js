@@ -10,6 +10,7 @@ export class Viewport {
   y = 0;
   scale = 1;
   isMoved = false; // since the last fit
+  #keepsLegible = true;
   #pointers = new Map();
   #dragged = 0;
 
@@ -73,8 +74,12 @@ export class Viewport {
     this.pan((x - this.x) * (1 - growth), (y - this.y) * (1 - growth));
   }
 
-  /** With `legible`, a drawing that would be too small to read is shown from its top. */
-  fit({ width, height }, legible = false) {
+  /**
+   * With `legible`, a drawing that would be too small to read is shown from its top.
+   * By default, it fits as it last did.
+   */
+  fit({ width, height }, legible = this.#keepsLegible) {
+    this.#keepsLegible = legible;
     const frame = this.#frame;
     const [across, down] = [
       (frame.width - 2 * MARGIN) / width,
