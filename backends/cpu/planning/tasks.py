@@ -227,7 +227,7 @@ class Task:
     ) -> float:
         """The cycles for one element, if vectors lie along this loop."""
         lanes, length = self.target.lanes, self.length(vector)
-        masked = 0 if self.target.has_masks or length >= lanes else _MASKED
+        masked = 0 if length >= lanes or self.target.has_masks else _MASKED
         cost = (_ROW + masked + (1 + body.arithmetic / 3) * -(-length // lanes)) / length
         for term, operand in zip(body.accesses, operands, strict=True):
             if dense := _dense_elsewhere(term, operand, loops, vector):
