@@ -28,7 +28,7 @@ from opgraph.passes.fusion.roots import ASSEMBLED, CHEAP, Accumulation, GraphRoo
 from opgraph.passes.fusion.scatters import updates_of
 
 _NESTS_TRIED = 8  # how far back a value looks for loops to share
-_LEAST_PADDED = 2**16  # elements, from which padding fills only the margins
+_LEAST_PADDED, _LEAST_PADDED_ROW = 2**16, 48  # elements, from which only the margins are filled
 _MOST_VIEWS = 16  # a value that a nest reads at more indices than this is stored
 
 
@@ -323,6 +323,8 @@ def _margins(inside: Window, shape: Shape) -> list[Window]:
     if (inside.axes, inside.steps) != (whole.axes, whole.steps) or dims.names_in(sizes):
         return []
     if dims.product(inside.shape) < max(_LEAST_PADDED, dims.product(shape) * 2 // 3):
+        return []
+    if inside.shape[-1] < min(shape[-1], _LEAST_PADDED_ROW):
         return []
     margins = []
     for axis, (start, size) in enumerate(zip(inside.starts, inside.shape, strict=True)):

@@ -122,3 +122,11 @@ LAYERS = {
 def test_layers(name):
     graph = traced(*LAYERS[name])
     assert on_cpu(graph) == reported(graph)
+
+
+@pytest.mark.parametrize(("shape", "launches"), [((30, 50, 48), 5), ((30, 50, 47), 2)])
+def test_large_padding_fills_only_its_margins(shape, launches):
+    x = np.random.default_rng(0).random(shape, np.float32)
+    graph = og.optimize(og.trace(lambda x: aclnn.constant_pad_nd(x, [2, 1, 0, 3, 1, 0], 7), x))
+    assert on_cpu(graph) == reported(graph) and reported(graph).launches == launches
+    assert (og.compile(graph)(x) == np.pad(x, [(1, 0), (0, 3), (2, 1)], constant_values=7)).all()
