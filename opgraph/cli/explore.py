@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from opgraph.cli.options import Arguments, ChipName, Force, Target, protect_inputs
+from opgraph.cli.options import Arguments, ChipName, Force, Target, protect_inputs, require_format
 from opgraph.cli.passes import Passes, pass_files, read_passes
 from opgraph.cli.sizes import Sizes, read_sizes
 from opgraph.cli.terminal import working
@@ -36,6 +36,7 @@ def command(
     measured = read_profile(profile) if profile else None
     read = [*pass_files(passes), *map(str, measured.files if measured else ())]
     protect_inputs([output], target, [*(arguments or []), *read], force)
+    require_format([output], ".html")
     with working("Lowering") as progress:
         page = render_page(
             load_target(target, arguments),

@@ -13,7 +13,7 @@ import typer
 from opgraph.backends.onnx import DEFAULT_OPSET, OPSETS
 from opgraph.backends.onnx.runtime import Session
 from opgraph.backends.onnx.weights import data_path
-from opgraph.cli.options import Arguments, Force, Target, protect_inputs
+from opgraph.cli.options import Arguments, Force, Target, protect_inputs, require_format
 from opgraph.cli.passes import Passes, pass_files, read_passes
 from opgraph.cli.terminal import working
 from opgraph.driver import stages
@@ -52,6 +52,7 @@ def command(
     protect_inputs(
         [output, data_path(output)], target, [*(arguments or []), *pass_files(passes)], force
     )
+    require_format([output], ".onnx")
     with working("Exporting"):
         graph = with_offset_as_argument(load_target(target, arguments))
         model = to_onnx(

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from opgraph.cli.options import Arguments, Force, Target, protect_inputs
+from opgraph.cli.options import Arguments, Force, Target, protect_inputs, require_format
 from opgraph.cli.passes import Passes, pass_files, read_passes
 from opgraph.cli.terminal import working
 from opgraph.driver import verify as verifier
@@ -47,6 +47,7 @@ def command(
         protect_inputs([output, data_path(output)], target, pass_files(passes), force)
         return _edit_model(target, output, read_passes(passes), explain, verify)
     protect_inputs([output], target, [*(arguments or []), *pass_files(passes)], force)
+    require_format([output], ".opgraph")
     with working("Optimizing"):
         graph = load_target(target, arguments)
         optimized = ensure_optimized(graph, read_passes(passes))

@@ -24,6 +24,13 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ShowAll = Annotated[bool, typer.Option("--all", help="Every row of a list, not only the top ten.")]
 Force = Annotated[bool, typer.Option("--force", help="Allow an output to replace an input file.")]
 
+_FORMATS = {
+    *(".onnx", ".opgraph", ".npy", ".html", ".pt2", ".py"),
+    *(".om", ".air", ".ort", ".pt", ".pth", ".safetensors", ".gguf", ".tflite", ".engine", ".mlir"),
+    *(".npz", ".pkl", ".h5", ".json", ".csv", ".textproto", ".onnxtxt", ".zip", ".gz"),
+    *(".svg", ".png", ".jpg", ".pdf", ".dot", ".md"),
+}
+
 
 def protect_inputs(
     outputs: Iterable[Path | None], target: str, words: Sequence[str] | None, force: bool
@@ -36,3 +43,12 @@ def protect_inputs(
             for path in [part for word in parts for part in {word, *word.split("+")}]:
                 if os.path.isfile(path) and output.samefile(path):
                     raise OpgraphError(f"{output} is also an input; add --force to replace it")
+
+
+def require_format(outputs: Iterable[Path | None], suffix: str) -> None:
+    """Refuse an output whose name promises another format than the command writes."""
+    for output in outputs:
+        if output and output.suffix.lower() in _FORMATS - {suffix}:
+            raise OpgraphError(
+                f"cannot write {output}: this command writes {suffix} files, not {output.suffix}"
+            )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from opgraph.cli.options import require_format
 from opgraph.files import write_atomically
 from opgraph.ir import Graph, OpgraphError
 from opgraph.ir.limits import MAX_NODES, MAX_TEXT_BYTES
@@ -38,6 +39,7 @@ def command(
         raise OpgraphError(f"cannot write {output}: it is not a file in an existing folder")
     if output.exists() and output.samefile(script):
         raise OpgraphError(f"{output} is the script itself")
+    require_format([output], ".opgraph")
     if line and not step:
         raise OpgraphError("--line says where a step begins, so it needs --step")
     output = output.absolute()  # the script may change the folder

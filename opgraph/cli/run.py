@@ -10,7 +10,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from opgraph.cli.options import Arguments, Force, Target, protect_inputs
+from opgraph.cli.options import Arguments, Force, Target, protect_inputs, require_format
 from opgraph.cli.passes import Passes, pass_files, read_passes
 from opgraph.cli.terminal import working
 from opgraph.driver.compiled import Compiled
@@ -40,6 +40,7 @@ def command(
         read = [word for word in arguments or [] if Path(word.rpartition("=")[2]) not in files]
         overwritten = [path for path in files if _mentions(arguments or [], path) > 1]
         protect_inputs(paths, target, [*read, *map(str, overwritten), *pass_files(passes)], force)
+        require_format(paths, ".npy")
         arrays = with_values(graph, tensors, seed)
         compiled = Compiled(graph, backend, passes=read_passes(passes))
         returned = present_leaves(compiled(*arrays))

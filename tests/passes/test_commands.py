@@ -75,6 +75,17 @@ def test_opt_refuses_and_writes_nothing(options, cause):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.parametrize(
+    "command",
+    ["export -o b.om", "export -o b.opgraph", "opt -o b.PT2", "run -o b.npz", "explore -o b.svg"],
+)
+def test_an_output_named_for_another_format_is_refused(command):
+    before = set(Path().iterdir())
+    outcome = opgraph(f"{command} a.opgraph")
+    assert outcome.code == 1 and "this command writes" in outcome.err
+    assert set(Path().iterdir()) == before
+
+
 def test_report_counts_a_program_three_ways():
     made = report(ROUND_TRIP)
     assert figures(made["written"]) == [3, 2, (6 + 6 + 6) * 1024, (4 + 2) * 1024]
