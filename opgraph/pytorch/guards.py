@@ -52,21 +52,37 @@ def conditions_of(
             yield from _simplified(tree)
 
     needless = set(translated(() if needs_layout_guards else _layout_guards(shape_env, symbols)))
-    guards = [guard for guard in translated(_guards(program)) if guard not in needless]
-    return [*translated(_ranges(program)), *guards]
+    assumed = [*_guards(program), *_guards_of_decompositions(shape_env, symbols)]
+    guards = [guard for guard in translated(assumed) if guard not in needless]
+    return [*translated(_ranges(program, shape_env)), *guards]
 
 
 def _layout_guards(shape_env: Any, symbols: set[Any]) -> Iterator[str]:
     """Equations are left out, since PyTorch may have used them to simplify sizes."""
     for guard in shape_env.guards:
         claim = shape_env.replace(guard.expr)
-        is_layout = _LAYOUT_CHECK.search(str(guard.sloc.framework_loc))
-        if is_layout and claim.free_symbols <= symbols and not claim.is_Equality:
+        if _is_layout_guard(guard) and claim.free_symbols <= symbols and not claim.is_Equality:
             yield PythonPrinter().doprint(claim)
 
 
-def _ranges(program: Any) -> Iterator[str]:
-    for size, allowed in program.range_constraints.items():
+def _guards_of_decompositions(shape_env: Any, symbols: set[Any]) -> Iterator[str]:
+    """A decomposition may branch on sizes too, after export has listed its own guards."""
+    claims = [x.expr for x in shape_env.guards if not _is_layout_guard(x)]
+    claims += [x.expr for x in shape_env.deferred_runtime_asserts.get(None, ())]
+    for claim in claims:
+        claim = claim if claim.free_symbols <= symbols else shape_env.replace(claim)
+        if claim.free_symbols and claim.free_symbols <= symbols:
+            yield PythonPrinter().doprint(claim)
+
+
+def _is_layout_guard(guard: Any) -> bool:
+    return bool(_LAYOUT_CHECK.search(str(guard.sloc.framework_loc)))
+
+
+def _ranges(program: Any, shape_env: Any) -> Iterator[str]:
+    """As declared, and as export has narrowed them since."""
+    for size, declared in program.range_constraints.items():
+        allowed = declared & shape_env.var_to_range.get(size, declared)
         if free_unbacked_symbols(size):  # the graph's own assertions bound a size from data
             continue
         if allowed.lower >= _LEAST_CHECKED:
@@ -142,6 +158,10 @@ class _Renaming(ast.NodeTransformer):
         match tree:
             case ast.Name("L"):
                 return self._arguments
+            case ast.Subscript(ast.Subscript(ast.Name("L"), ast.Constant(str(name))), key) if (
+                name not in self._arguments
+            ):  # a member of *args, which export calls args_0
+                return self._arguments[f"{name}_{ast.literal_eval(key)}"]
             case ast.Subscript(owner, key):
                 return self._look_up(owner)[ast.literal_eval(key)]
             case ast.Call(ast.Attribute(owner, "size" | "stride" as method)):

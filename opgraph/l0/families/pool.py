@@ -101,17 +101,18 @@ def _volumes(lengths: list[Value]) -> Value:
     return volumes
 
 
-def adaptive_bounds(size: Dim, count: int) -> tuple[Value, Value]:
+def adaptive_bounds(size: Dim, count: Dim) -> tuple[Value, Value]:
     """Where each of `count` adaptive windows starts and ends."""
     whole, index = size_of(size, dt.int64), Iota(size=count)
-    return IntDiv(index * whole, count), IntDiv((index + 1) * whole + (count - 1), count)
+    parts = count if isinstance(count, int) else size_of(count, dt.int64)
+    return IntDiv(index * whole, parts), IntDiv((index + 1) * whole + (parts - 1), parts)
 
 
-def _divides(count: int, size: Dim) -> bool:
+def _divides(count: Dim, size: Dim) -> bool:
     return dims.divide_exactly(size, count) is not None
 
 
-def _adaptive_windows(x: Value, filler: Number, counts: tuple[int, ...]) -> Value:
+def _adaptive_windows(x: Value, filler: Number, counts: Shape) -> Value:
     """`x` with each pooled axis split in two: the place in a window, then the window."""
     for offset, count in enumerate(counts, start=-len(counts)):
         axis, size = x.ndim + offset, x.shape[offset]
@@ -120,7 +121,7 @@ def _adaptive_windows(x: Value, filler: Number, counts: tuple[int, ...]) -> Valu
             x = reshaped(x, (*before, count, size // count, *after))
             x = views.permute(x, [*range(axis), axis + 1, axis, *range(axis + 2, x.ndim)])
             continue
-        common = math.gcd(size, count) if isinstance(size, int) else 1
+        common = math.gcd(size, count) if isinstance(size, int) and isinstance(count, int) else 1
         longest = (size + 2 * count - common - 1) // count
         starts, ends = adaptive_bounds(size, count)
         places = views.unsqueeze(Iota(size=longest), [1]) + starts
@@ -135,7 +136,7 @@ def _adaptive_taps(x: Value, counts: Shape) -> Axes:
 
 
 @compound(Kind.OPAQUE)
-def AdaptiveAvgPool(x: Value, *, counts: tuple[int, ...]) -> Value:
+def AdaptiveAvgPool(x: Value, *, counts: Shape) -> Value:
     """The mean of each of counts windows that share out the last axes."""
     windows, taps = _adaptive_windows(x, 0, counts), _adaptive_taps(x, counts)
     sizes = x.shape[-len(counts) :]
@@ -145,12 +146,12 @@ def AdaptiveAvgPool(x: Value, *, counts: tuple[int, ...]) -> Value:
     return total / adaptive_volumes(sizes, counts).to(x.dtype)
 
 
-def adaptive_volumes(sizes: Shape, counts: tuple[int, ...]) -> Value:
+def adaptive_volumes(sizes: Shape, counts: Shape) -> Value:
     return _volumes([ends - starts for starts, ends in map(adaptive_bounds, sizes, counts)])
 
 
 @compound(Kind.OPAQUE)
-def AdaptiveMaxPool(x: Value, *, counts: tuple[int, ...]) -> list[Value]:
+def AdaptiveMaxPool(x: Value, *, counts: Shape) -> list[Value]:
     """The maximum of each of counts windows that share out the last axes, and its index."""
 
     def windows(source: Value, filler: Number) -> Value:

@@ -230,7 +230,10 @@ def _adaptive_counts(self: Tensor, output_size: Ints, rank: int) -> Ints:
     require_images(self, rank)
     if len(output_size) != rank:
         raise AclnnError("outputSize", f"has {len(output_size)} values; expected {rank}")
-    return per_axis("outputSize", output_size, rank)
+    if any(falls_below(count, 1) for count in output_size):
+        found = format_shape(output_size)
+        raise AclnnError("outputSize", f"is {found}; expected values of at least 1")
+    return output_size
 
 
 def _declare_adaptive(rank: int, maximum_dtypes: dt.DTypes, index_dtype: DType) -> None:
