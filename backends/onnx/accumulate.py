@@ -62,6 +62,11 @@ def magnitudes(x: OnnxValue) -> OnnxValue:
     return x if x.source("Abs") or x.source("Relu") else abs(x)
 
 
+def total(x: OnnxValue) -> OnnxValue:
+    """A rough sum of all the elements, which is finite only if they are."""
+    return x.apply("ReduceSum", keepdims=0, sized=())
+
+
 def has_nan(x: OnnxValue, axes: Axes) -> OnnxValue:
     return native_reduce("ReduceSum", magnitudes(x), axes).is_nan()
 

@@ -24,8 +24,6 @@ _FIRST_OPSETS = {dt.float8_e4m3fn: 19, dt.float8_e5m2: 19, dt.int4: 21}
 
 
 def element_type(dtype: DType) -> int:
-    if dtype.is_complex:
-        raise Unsupported(f"ONNX has no arithmetic on {dtype}")
     return helper.np_dtype_to_tensor_dtype(dtype.numpy)
 
 

@@ -30,7 +30,7 @@ KERNELS = {
     **_each("BitShift", frozenset({dt.uint8, dt.uint32, dt.uint64})),
     **_each("Exp Log Sin Cos Tanh Pow Sqrt Reciprocal Floor Ceil Round Clip IsNaN", FLOATS),
     **_each("Sum IsInf", FLOATS),
-    **_each("Erf Atan", SINGLE),
+    **_each("Erf Atan Resize", SINGLE),
 }
 
 # Wider types that hold every value, best first. int64 holds the bits of uint64.

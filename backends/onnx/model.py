@@ -18,6 +18,7 @@ from opgraph.lowering.program import Call
 
 from .builder import Body, Builder, Label
 from .checks import after, check_sizes
+from .pairs import without_complex_values
 from .protos import Names, Writer, needed, value_infos
 from .shapes import expand
 from .translate import translate, translate_to_functions
@@ -42,6 +43,7 @@ def draft(
     functions: bool = False,
     output_names: Sequence[str] | None = None,
 ) -> Draft:
+    graph = without_complex_values(graph)
     body = _body(graph, opset, functions)
     names = Names()
     inputs = [names.take(value.node.attrs["name"] or "input") for value in graph.inputs]
@@ -75,7 +77,7 @@ def draft(
 def refusal(graph: Graph, opset: int = DEFAULT_OPSET) -> str | None:
     """Why the graph does not export at this opset, or None if it does."""
     try:
-        _body(graph, opset, functions=False)
+        _body(without_complex_values(graph), opset, functions=False)
     except (Unsupported, NeedsFixedSize) as error:
         return str(error)
     return None
@@ -102,10 +104,6 @@ def _body(graph: Graph, opset: int, functions: bool) -> Body:
     for tensor, value in zip(made, _delivered(graph), strict=False):
         builder.label = Label(value.op.name, value.node.origin)
         outputs.append(expand(tensor, value.shape))
-    for value in graph.inputs:
-        if value.dtype.is_complex:
-            name = value.node.attrs["name"]
-            raise Unsupported(f"{name} is {value.dtype}, which onnxruntime does not load")
     if sizes_fit := check_sizes(builder, [], on_data):
         outputs = [after(sizes_fit, x) for x in outputs]
     body = Body(inputs, builder.steps, outputs)

@@ -19,6 +19,7 @@ class Site:
     builder: Builder
     node: Node
     zero_sign_is_read: bool  # by a later node, such as a division
+    later_results_are_read: bool = True  # if not, the rule may give only the first
 
     @property
     def shape(self) -> Shape:

@@ -17,6 +17,7 @@ from ..numpy import deliver
 from ..packing import packed, unpacked_int4
 from .builder import element_type
 from .model import draft
+from .pairs import side_by_side, without_complex_values
 
 OPSET = 26  # has CumProd and BitCast
 _WORTH_THREADS = 2**15  # elements; each session with threads keeps a pool of its own
@@ -73,7 +74,8 @@ class Plan:
         return Plan(self.graph, self.session, [spec.at(sizes) for spec in self.specs])
 
     def run(self, inputs: Sequence[Array], workspace: Array | None = None) -> list[Array]:
-        outputs = self.session.run(inputs, self.specs) if self.session else []
+        real = [side_by_side(x) if x.dtype.kind == "c" else x for x in inputs]
+        outputs = self.session.run(real, self.specs) if self.session else []
         return deliver(self.graph, inputs, outputs)
 
 
@@ -81,7 +83,7 @@ def prepare(graph: Graph) -> Plan:
     if not graph.outputs:
         return Plan(graph, None, [])
     # Weights stay shared, as inputs. The driver has checked the sizes before a plan is made.
-    model = draft(graph.replace(weights={}, conditions=()), OPSET).model
+    model = draft(without_complex_values(graph).replace(weights={}, conditions=()), OPSET).model
     sizes = [value.spec.size for value in graph.users]
     small = all(isinstance(size, int) and size < _WORTH_THREADS for size in sizes)
     session = Session(model.SerializeToString(), threads=1 if small else 0)

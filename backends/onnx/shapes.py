@@ -63,6 +63,8 @@ def expand(x: OnnxValue, shape: Shape) -> OnnxValue:
 
 
 def transpose(x: OnnxValue, order: Sequence[int]) -> OnnxValue:
+    if x.step and (source := x.source("Transpose")):
+        return transpose(source, [x.step.attrs["perm"][axis] for axis in order])
     shape = tuple([x.shape[axis] for axis in order])
     moved = [axis for axis in order if x.shape[axis] != 1]
     if moved == sorted(moved):

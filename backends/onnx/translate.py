@@ -20,7 +20,8 @@ from opgraph.l0.core.views import Update
 from opgraph.l0.decompose import decompose
 from opgraph.l0.decompose import expand as decompose_once
 
-from .builder import Body, Builder, Label, OnnxValue, element_type
+from .builder import Body, Builder, Label, OnnxValue
+from .matrices import on_matrices
 from .rules import RULES, Site
 from .shapes import expand, reshape
 
@@ -47,17 +48,18 @@ def translate(
         applies = rule and not widens and (not rule.when or rule.when(node, builder.opset))
         return node.results if applies else None
 
-    core = decompose(graph.map(with_own_origin), take_whole).pruned()
+    core = on_matrices(decompose(graph.map(with_own_origin), take_whole))
     signed = _zero_signs_read(core, bool(within and within.zero_sign_is_read))
+    read = {*core.outputs, *[operand for node in core.nodes for operand in node.operands]}
     tensors = dict(zip(core.inputs, inputs, strict=True))
     for node in _in_stages(builder, core, tensors):
         builder.label = labels[node.origin]
-        site = Site(builder, node, node.result in signed)
+        site = Site(builder, node, node.result in signed, not read.isdisjoint(node.results[1:]))
         try:
             made = _apply_rule(site, [tensors[operand] for operand in node.operands])
         except Unsupported as error:
             raise (error if within else _refused(builder, node, error)) from None
-        tensors.update(zip(node.results, made, strict=True))
+        tensors.update(zip(node.results, made, strict=site.later_results_are_read))
     return [tensors[value] for value in core.outputs]
 
 
@@ -92,8 +94,6 @@ def _on_fresh_inputs(node: Node) -> Node:
 
 def _apply_rule(site: Site, operands: list[OnnxValue]) -> Sequence[OnnxValue]:
     node = site.node
-    for value in *node.operands, *node.results:
-        element_type(value.dtype)
     if all(value.spec.is_empty for value in node.results):
         return [site.builder.constant(0, value.dtype) for value in node.results]
     if node.op not in RULES:
@@ -135,7 +135,7 @@ def translate_to_functions(
     for node in _in_stages(builder, graph, tensors):
         operands = [tensors[operand] for operand in node.operands]
         builder.label = Label(node.op.name, node.origin)
-        if node.op is Constant and not node.result.dtype.is_complex:
+        if node.op is Constant:
             tensors[node.result] = builder.constant(**node.attrs)
             continue
         try:

@@ -168,10 +168,7 @@ def test_a_refusal_names_its_cause_and_writes_nothing(functions, tmp_path):
     with pytest.raises(Unsupported) as refusal:
         og.to_onnx(graph, functions=functions, path=tmp_path / "model.onnx")
     assert str(refusal.value) == onnx_refusal(graph)
-    assert onnx_refusal(graph) == (
-        "aclnnCumprod: Cumprod on complex64 cannot be exported at opset 18:"
-        " ONNX has no arithmetic on complex64"
-    )
+    assert onnx_refusal(graph).startswith("input is complex64, which onnxruntime does not load")
     assert not list(tmp_path.iterdir())
     assert onnx_refusal(step_graph()) is None
 

@@ -178,5 +178,4 @@ def test_older_opsets_are_refused_by_name(api):
 @pytest.mark.parametrize("api", sorted(ALWAYS_COMPLEX))
 def test_complex_results_are_refused_by_name(api):
     reason = onnx_refusal(og.lower(api, "float32[2]", "float32[2]"))
-    assert reason.startswith(f"{api}: ")
-    assert reason.endswith("ONNX has no arithmetic on complex64")
+    assert reason.startswith(f"{api}: an output is complex64")

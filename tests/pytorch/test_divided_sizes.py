@@ -87,6 +87,58 @@ def test_odd_and_even_sizes(name):
     assert_like_eager(graph, model, (1, 3, 35, 41), (2, 3, 38, 47))
 
 
+def interpolate_pos_encoding(x):
+    """As a vision transformer has it."""
+    height, width = x.shape[2:]
+    if not torch.jit.is_tracing() and height * width == 9:
+        return x + KERNEL[:1]
+    return x + functional.interpolate(KERNEL[:1], (height, width), mode="bicubic")
+
+
+WITH_NAMED_DIMS = {
+    "area": lambda x: functional.interpolate(x, scale_factor=0.5, mode="area"),
+    "whole image": lambda x: functional.avg_pool2d(x, x.shape[2:]),
+    "1-D pool": lambda x: functional.max_pool1d(x.flatten(2), 3),
+    "crop to even": lambda x: x[..., : x.shape[2] // 2 * 2, : x.shape[3] // 2 * 2],
+    "reflect to even": lambda x: functional.pad(x, (0, -x.shape[3] % 2, 1, 1), "reflect"),
+    "complex": lambda x: torch.view_as_real(torch.polar(x, x) * (1 + 2j)),
+}
+
+
+@pytest.mark.parametrize("name", WITH_NAMED_DIMS)
+def test_named_dims_take_odd_and_even_sizes(name):
+    free = {2: Dim("height"), 3: Dim("width")}
+    graph = og.from_torch(WITH_NAMED_DIMS[name], randn(2, 3, 11, 15), [free])
+    assert graph.input_names == {"height", "width"}
+    assert_like_eager(graph, WITH_NAMED_DIMS[name], (2, 3, 7, 8), (2, 3, 8, 5))
+
+
+def test_resized_positions_take_the_trained_size_too():
+    free = {2: Dim("height"), 3: Dim("width")}
+    graph = og.from_torch(interpolate_pos_encoding, randn(1, 3, 4, 5), [free])
+    assert_like_eager(graph, interpolate_pos_encoding, (1, 3, 3, 3), (1, 3, 7, 4))
+
+
+def test_a_refusal_names_the_dim_of_a_starred_argument():
+    def function(*args):
+        return functional.avg_pool1d(args[0], 5)
+
+    graph = og.from_torch(function, randn(2, 12), (({1: Dim("length")},),))
+    with pytest.raises(og.OpgraphError, match="length"):
+        og.compile(graph, "numpy")(randn(2, 4))
+
+
+def test_a_branch_in_a_decomposition_is_kept(monkeypatch):
+    """PyTorch's own adaptive pooling is a plain pool if the example's sizes divide."""
+    from opgraph.pytorch import rules
+
+    for name in "adaptive_avg_pool2d", "_adaptive_avg_pool2d":
+        monkeypatch.delitem(rules.RULES, name)
+    graph = og.from_torch(WITH_NAMED_DIMS["area"], randn(1, 3, 10, 14), [{2: Dim("height")}])
+    with pytest.raises(og.OpgraphError, match="height"):
+        og.compile(graph, "numpy")(randn(1, 3, 7, 14))
+
+
 @pytest.mark.parametrize("name", ["halving", "steps"])
 def test_sizes_that_halve_to_1_or_0(name):
     model = Halving().eval() if name == "halving" else MODELS[name]

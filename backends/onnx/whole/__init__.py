@@ -1,3 +1,3 @@
 """Compound primitives that are taken whole, where ONNX gives their values in fewer steps."""
 
-from . import distance, elementwise, layers, layout, rows  # noqa: F401
+from . import attention, distance, elementwise, layers, layout, resizing, rows  # noqa: F401

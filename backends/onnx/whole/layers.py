@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from opgraph import l0
-from opgraph.ir import Dim, DType, Node, dims
+from opgraph.ir import Dim, DType, Node, Shape, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.families.shape import Pads
 from opgraph.l0.helpers.sliding import Sliding
@@ -115,7 +115,7 @@ def average_pool(site: Site, x: OnnxValue, *, count_include_pad: bool, **_: Any)
 
 
 @rule(l0.AdaptiveAvgPool, when=in_float32)
-def adaptive_average_pool(site: Site, x: OnnxValue, *, counts: tuple[int, ...]) -> OnnxValue:
+def adaptive_average_pool(site: Site, x: OnnxValue, *, counts: Shape) -> OnnxValue:
     if counts == (1,) * (x.ndim - 2) and is_short_sum(x, tuple(range(2, x.ndim))):
         return x.apply("GlobalAveragePool", sized=site.shape)
     return define(site, x)[0]
