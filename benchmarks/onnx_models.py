@@ -1,9 +1,9 @@
-"""Published models as ONNX files: two that are downloaded, and three that torch.onnx exports."""
+"""Published models as ONNX files: downloaded, or exported by torch.onnx."""
 
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,80 +38,107 @@ def _speech(batch: int, length: int) -> Feeds:
     return {"input_features": features, "decoder_input_ids": _tokens(batch, length)}
 
 
-def _download(file: str) -> Callable[[Path], None]:
-    def save(path: Path) -> None:
-        from huggingface_hub import hf_hub_download
+class Pretrained(NamedTuple):
+    """A model of the transformers library, which gives its first output."""
 
-        shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"), path)
+    loader: str
+    name: str
+    example: Feeds
+    axes: tuple[dict[int, str], ...]
+    feeds: tuple[Feeds, Feeds]  # at two sizes
+    options: Mapping[str, Any] = {}
 
-    return save
-
-
-def _export(
-    loader: str, name: str, example: Feeds, *axes: dict[int, str]
-) -> Callable[[Path], None]:
-    def save(path: Path) -> None:
+    def module(self) -> Any:
         import torch
         import transformers
 
-        class Logits(torch.nn.Module):  # type: ignore[misc]
+        source = self
+
+        class FirstOutput(torch.nn.Module):  # type: ignore[misc]
             def __init__(self) -> None:
                 super().__init__()
-                self.model = getattr(transformers, loader).from_pretrained(name)
+                self.model = getattr(transformers, source.loader).from_pretrained(source.name)
                 self.model.config.use_cache = False
 
             def forward(self, *inputs: Any) -> Any:
-                return self.model(**dict(zip(example, inputs, strict=True))).logits
+                named = dict(zip(source.example, inputs, strict=True))
+                return self.model(**named, **source.options)[0]
+
+        return FirstOutput().eval()
+
+    def save(self, path: Path) -> None:
+        """By torch.onnx."""
+        import torch
 
         torch.onnx.export(
-            Logits().eval(),
-            tuple(map(torch.from_numpy, example.values())),
+            self.module(),
+            tuple(map(torch.from_numpy, self.example.values())),
             path,
-            input_names=list(example),
+            input_names=list(self.example),
             output_names=["logits"],
-            dynamic_shapes=(axes,),
+            dynamic_shapes=(self.axes,),
             verbose=False,
         )
 
-    return save
 
+class Downloaded(NamedTuple):
+    file: str
+    feeds: tuple[Feeds, Feeds] = (_sentences(1, 9), _sentences(3, 40))
 
-class Model(NamedTuple):
-    save: Callable[[Path], None]
-    feeds: tuple[Feeds, Feeds]  # at two sizes
+    def save(self, path: Path) -> None:
+        from huggingface_hub import hf_hub_download
+
+        shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{self.file}"), path)
 
 
 _SEQUENCES = {0: "batch", 1: "length"}
-MODELS = {
-    "minilm": Model(_download("model.onnx"), (_sentences(1, 9), _sentences(3, 40))),
-    "minilm_quantized": Model(
-        _download("model_quantized.onnx"), (_sentences(1, 9), _sentences(3, 40))
+_IMAGES = {0: "batch", 2: "height", 3: "width"}
+_PICTURES = _images(1, 224, 224), _images(2, 97, 131)
+PRETRAINED = {
+    "minilm_torch": Pretrained(
+        "AutoModel",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        _sentences(2, 16),
+        (_SEQUENCES,) * 3,
+        (_sentences(1, 9), _sentences(3, 40)),
     ),
-    "resnet50": Model(
-        _export(
-            "AutoModelForImageClassification",
-            "microsoft/resnet-50",
-            _images(2, 224, 224),
-            {0: "batch", 2: "height", 3: "width"},
-        ),
-        (_images(1, 224, 224), _images(2, 97, 131)),
+    "resnet50": Pretrained(
+        "AutoModelForImageClassification",
+        "microsoft/resnet-50",
+        _images(2, 224, 224),
+        (_IMAGES,),
+        _PICTURES,
     ),
-    "distilgpt2": Model(
-        _export(
-            "AutoModelForCausalLM", "distilbert/distilgpt2", _text(2, 16), _SEQUENCES, _SEQUENCES
-        ),
+    "distilgpt2": Pretrained(
+        "AutoModelForCausalLM",
+        "distilbert/distilgpt2",
+        _text(2, 16),
+        (_SEQUENCES,) * 2,
         (_text(1, 9), _text(3, 40)),
     ),
-    "whisper_tiny": Model(
-        _export(
-            "AutoModelForSpeechSeq2Seq",
-            "openai/whisper-tiny",
-            _speech(2, 6),
-            {0: "batch"},
-            _SEQUENCES,
-        ),
+    "whisper_tiny": Pretrained(
+        "AutoModelForSpeechSeq2Seq",
+        "openai/whisper-tiny",
+        _speech(2, 6),
+        ({0: "batch"}, _SEQUENCES),
         (_speech(1, 4), _speech(2, 11)),
     ),
+    "vit": Pretrained(
+        "AutoModelForImageClassification",
+        "google/vit-base-patch16-224",
+        _images(2, 224, 256),
+        (_IMAGES,),
+        _PICTURES,
+        {"interpolate_pos_encoding": True},
+    ),
+    "dinov2": Pretrained(
+        "AutoModel", "facebook/dinov2-small", _images(2, 224, 252), (_IMAGES,), _PICTURES
+    ),
+}
+MODELS: dict[str, Downloaded | Pretrained] = {
+    "minilm": Downloaded("model.onnx"),
+    "minilm_quantized": Downloaded("model_quantized.onnx"),
+    **{name: PRETRAINED[name] for name in ("resnet50", "distilgpt2", "whisper_tiny")},
 }
 
 
@@ -120,5 +147,5 @@ def model_file(name: str, folder: Path) -> Path:
     path = folder / f"{name}.onnx"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        MODELS[name].save(path)
+        (MODELS | PRETRAINED)[name].save(path)
     return path
