@@ -132,6 +132,10 @@ def needless_cast(model: Model, call: Node) -> Advice | None:
     if is_exact(trial):
         text = f"drop the cast: what reads it takes {source.dtype} as well"
         return Advice("needless_cast", call, text, trial, exact=True)
+    is_widened = source.dtype.itemsize >= dtype.itemsize
+    if is_widened and any(trial.new[x.result].dtype is not x.result.dtype for x in readers):
+        # A later `.to(query.dtype)` would follow the wider dtype, and the graph does not show that.
+        return None
     return Advice("one_dtype", call, f"stay in {source.dtype}", trial)
 
 

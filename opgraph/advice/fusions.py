@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from opgraph.advice.edits import Advice, Model, is_backward
 from opgraph.advice.patterns import Match, Pattern, api_of
+from opgraph.ascend.program.rewrites import source_of
 from opgraph.ascend.program.trials import REFUSALS, Rejected, Trial
 from opgraph.ascend.storage import parent
-from opgraph.ir import Node, Value
+from opgraph.ir import Kind, Node, Value
 from opgraph.l0.families.layout import Empty
 
 
@@ -19,7 +20,7 @@ class Rewrite(NamedTuple):
     code: str  # the line to write
     new: Mapping[Value, Value]
     prepared: Sequence[Value] = ()  # made once, ahead of the step
-    at: Node | None = None  # the call whose line to edit, if not the pattern's last
+    at: Node | None = None  # the call whose line to edit, if not the pattern's last arithmetic
 
 
 class Fusion(NamedTuple):
@@ -59,7 +60,8 @@ def trial_of(model: Model, rewrite: Rewrite) -> Trial:
 
 
 def _tried(model: Model, fusion: Fusion, match: Match, taken: set[Node]) -> Advice:
-    last = match.y.node
+    # A last cast may be on another line, as where autocast makes it for the next operator.
+    last = next(call for call in match.calls if source_of(call) is None)
     if not all(_writes_own_memory(call, match) for call in match.calls):
         raise Rejected("the lines write to a tensor that the fused operator would not")
     is_trained = any(map(model.backward_of, match.calls))
@@ -78,7 +80,8 @@ def _writes_own_memory(call: Node, match: Match) -> bool:
 
 
 def _with_gradients(model: Model, fusion: Fusion, match: Match, taken: set[Node]) -> Match:
-    backward = {x for call in match.calls for x in model.backward_of(call)} - taken
+    views = [x.node for call in match.calls for x in call.operands if x.op.kind is Kind.VIEW]
+    backward = {x for node in (*match.calls, *views) for x in model.backward_of(node)} - taken
     results = [x.result for x in sorted(backward, key=model.step.__getitem__, reverse=True)]
 
     def extended(match: Match, pattern: Pattern) -> Match | None:

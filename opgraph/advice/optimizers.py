@@ -25,7 +25,7 @@ class Optimizer(NamedTuple):
 
 def fused_steps(model: Model) -> Iterator[Advice]:
     """One piece of advice for all the parameters that a line updates."""
-    states = {x.value for x in model.program.held if x.role == "optimizer state"}
+    states = {model.roots[x.value] for x in model.program.held if x.role == "optimizer state"}
     for optimizer in OPTIMIZERS if states else ():
         lines: dict[str, list[Match]] = defaultdict(list)
         for y in (y for node in model.calls if not is_backward(node) for y in node.results):

@@ -113,7 +113,9 @@ def cast(pattern: Pattern) -> Pattern:
 
     def extend(given: Value, match: Match) -> Iterator[Match]:
         source = source_of(given.node)
-        if source is not None and source.dtype.is_float and source.dtype is not given.dtype:
+        if source is None or source.dtype is given.dtype:
+            return
+        if source.dtype.is_float and given.dtype.is_float:
             yield from copy(pattern)(given, match)
 
     return extend

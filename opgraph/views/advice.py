@@ -34,9 +34,12 @@ class Advised(NamedTuple):
 def advice_for(graph: Graph, launches: ascend.Launches) -> Advised:
     """For the chip and the sizes of `launches`."""
     chip = launches.chip
-    program = ascend.written_program(with_sizes(graph, launches.sizes)[0], chip)
+    program = ascend.written_program(graph, chip)
     if not program:
         return Advised(launches, [])
+    program, _ = with_sizes(
+        program, {x: n for x, n in launches.sizes.items() if x in program.names}
+    )
     return Advised(ascend.launch_calls(program, chip), recommend(program, chip))
 
 
@@ -92,11 +95,9 @@ def _described(rank: int, edit: Recommendation, above: Sequence[Recommendation])
         yield Text(printable(f"   write: {first.code}"), colour)
     if edit.exceptions:
         others = counted(edit.exceptions, "other such call")
-        modules = sorted({x.call.origin.module for x in edit.pieces if x.call.origin} - {""})
-        where = f"; it is for {', '.join(modules[:3])}{', ...' * (len(modules) > 3)}" * bool(
-            modules
-        )
-        yield Text(printable(f"   Not for {others} from this line{where}."), "dim")
+        module = first.call.origin.module if first.call.origin else ""
+        example = f" It holds in {module}, for one." if module else ""
+        yield Text(printable(f"   Not for {others} from this line.{example}"), "yellow")
     shared = [str(i) for i, x in enumerate(above, 1) if not x.avoided.isdisjoint(edit.avoided)]
     if shared:
         yield Text(f"   Part of this saving is also in {' and '.join(shared)}.", "dim")

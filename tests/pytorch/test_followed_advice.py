@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import random
 import re
 import runpy
 import sys
@@ -28,7 +29,9 @@ F, bf16, inf = nn.functional, torch.bfloat16, torch.inf
 torch.manual_seed(0)
 def randn(*shape, dtype=bf16): return torch.randn(shape).to(dtype).npu()
 def rotate(x): return torch.cat((-x[..., 32:], x[..., :32]), -1)
-def repeat(x): return x[:, :, None].expand(2, 2, 2, 6, 64).reshape(2, 4, 6, 64)
+def repeat(x):
+    x = x[:, :, None].expand(2, 2, 2, 6, 64)
+    return x.reshape(2, 4, 6, 64)
 def pairs(x): return torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2)
 attend = F.scaled_dot_product_attention
 x, dy, wide = randn(2, 4, 6, 64), randn(2, 4, 6, 64), randn(2, 4, 6, 64, dtype=torch.float32)
@@ -54,6 +57,7 @@ class Case(NamedTuple):
     rest: str = ""
     trained: str = ""  # the tensors whose gradients are results too
     exact: bool = False
+    words: str = ""  # that tell it from other advice of its kind
 
     def source(self, body):
         lines = [*body.splitlines(), "return [y]"]
@@ -82,6 +86,12 @@ CASES = [
         ]
         if trained or not setup
     ],
+    Case(  # as under autocast, with a float32 weight
+        "npu_rms_norm",
+        f"x = x.float()\n{NORM}; y = weight * h.to(bf16)  # edit",
+        setup="weight = net.weight = nn.Parameter(weight.float())",
+        trained="x, weight",
+    ),
     Case("npu_rms_norm", f"{NORM}; y = h.to(bf16)  # edit", setup="ones = weight * 0 + 1"),
     Case(
         "npu_add_rms_norm", f"{SUM}x = x + dy; {NORM}; y = weight * h.to(bf16)  # edit\ny = y * x"
@@ -163,6 +173,9 @@ def step():
     optimizer.zero_grad()
     return [x.detach() for x in weights]
 step()
+states = [*weights, *(x for state in optimizer.state.values() for x in state.values())]
+saved = [x.detach().clone() for x in states]
+net.rewind = lambda: [x.detach().copy_(old) for x, old in zip(states, saved)]
 """
 
 
@@ -175,16 +188,23 @@ def stand_in():
 class Run(NamedTuple):
     graph: og.Graph
     results: list
+    net: object = None
 
     @property
     def edits(self):
         return advice_for(self.graph, og.launches(self.graph)).ranked
 
 
-def run(path, source):
+def run(path, source, steps=1):
     path.write_text(source)
     net, results = runpy.run_path(str(path))["net"], []
-    return Run(og.record(lambda: results.extend(net()) or results), results)
+
+    def recorded():
+        for _ in range(steps):
+            results[:] = net()
+        return results
+
+    return Run(og.record(recorded), results, net)
 
 
 def assert_saves(edit, before, after):
@@ -247,14 +267,15 @@ def replayed(edit, graph):
 @pytest.mark.parametrize(("kind", "name", "settings", "how"), STEPS)
 def test_a_fused_optimizer_takes_the_same_step(kind, name, settings, how, tmp_path):
     def trained(line):
-        return run(tmp_path / "train.py", PRELUDE + TRAINING.format(optimizer=line))
+        return run(tmp_path / "train.py", PRELUDE + TRAINING.format(optimizer=line), steps=2)
 
     before = trained(f"optimizer = torch.optim.{name}(parameters, {settings}, {how})")
     (edit,) = [x for x in before.edits if x.first.kind == kind]
-    assert_holds(edit.first, before.graph)
     after = trained(edit.first.code.replace("...", settings))
     assert_near(after.results, before.results, 1e-5)
     assert_saves(edit, before, after)
+    before.net.rewind()
+    assert_near(replayed(edit, before.graph), after.results, 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -279,6 +300,7 @@ def test_no_fused_optimizer_that_would_take_another_step(optimizer, tmp_path):
         Case("npu_rms_norm", f"{NORM.replace('-1', '-2')}; y = h.to(bf16)"),
         Case("npu_rms_norm", f"{NORM.replace('h.pow', 'wide.pow')}; y = h.to(bf16)"),
         Case("npu_rms_norm", "y = wide.mul_(wide.pow(2).mean(-1, True).add(1e-5).rsqrt())"),
+        Case("npu_swiglu", "y = F.silu(x[0, 0, 0, 0]) * x[0, 0, 0, 1]"),
         Case("npu_add_rms_norm", f"x = x + dy; {NORM}; y = weight * h.to(bf16)", trained="x"),
         Case("npu_swiglu", "up, gate = x.chunk(2, -1); y = F.silu(gate) * up"),
         Case("npu_swiglu_joined", "y = F.silu(F.linear(x, a)) * F.linear(x, b)", trained="a"),
@@ -296,13 +318,47 @@ def test_no_fused_optimizer_that_would_take_another_step(optimizer, tmp_path):
         Case("repeated", "y = x.float().sin() * x.float().cos()", trained="x"),
         # A rotary embedding in float32 would break attention, and bfloat16 a float32 router.
         Case("one_dtype", "y = attend(x * wide.cos().to(bf16), x, x)"),
+        Case(
+            "one_dtype",
+            "q = x * wide.cos().to(x.dtype)\n"
+            "y = (q @ q.mT).softmax(-1, dtype=torch.float32).to(q.dtype) @ x",
+            words="float32",
+        ),
         Case("one_dtype", "y = F.linear(x.float(), wide[0, 0]).softmax(-1).to(bf16)"),
     ],
     ids=lambda case: case.kind,
 )
 def test_no_advice_that_would_not_hold(case, tmp_path):
     edits = run(tmp_path / "model.py", case.source(case.body)).edits
-    assert case.kind not in [x.first.kind for x in edits]
+    assert case.kind not in [x.first.kind for x in edits if case.words in x.first.text]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_fusions_hold_on_random_shapes_and_on_near_misses(seed, tmp_path):
+    pick = random.Random(seed).choice
+    lines = []
+    for _ in range(6):
+        rows, half = pick([1, 4, 6]), pick([2, 3, 16])
+        low, high = pick(
+            [(f":{half}", f"{half}:")] * 3 + [(f"{half}:", f":{half}"), ("::2", "1::2")]
+        )
+        mean = f"t.pow({pick([2, 2, 2, 4])}).mean({pick([-1, -1, 3, 2])}, keepdim=True)"
+        formula = pick(
+            [
+                f"F.silu(t[..., {low}]) * t[..., {high}]",
+                f"t * c + torch.cat((-t[..., {high}], t[..., {low}]), -1) * s",
+                f"c[0] * (t * torch.rsqrt({mean} + {pick([1e-6, 0.5])}))",
+                f"t / torch.sqrt({mean} + 0.5) * {pick(['s', 's[0]'])}",
+            ]
+        )
+        layout = pick(["", ".transpose(0, 1)", ".float()"])
+        lines.append(f"t = x[:, :, :{rows}, :{2 * half}].neg(){layout}")
+        lines.append(f"c, s = cos[:{rows}, :{2 * half}] * 1, sin[:{rows}, :{2 * half}] * 1")
+        lines.append(f"y.append({formula})")
+    before = run(tmp_path / "model.py", Case("", "").source("\n".join(["y = []", *lines])))
+    assert before.edits
+    for edit in before.edits:
+        assert_near(replayed(edit, before.graph), before.results[0], 0.02)
 
 
 def test_an_edit_says_so_if_it_holds_for_only_some_runs_of_its_line(tmp_path):

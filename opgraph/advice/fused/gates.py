@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from opgraph.advice.edits import Model, is_columns, make_call
 from opgraph.advice.fusions import Fusion, Rewrite
-from opgraph.advice.patterns import Match, Pattern, anything, call, listed, named, product, through
+from opgraph.advice.patterns import (
+    Match,
+    Pattern,
+    anything,
+    call,
+    listed,
+    named,
+    product,
+    through,
+    where,
+)
 from opgraph.ascend.program.trials import Rejected
 from opgraph.ir import Value
 from opgraph.l0.core.views import View, permute
@@ -34,14 +44,14 @@ def _of_projections(model: Model, m: Match) -> Rewrite:
     joined = make_call("aclnnCat", [permute(x, (1, 0)) for x in weights], 0)
     both = m.gate.node.with_operands([m.x, permute(joined, (1, 0))]).result
     text = (
-        "use torch_npu.npu_swiglu after one product, with a buffer"
+        "in inference, use torch_npu.npu_swiglu after one product, with a buffer"
         " gate_up = torch.cat((gate_weight, up_weight)) that is renewed if they change"
     )
     code = "y = torch_npu.npu_swiglu(F.linear(x, gate_up))"
     return Rewrite(text, code, {m.y: make_call("aclnnSwiGlu", both, -1)}, [joined])
 
 
-_HALF = through(View, anything)
+_HALF = where(through(View, anything), lambda _, m: m.y.ndim > 0)
 _DGATE = call("SiluBackward", product(named("dy"), named("up")), named("gate"))
 _DX = named("dx", call("Cat", listed(_DGATE, product(named("dy"), named("activated")))))
 _PROJECTIONS = [call("Matmul", named("x"), named(name)) for name in ("gate_weight", "up_weight")]

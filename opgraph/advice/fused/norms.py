@@ -46,7 +46,7 @@ def _norm(x: Pattern) -> Pattern:
 def _input_gradient() -> Pattern:
     dy = where(named("dy"), lambda given, m: given.dtype is m.y.dtype)
     weighted = where(product(maybe_cast(dy), named("weight")), lambda _, m: m.has("weight"))
-    scaled = named("scaled", maybe_cast(weighted))
+    scaled = named("scaled", maybe_cast(maybe_cast(weighted)))
     wide, rstd = maybe_cast(named("x")), named("rstd")
     direct = maybe_cast(call("Mul", scaled, rstd))
     of_rstd = call("Muls", call("ReduceSum", call("Mul", scaled, wide)), equal(-0.5))
@@ -80,7 +80,7 @@ def _rms_norm(model: Model, m: Match) -> Rewrite:
         new[m.dx] = make_call("aclnnAdd", m.others, dx) if m.has("others") else dx
         if m.has("dweight"):
             new[m.dweight] = reshaped(as_dtype(dweight, weight.dtype), m.dweight.shape)
-    text = f"use torch_npu.npu_rms_norm for the whole norm, on its {m.x.dtype} input"
+    text = f"use torch_npu.npu_rms_norm for the whole norm, with its input in {m.x.dtype}"
     text += "" if m.has("weight") else " and a buffer of ones"
     code = f"y = torch_npu.npu_rms_norm(x, {name}, {m.eps:.7g})[0]"
     return Rewrite(text, code, new, [] if m.has("weight") else [weight])
