@@ -7,7 +7,6 @@ from torch.nn import functional
 
 import opgraph as og
 from opgraph import aclnn
-from opgraph.backends.cpu.planning import products
 from opgraph.l0.decompose import decompose
 from tests.apis import test_diagrams as diagrams
 from tests.arrays import Maker, assert_close, assert_same_bits, numpy_dtype
@@ -106,13 +105,11 @@ def test_an_index_out_of_range_is_named(api, arguments, bad, backend):
 
 
 @pytest.mark.parametrize("batch", [1, 2, 5])
-def test_a_large_convolution_goes_in_pieces(batch, monkeypatch):
-    monkeypatch.setattr(products, "_PIECE_ELEMENTS", 1000)
+def test_a_large_convolution_copies_no_windows(batch):
     make = Maker()
-    x, weight = make(batch, 4, 9, 8), make(6, 2, 3, 3)
+    x, weight = make(batch, 4, 290, 280), make(6, 2, 3, 3)
     compiled = og.compile(og.lower("aclnnConvolution", x, weight, padding=1, groups=2))
-    padded = batch * 4 * 11 * 10
-    assert compiled.plan([x, weight]).workspace_size <= 4 * (padded + 1500)
+    assert compiled.plan([x, weight]).workspace_size <= 2 * x.nbytes  # windows would take 9 times
     expected = functional.conv2d(torch.tensor(x), torch.tensor(weight), padding=1, groups=2)
     assert_close(compiled(x, weight), expected.numpy(), 16)
 

@@ -5,7 +5,7 @@ from opgraph.ascend.kernels.table import row
 _ANY = "any int4"
 
 row("Quantize", "any", ai_cpu=None)
-row("AscendQuantV2", "any", ai_core="{op}Aicore_{op}", ai_cpu=None)
+row("AscendQuantV2", "floats", ai_core="{op}Aicore_{op}", ai_cpu=None)
 row("DynamicQuant DynamicQuantV2 FakeQuantAffineCachemask", "any", ai_core="{op}_{op}", ai_cpu=None)
 row("QuantBatchMatmulV3 QuantBatchMatmulV4", _ANY, ai_core="{op}_{op}", ai_cpu=None)
 row("WeightQuantBatchMatmulV2 GroupedMatmul", _ANY, ai_core="{op}_{op}", ai_cpu=None)
