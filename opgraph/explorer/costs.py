@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
+from opgraph.advice import Recommendation
 from opgraph.ascend import Kernel, Launches
 from opgraph.ascend.model.text import counted, format_us
 from opgraph.ascend.model.totals import Runs, Totals, add_up, add_up_by
 from opgraph.explorer.calls import quoted
 from opgraph.explorer.history import History
 from opgraph.explorer.tables import Record
-from opgraph.ir import Graph
+from opgraph.ir import Graph, Origin
 from opgraph.profiles import Alignment, Profile, align
-from opgraph.views.breakdown import Edit, Line, advised_lines
+from opgraph.views import advice
 
 
 def describe_costs(
@@ -32,7 +31,9 @@ def describe_costs(
     modules = add_up_by((launches.module_name(x.origin), runs[x]) for x in kernels)
     line_ranks = {place: rank for rank, place in enumerate(lines)}
     module_ranks = {name: rank for rank, name in enumerate(modules)}
-    advice = {line.place: _advice(line) for line in advised_lines(graph, launches)}
+    # As in the report, only a PyTorch program gets advice, which is to edit PyTorch code.
+    edits = advice.advice_for(graph, launches).ranked if graph.torch_npu else []
+    changed = list(map(_changed_kernels, edits))
     return {
         "launches": [
             _figures(add_up([runs[kernel]]))
@@ -43,16 +44,16 @@ def describe_costs(
                 "call": history.calls.get(shown.origin),
                 "line": line_ranks[kernel.place],
                 "module": module_ranks[launches.module_name(kernel.origin)],
+                "advice": [i for i, x in enumerate(changed) if (kernel.origin, kernel.op) in x],
             }
             for kernel, shown, time in zip(kernels, drawn.kernels, times, strict=True)
         ],
         "lines": [
-            _figures(totals)
-            | place._asdict()
-            | {"quote": quoted(*place) if quote_source else "", "advice": advice.get(place, [])}
+            _figures(totals) | place._asdict() | {"quote": quoted(*place) if quote_source else ""}
             for place, totals in lines.items()
         ],
         "modules": [_figures(totals) | {"name": name} for name, totals in modules.items()],
+        "advice": [_advice(edit, history) for edit in edits],
         "profile": _profile_note(alignment) if alignment else "",
     }
 
@@ -72,17 +73,19 @@ def _kernel(kernel: Kernel) -> Record:
     }
 
 
-def _advice(line: Line) -> list[Record]:
-    """As in the report, an edit that applies to several layers shows its smallest saving."""
-    alike: dict[str, list[Edit]] = defaultdict(list)
-    for finding, _ in line.ranked:
-        if finding.edit:
-            alike[finding.edit.text].append(finding.edit)
-    least = [min(edits, key=lambda edit: edit.us_saved) for edits in alike.values()]
-    return [
-        {"text": x.text, "mark": x.mark, "time": x.us_saved, "kernels": x.kernels_saved}
-        for x in least
-    ]
+def _changed_kernels(edit: Recommendation) -> set[tuple[Origin | None, str]]:
+    """By origin and op, since the edit was tried on its own copy of the kernels."""
+    tried = (call for piece in edit.pieces for call in piece.trial.before)
+    origins = {piece.call.origin for piece in edit.pieces}
+    edited = [kernel for call in tried if call.origin in origins for kernel in call.kernels]
+    return {(kernel.origin, kernel.op) for kernel in (*edit.avoided, *edited)}
+
+
+def _advice(edit: Recommendation, history: History) -> Record:
+    return advice.as_dict(edit) | {
+        "mark": advice.mark(edit.first.exact),
+        "calls": [history.calls.get(piece.call.origin) for piece in edit.pieces],
+    }
 
 
 def _profile_note(alignment: Alignment) -> str:

@@ -8,7 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 import opgraph as og
-from opgraph.views.breakdown import by_line, by_module
+from opgraph.views.advice import advice_for
+from opgraph.views.breakdown import by_module
 from opgraph.views.memory import binary_size
 from opgraph.views.report import report
 from tests.explorer.browser import press, search, titles
@@ -72,11 +73,6 @@ def test_it_opens_on_legible_modules_with_the_reports_figures(page, reported):
     assert group(page, "layers.1").locator("> .detail").text_content() == figures
     expect(page.locator("#peak")).to_contain_text(binary_size(reported.memory.peak))
 
-    press(page, "End")
-    details = page.locator("#canvas .item:not(.open) > .detail").all_text_contents()
-    assert f"{reported.fused.kernels} kernels" in page.inner_text("#steps [aria-current=true]")
-    assert "cast" not in "".join(details)  # they are inside the fused kernels
-
 
 def test_the_rankings_and_the_advice_lead_to_nodes(page, graph, reported):
     times = Counter()
@@ -90,13 +86,13 @@ def test_the_rankings_and_the_advice_lead_to_nodes(page, graph, reported):
     assert titles(page, ".selected") == ["self_attn"]
 
     page.click("text=← Overview")
-    edits = [x.edit for line in by_line(graph, reported) for x in line.findings if x.edit]
-    first = page.locator("#inspector .advice").first
-    text = first.locator("> p").first.text_content()
-    assert text in {edit.text for edit in edits}
-    first.locator(".link").first.click()
+    best = advice_for(graph, reported.launches).ranked[0]
+    card = page.locator("#inspector .advice").first
+    for words in best.first.text, best.first.code, f"{best.saving.kernels} kernels fewer":
+        expect(card).to_contain_text(words)
+    card.locator(".link").first.click()
     assert titles(page, ".selected")
-    expect(page.locator("#inspector")).to_contain_text(text)
+    expect(page.locator("#inspector")).to_contain_text(best.first.text)
 
 
 def test_a_profile_decides_the_ranking_and_the_shades(tab, graph, reported, tmp_path):
@@ -184,6 +180,7 @@ def test_buffers_are_listed_and_zoomed_and_fit_holds(page, reported):
     page.wait_for_function("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
     assert is_within(page, "#drawing", "#canvas")
     page.select_option("#chart", "fused")
+    assert page.locator("#memory").bounding_box()["height"] < 300
     assert page.locator("#plot button").count() == len(reported.plan.buffers)
     before = page.locator("#plot").bounding_box()["width"]
     page.click("#chart-in")

@@ -255,3 +255,16 @@ def test_any_address_shows_a_view(explore):
     expect(page.locator("#steps [aria-current=true]")).to_contain_text("fuse")
     assert page.input_value("#grouping") == "kernel"
     assert not titles(page, ".selected")
+
+
+def test_a_training_step_opens_on_a_few_groups(explore):
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(3)))
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def train(x):
+        model(x).sum().backward()
+        optimizer.step()
+
+    page = explore(og.record(train, torch.zeros(2, 4)))
+    assert "outputs" in titles(page, ".run")
+    assert not titles(page, ".weight") + titles(page, ".output") + titles(page, ".part")

@@ -2,7 +2,7 @@
 import { counted, ensure, formatDuration, html, joined } from "./dom.js";
 import { anyVersionOf, data, sourceOf } from "./data.js";
 
-export const MOST_LINKS = 4;
+export const MOST_LINKS = 3;
 export const MOST_CARDS = 12;
 
 export const code = (content) => html("code", {}, content);
@@ -56,9 +56,44 @@ export function ruleCard(rule, aside, ...rest) {
   );
 }
 
-export function adviceCard({ text, mark, time, kernels }, ...rest) {
-  const saving = `saves at least ${formatDuration(time)} and ${counted(kernels, "kernel")}`;
-  return card("advice", html("p", {}, text), note(`${mark} · ${saving} each time`), rest);
+/** A link to each of the calls that have these numbers. */
+export function callLinks(explorer, numbers) {
+  return linkList(numbers, (number) => {
+    const call = data.calls[number];
+    const name = sourceOf(call) || call.api || call.operator || "the call";
+    return row(
+      link(name, () => explorer.goToWork(call)),
+      call.module,
+    );
+  });
+}
+
+function adviceCard(explorer, { text, write, mark, saving, times, exceptions, calls }) {
+  const { duration_us: time, kernels } = saving;
+  const count = `${counted(Math.abs(kernels), "kernel")} ${kernels < 0 ? "more" : "fewer"}`;
+  const uses = times > 1 ? ` over ${times} uses` : "";
+  return card(
+    "advice",
+    html("b", {}, `Saves an estimated ${formatDuration(time)}`),
+    note(joined([count + uses, mark])),
+    html("p", {}, text),
+    write && html("pre", {}, write),
+    exceptions && note(`Not for ${counted(exceptions, "other such call")} from this line.`),
+    callLinks(
+      explorer,
+      calls.toSorted((a, b) => a - b),
+    ),
+  );
+}
+
+/** `numbers` are places in `data.advice`, in any order and perhaps repeated. */
+export function adviceSection(explorer, numbers) {
+  const wanted = new Set(numbers);
+  const edits = data.advice.filter((_, number) => wanted.has(number));
+  return section(
+    "Advice",
+    firstFew(edits, MOST_LINKS, (edit) => adviceCard(explorer, edit)),
+  );
 }
 
 /** With an explorer, each card leads to its nodes. */

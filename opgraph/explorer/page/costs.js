@@ -16,6 +16,8 @@ export function totalsOf(launches) {
 
 export const byTime = (launches) => launches.toSorted((a, b) => b.time - a.time);
 
+export const adviceOn = (launches) => launches.flatMap(({ advice }) => advice);
+
 export function countsText({ kernels, casts, copies }) {
   return joined([
     counted(kernels, "kernel"),

@@ -9,9 +9,10 @@ import { byId, ensure } from "./dom.js";
  * declined    {node, pass, rule, reason, witness}
  * calls       the program's steps: {api, file, line, quote, module, operator, refusal, wait, node}
  * chip        the series that the launch model describes
- * launches    the kernels as written: {...totals, name, core, cause, node, call, line, module}
- * lines       the costliest first: {...totals, file, line, quote, advice}
+ * launches    the kernels as written: {...totals, name, core, node, call, line, module, advice}
+ * lines       the costliest first: {...totals, file, line, quote}
  * modules     the costliest first: {...totals, name}
+ * advice      the report's, the best first: {text, write, mark, file, line, saving, calls}
  * profile     a sentence on the profile, if there is one; the totals' times are then measured
  * fused       {launches: [{...totals, node, call}], groups: [{launches, nodes, code}], texts, error}
  * opaque      a sentence on the opaque calls, if there are any

@@ -65,8 +65,8 @@ export class Explorer {
 
   /** After the canvas has changed its size. */
   refit() {
-    if (this.viewport.isMoved) this.#keepSelectionInView();
-    else this.viewport.fit(this.size);
+    if (!this.viewport.isMoved) this.viewport.fit(this.size);
+    this.#keepSelectionInView();
   }
 
   goToStep(wanted) {

@@ -16,7 +16,7 @@ import {
 import {
   MOST_CARDS,
   MOST_LINKS,
-  adviceCard,
+  adviceSection,
   card,
   code,
   declinedSections,
@@ -33,7 +33,7 @@ import {
   section,
   whereIs,
 } from "./cards.js";
-import { byTime, timeNameAt, totalsOf, totalsText } from "./costs.js";
+import { adviceOn, byTime, timeNameAt, totalsOf, totalsText } from "./costs.js";
 import { figuresOf, workOf } from "./faces.js";
 import { aboutStep } from "./overview.js";
 
@@ -53,7 +53,7 @@ const KINDS = {
   module: "Module",
   call: "aclnn call",
   kernel: "Fused kernel",
-  run: "Calls between modules",
+  run: "Outside the inner modules",
   part: "Part of a long group",
 };
 
@@ -94,6 +94,7 @@ function aboutNode(explorer, { node, status }) {
     declinedSections(declinedAt(node.id)),
     !isTensor(node) && launchSection(launches, launchlessReason(node)),
     [...new Set(launches.map(({ line }) => line))].map((line) => lineSection(explorer, line)),
+    adviceSection(explorer, adviceOn(launches)),
     section("What the passes do to it", fate(explorer, node.id)),
     section("Attributes", codeDefinitions(node.attrs)),
     section(
@@ -165,19 +166,13 @@ function writtenCosts(explorer, { kind, path, launches }) {
       link(sourceOf(data.lines[line]), () => explorer.goToWork(byTime(own)[0])),
       totalsText(totals),
     );
-  const advice = new Map(
-    lines.flatMap(({ line }) => data.lines[line].advice.map((x) => [x.text, x])),
-  );
   const direct = path && launches.find(({ call }) => data.calls[call].module === path);
   return [
+    direct && moduleSection(explorer, direct.module),
     kind === "call"
       ? launchSection(launches, "No kernel.")
       : section("Its costliest lines", linkList(byTime(lines).filter(hasSource), lineRow)),
-    section(
-      "Advice on its lines",
-      firstFew([...advice.values()], MOST_LINKS, (x) => adviceCard(x)),
-    ),
-    direct && moduleSection(explorer, direct.module),
+    adviceSection(explorer, adviceOn(launches)),
   ];
 }
 
@@ -193,14 +188,14 @@ function moduleSection(explorer, number) {
       formatDuration(totalsOf(own).time),
     );
   return section(
-    "Without inner modules",
+    "In the ranking, without inner modules",
     html("p", {}, module.name),
     note(totalsText(module)),
     ofPath.size > 1 && linkList([...ofPath], moduleRow),
   );
 }
 
-/** A row of the ranking of lines, with its advice and a link to each of its kernels. */
+/** A row of the ranking of lines, with a link to each of its kernels. */
 function lineSection(explorer, number) {
   const line = data.lines[number];
   const launchRow = (launch) =>
@@ -211,11 +206,10 @@ function lineSection(explorer, number) {
   return (
     line.file &&
     section(
-      "It counts against",
+      "The line that causes it",
       html("p", { title: line.file }, sourceOf(line)),
       line.quote && html("pre", {}, line.quote),
       note(totalsText(line)),
-      line.advice.map((advice) => adviceCard(advice)),
       line.kernels > 1 && linkList(byTime(launchesOfLine(number)), launchRow),
     )
   );

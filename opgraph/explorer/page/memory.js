@@ -5,7 +5,7 @@ import { firstFew, link, note, row, whereIs } from "./cards.js";
 
 const MOST_ROWS = 20;
 const LARGEST_ZOOM = 256;
-const READABLE = { width: 90, height: 16 }; // a bar of so many pixels has room for its type
+const READABLE = { width: 130, height: 16 }; // a bar of so many pixels has room for its type
 
 const percent = (part, whole) => `${(100 * part) / (whole || 1)}%`;
 
@@ -71,7 +71,7 @@ export class MemoryPanel {
     const holderRow = ({ category, size, call, ...line }) =>
       row(
         line.file ? link(sourceOf(line), () => goToCall(call)) : category,
-        joined([line.file && category, size]),
+        joined([size, line.file && category]),
       );
     const atPeak = data.calls[calls[peakAt]];
     return {

@@ -1,10 +1,10 @@
 // The details of a step, which show while nothing is selected.
-import { counted, ensure, formatBytes, formatDuration, html, joined } from "./dom.js";
-import { anyVersionOf, data, isFused, lastStep, sourceOf, workAt } from "./data.js";
+import { counted, formatBytes, formatDuration, html, joined } from "./dom.js";
+import { anyVersionOf, data, isFused, lastStep, workAt } from "./data.js";
 import {
   MOST_CARDS,
-  MOST_LINKS,
-  adviceCard,
+  adviceSection,
+  callLinks,
   card,
   declinedSections,
   firstFew,
@@ -19,7 +19,7 @@ import {
   section,
   whereIs,
 } from "./cards.js";
-import { timeText, totalsText } from "./costs.js";
+import { timeText } from "./costs.js";
 
 const DOCUMENTED =
   "Each call as CANN documents it, with every cast and copy, even those that do nothing.";
@@ -44,7 +44,7 @@ export function aboutStep(explorer) {
     section("Before and after", costTable(), peakMemory(explorer), assumptions()),
     step === 0 && [
       section(`Refused by the ${data.chip}`, callCards(explorer, "refusal", "alarm")),
-      section("Advice", adviceCards(explorer)),
+      adviceSection(explorer, data.advice.keys()),
       section(`Runs on the ${data.chip}'s AI CPU`, aiCpuLinks(explorer)),
       section("The host waits for the device", callCards(explorer, "wait", "")),
       opaqueSection(explorer, workAt(step)),
@@ -110,34 +110,9 @@ function assumptions() {
 function callCards(explorer, field, style) {
   const numbers = [...data.calls.keys()].filter((number) => data.calls[number][field]);
   const callsOf = Map.groupBy(numbers, (number) => data.calls[number][field]);
-  const callRow = (number) => {
-    const call = data.calls[number];
-    const name = sourceOf(call) || call.api || call.operator || "the call";
-    return row(
-      link(name, () => explorer.goToWork({ call: number })),
-      call.module,
-    );
-  };
   return firstFew([...callsOf], MOST_CARDS, ([text, calls]) =>
-    card(style, html("p", {}, text), linkList(calls, callRow)),
+    card(style, html("p", {}, text), callLinks(explorer, calls)),
   );
-}
-
-/** Each piece once, with the lines that it bears on. */
-function adviceCards(explorer) {
-  const linesOf = new Map();
-  for (const [number, line] of data.lines.entries())
-    for (const advice of line.advice)
-      ensure(linesOf, advice.text, () => []).push({ number, line, advice });
-  const lineRow = ({ number, line }) =>
-    row(
-      link(sourceOf(line), () => explorer.goToLine(number)),
-      totalsText(line),
-    );
-  return firstFew([...linesOf.values()], MOST_LINKS, (entries) => {
-    const [least] = entries.map(({ advice }) => advice).sort((a, b) => a.time - b.time);
-    return adviceCard(least, linkList(entries, lineRow));
-  });
 }
 
 function aiCpuLinks(explorer) {

@@ -17,7 +17,7 @@ export function ancestors(item) {
 }
 
 export function leavesOf(item) {
-  return item.children ? (item.leaves ??= item.children.flatMap(leavesOf)) : [item];
+  return item.children ? item.children.flatMap(leavesOf) : [item];
 }
 
 /** For each step of the program, the modules around it. A module that runs twice is two groups. */
@@ -162,7 +162,7 @@ export class Scene {
       children.forEach((child) => adopt(group, child));
       this.items.delete(key);
     }
-    if (isLarge && group.children.some(isModule)) this.#groupRuns(group);
+    if (isLarge && group.kind !== "run" && group.children.some(isModule)) this.#groupRuns(group);
     for (const child of group.children) if (child.children) this.#tidy(child, isLarge);
     for (let level = 0; group.children.length > MOST_CHILDREN; level += 1) {
       const children = group.children.splice(0);
@@ -179,18 +179,21 @@ export class Scene {
     }
   }
 
-  /** Puts each long run of calls between two modules in a group, so that the modules stand out. */
+  /** Groups each long run of calls between two modules, and a long row of outputs. */
   #groupRuns(group) {
     let previous = "start";
     const runs = Map.groupBy(group.children.splice(0), (child) => {
-      if (isModule(child)) previous = child.key;
-      return isModule(child) || child.node?.role === "output" ? child : previous;
+      if (child.node?.role === "output") return "outputs";
+      // A module's view may be recorded long after the module has run, so it ends no run.
+      if (!isModule(child) || isOnlyViews(child)) return `after ${previous}`;
+      previous = child.key;
+      return child.key;
     });
-    for (const [after, members] of runs) {
-      const isLong = members.filter(({ node }) => node?.role !== "view").length > MOST_LOOSE_CALLS;
-      const key = `${group.key} after ${after}`;
-      const run = isLong && { kind: "run", key, name: nameOfRun(members), children: [] };
-      const parent = run ? adopt(group, this.#add(run)) : group;
+    for (const [place, members] of runs) {
+      const isLong = members.filter((member) => !isOnlyViews(member)).length > MOST_LOOSE_CALLS;
+      const name = place === "outputs" ? place : nameOfRun(members);
+      const run = { kind: "run", key: `${group.key} ${place}`, name, children: [] };
+      const parent = isLong ? adopt(group, this.#add(run)) : group;
       members.forEach((member) => adopt(parent, member));
     }
   }
@@ -202,7 +205,7 @@ export class Scene {
     for (const leaf of inputs) {
       const goesInside = areMany || leaf.node.role === "weight";
       if (readers.has(leaf)) {
-        adopt(goesInside ? commonGroup(readers.get(leaf)) : this.root, leaf);
+        adopt(goesInside ? homeOf(readers.get(leaf)) : this.root, leaf);
       } else if (goesInside || leaf.node.written) {
         this.items.delete(leaf.key); // a tensor that is only written shows as an output
       } else {
@@ -211,11 +214,12 @@ export class Scene {
     }
   }
 
-  /** A small graph starts open. Of a large one, only a group that is most of it does. */
+  /** A small graph starts open. Of a large one, only a module or call that is most of it does. */
   #chooseOpen() {
     const total = leavesOf(this.root).length;
     for (const item of this.items.values()) {
-      item.startsOpen = total <= SMALL_GRAPH || leavesOf(item).length > OPEN_SHARE * total;
+      const isMost = item.kind !== "run" && leavesOf(item).length > OPEN_SHARE * total;
+      item.startsOpen = total <= SMALL_GRAPH || isMost;
     }
   }
 
@@ -234,6 +238,13 @@ export class Scene {
 }
 
 const isModule = ({ kind }) => kind === "module";
+const isOnlyViews = (item) => leavesOf(item).every(({ node }) => node.role === "view");
+
+/** A weight that a later stage reads too, as a backward pass does, stays with its first readers. */
+function homeOf(readers) {
+  const outermost = (item) => ancestors(item).at(-2);
+  return commonGroup(readers.filter((reader) => outermost(reader) === outermost(readers[0])));
+}
 
 /** After the file that most of it comes from. */
 function nameOfRun(members) {

@@ -1,8 +1,24 @@
 // The list of steps, and the rankings of modules and of source lines.
 import { byId, counted, formatDuration, html } from "./dom.js";
-import { changesAt, data, isFused, launchesOfModule, sourceOf, workAt } from "./data.js";
+import {
+  changesAt,
+  data,
+  isFused,
+  launchesOfLine,
+  launchesOfModule,
+  sourceOf,
+  workAt,
+} from "./data.js";
 import { code, firstFew, note, row } from "./cards.js";
-import { WRITTEN_TIME, byTime, countsText, timeText, totalsOf, totalsText } from "./costs.js";
+import {
+  WRITTEN_TIME,
+  adviceOn,
+  byTime,
+  countsText,
+  timeText,
+  totalsOf,
+  totalsText,
+} from "./costs.js";
 import { tally } from "./faces.js";
 
 const MOST_RANKED = 5;
@@ -36,7 +52,7 @@ export function markStep(current) {
 /** `describe` gives a row's name, and what stands under it. */
 function showRanking(id, rows, describe, choose) {
   const entry = ([number, totals]) => {
-    const [name, detail] = describe(totals);
+    const [name, detail] = describe(totals, number);
     const style = `--share: ${(100 * totals.time) / (rows[0].time || 1)}%`;
     return html(
       "button",
@@ -70,10 +86,10 @@ export function showRankings(explorer) {
   showRanking(
     "costliest-lines",
     data.lines,
-    (line) => [
+    (line, number) => [
       sourceOf(line) || "an unknown line",
       [
-        line.advice.length > 0 && html("mark", {}, "advice"),
+        adviceOn(launchesOfLine(number)).length > 0 && html("mark", {}, "advice"),
         line.quote ? code(line.quote) : countsText(line),
       ],
     ],

@@ -98,10 +98,9 @@ export class Viewport {
     const shift = (start, size, room) =>
       Math.max(Math.min(0, room - MARGIN - start - size), MARGIN - start);
     const { scale } = this;
-    this.pan(
-      shift(this.x + x * scale, width * scale, this.#frame.width),
-      shift(this.y + y * scale, height * scale, this.#frame.height),
-    );
+    const dx = shift(this.x + x * scale, width * scale, this.#frame.width);
+    const dy = shift(this.y + y * scale, height * scale, this.#frame.height);
+    if (Math.hypot(dx, dy) > 1) this.pan(dx, dy);
   }
 
   /** Brings a rectangle toward the middle, but no further than keeps the view filled. */
@@ -113,7 +112,7 @@ export class Viewport {
       const centred = room / 2 - (rectangle[start] + rectangle[size] / 2) * this.scale;
       return spare > 0 ? spare / 2 : clamp(centred, spare - MARGIN, MARGIN);
     };
-    [this.x, this.y] = [along("x", "width"), along("y", "height")];
+    this.pan(along("x", "width") - this.x, along("y", "height") - this.y);
     this.reveal(rectangle);
   }
 
