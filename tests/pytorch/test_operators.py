@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opgraph as og
-from opgraph.pytorch.rules import RULES
+from opgraph.pytorch.rules import RULES, npu
 from tests.pytorch.eager import assert_like_eager, calls, outputs, randn
 from tests.reference_data import catalog, needs_shared
 
@@ -167,7 +167,7 @@ def test_a_write_reaches_the_same_tensors_as_in_pytorch(steps):
 
 
 def test_every_rule_names_an_operator():
-    for key in [key for key in RULES if not key.startswith(("npu_", "transformers::"))]:
+    for key in [key for key in RULES if key not in npu.RULES and "::" not in key]:  # ATen's
         name, _, overload = key.partition(".")
         packet = getattr(torch.ops.aten, name, None) or getattr(torch.ops.aten, f"{name}_")
         assert not overload or overload in packet.overloads()

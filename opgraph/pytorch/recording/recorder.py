@@ -109,7 +109,7 @@ class Recorder(TapeWriter, TorchDispatchMode):  # type: ignore[misc]
         written = entry.written
         if self._blank:
             self._note_filled_unseen(entry)
-        if operator is aten.empty.memory_format and len(entry.result.form.shape) == 1:
+        if operator is aten.empty.memory_format and entry.result and result.ndim == 1:
             self._blank[entry.result.storage] = entry.result
         if entry.results or written or operator.namespace != "aten":
             self._renew_resized(entry)
