@@ -14,7 +14,7 @@ from tests.explorer.browser import chromium
 ACTIONS = {
     "next step": ["]"],
     "last step": ["End"],
-    "search and open a kernel": ["/", *"softmax", "Enter"],
+    "search and open a kernel": ["/", *"gelu", "Enter"],
     "first step": ["Home"],
     "expand everything": ["e"],
     "pan, all expanded": ["Shift+ArrowDown"],
