@@ -21,6 +21,7 @@ import onnxscript.optimizer
 import onnxsim
 import torch
 from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 import opgraph as og
 from benchmarks.onnx_import import TOLERANCE, session
@@ -96,7 +97,9 @@ OPTIMIZERS: dict[str, Callable[[Path, Path], None]] = {
 def in_float16(path: Path, feeds: Feeds, folder: Path) -> Iterator[str]:
     """The conversion's casts, then for each optimizer the casts removed and the bits changed."""
     half, better = folder / "half.onnx", folder / "better.onnx"
-    onnx.save(convert_float_to_float16(onnx.load(path), keep_io_types=True), half)
+    converted = OnnxModel(convert_float_to_float16(onnx.load(path), keep_io_types=True))
+    converted.topological_sort()  # the converter appends its casts, which onnxsim refuses
+    onnx.save(converted.model, half)
     casts = list(operators(graph_in(half))).count("Cast")
     before = session(half).run(None, feeds)[0].view(np.uint32)
     yield str(casts)

@@ -21,7 +21,7 @@ def _on_matrices(node: Node, operands: list[Value]) -> Sequence[Value] | None:
     elif node.kind is not Kind.POINTWISE:
         return None
     matrices = [x.node.operands[0].shape for x in operands if _is_reshaped_matrix(x, shape)]
-    if not matrices or any(x.ndim > 1 and x.shape != shape for x in operands):
+    if not matrices or any(x.ndim > 1 and _is_broadcast(x, shape) for x in operands):
         return None
     flat = [x if x.ndim <= 1 else views.reshaped(x, matrices[0]) for x in operands]
     pairs = zip(Node(node.op, flat, attrs).results, node.results, strict=True)
@@ -31,3 +31,9 @@ def _on_matrices(node: Node, operands: list[Value]) -> Sequence[Value] | None:
 def _is_reshaped_matrix(x: Value, shape: Shape) -> bool:
     is_reshaped = x.op is views.Reshape and x.shape == shape and x.ndim > 2
     return is_reshaped and x.node.operands[0].shape[1:] == shape[-1:]
+
+
+def _is_broadcast(x: Value, shape: Shape) -> bool:
+    """Reshaping such an operand would spell it out."""
+    walks = zip(x.shape, x.spec.strides, strict=True)
+    return x.shape != shape or any(size != 1 and stride == 0 for size, stride in walks)
