@@ -1,4 +1,3 @@
-import gc
 import zlib
 
 import numpy as np
@@ -10,18 +9,6 @@ from opgraph.ir.structure import leaves
 from opgraph.lowering.registry import all_apis
 from tests.apis.harness import all_records
 from tests.arrays import widened
-
-
-@pytest.fixture(scope="module")
-def freeze_heap():
-    """A call that spares the collector from walking all that is alive now, such as cached plans."""
-
-    def freeze():
-        gc.collect()
-        gc.freeze()
-
-    yield freeze
-    gc.unfreeze()
 
 
 def test_every_api_has_a_record():

@@ -250,7 +250,8 @@ RUN_PYTHON = [
 
 
 @pytest.mark.parametrize("program", SKIP_PYTHON + RUN_PYTHON)
-def test_a_program_gives_what_it_gives_without_jit(program, traces):
+def test_a_program_gives_what_it_gives_without_jit(program, traces, freeze_heap):
+    freeze_heap()  # jit may search the heap for traced tensors, which is slow late in the suite
     ours, plain = program(og.jit), program(lambda function: function)
     for number in 2.0, 5.0, -0.5, 7.0, 2.0:
         for _ in range(4):

@@ -64,8 +64,8 @@ def test_the_product_is_one_of_half_operands():
 def test_a_transformer():
     model, given = tiny("LlamaForCausalLM"), inputs("LlamaForCausalLM")
     with torch.autocast("cpu"):
-        graph, (expected,) = og.from_torch(model, given), outputs(model(**given))
-    (got,) = outputs(og.compile(graph, "numpy")(**given))
+        graph, expected = og.from_torch(model, given), model(**given).logits
+    (got,) = outputs(og.compile(graph, "numpy")(**given).logits)
     assert got.dtype is expected.dtype
     assert (got - expected).norm() < 0.02 * expected.norm()
 
