@@ -224,6 +224,15 @@ def _make_device(function: Any, /, *args: Any, **keywords: Any) -> Any:
     return as_npu(*given) or function(*args, **keywords)
 
 
+def _histogram(function: Any, /, input: Any, *args: Any, **keywords: Any) -> Any:
+    """A card counts integers, as experts' routers ask it to, but PyTorch's CPU kernel does not."""
+    if input.is_floating_point() or card_of(input) is None:
+        return _call(function, input, *args, **keywords)
+    counts = function(input.float(), *args, **keywords).to(input.dtype)
+    put_on(card_of(input), counts)
+    return counts
+
+
 def whereabouts(on_card: Callable[[int], Any], function: Any, tensor: Any) -> Any:
     """Answers a question about where a tensor is."""
     card = card_of(tensor) if STATE.cards and is_called_by_program() else None
@@ -240,6 +249,7 @@ _HANDLERS: dict[Any, Any] = {
     torch.Tensor.is_cpu.__get__: partial(whereabouts, lambda card: False),
     torch.Tensor.get_device: partial(whereabouts, int),
     **dict.fromkeys((torch.as_tensor, torch.asarray), _as_tensor),
+    **dict.fromkeys((torch.histc, torch.Tensor.histc), _histogram),
     torch._C._nn._parse_to: _parse_to,
     torch.device: _make_device,
     torch.Tensor.pin_memory: lambda _, tensor, *__, **___: tensor.clone(),

@@ -262,3 +262,8 @@ def test_an_optimizer_on_a_card_is_foreach_by_default(optimizer, device, options
     layer(torch.ones(3, device=device)).sum().backward()
     graph = og.record(optimizer(layer.parameters(), **options).step)
     assert any("Foreach" in api for api in calls(graph)) == is_foreach
+
+
+def test_a_card_counts_integers(torch_npu):
+    counts = torch.histc(torch.tensor([0, 2, 2, 3]).int().npu(), bins=4, min=0, max=3)
+    assert (counts.tolist(), counts.dtype, counts.device.type) == ([1, 0, 2, 1], torch.int32, "npu")
