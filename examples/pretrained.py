@@ -10,7 +10,7 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import opgraph as og
 from opgraph.views.breakdown import by_module, render_modules
-from opgraph.views.report import report, summary
+from opgraph.views.report import summary
 
 MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": AutoModel,
@@ -32,6 +32,6 @@ for name, loader in MODELS.items():
     np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-4)
     console.rule(name)
     console.print(f"Matches torch to within {np.abs(result - expected).max():.1e}.\n")
-    costs = report(graph)
+    costs = og.report(graph)
     for part in *summary(costs), "", *render_modules(by_module(costs)):
         console.print(part)

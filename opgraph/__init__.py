@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from opgraph.pytorch import npu_stand_in as npu_stand_in
     from opgraph.pytorch import record as record
     from opgraph.views.chips import compare_chips as compare_chips
+    from opgraph.views.report import report as report
 
 # Each public name and its module, which is imported on first use.
 _HOMES = {
@@ -75,6 +76,7 @@ _HOMES = {
     "parse": "lowering.program",
     "read_profile": "profiles",
     "record": "pytorch",
+    "report": "views.report",
     "rule": "passes.rewrite",
     "set_num_threads": "backends.cpu",
     "spec": "lowering.tracing.arrays",

@@ -1,5 +1,6 @@
 """The product as a user gets it: a wheel, and the examples, in processes of their own."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -7,6 +8,8 @@ import sys
 from pathlib import Path
 
 import onnx
+
+from tests.command_line import opgraph
 
 ROOT = Path(__file__).parents[1]
 
@@ -53,7 +56,12 @@ def test_showing_a_call_imports_nothing_heavy(tmp_path):
 
 
 def test_the_demo(tmp_path):
-    assert "After the passes" in python(ROOT / "examples" / "demo.py", cwd=tmp_path)
+    lines = python(ROOT / "examples" / "demo.py", cwd=tmp_path).splitlines()
+    assert len(lines) <= 35 and max(map(len, lines)) <= 100
+    assert "HardSigmoidGrad" in (tmp_path / "build" / "demo.html").read_text("utf-8")
+    advised = [line.split(maxsplit=1)[1] for line in lines if line.startswith("   opgraph ")]
+    with contextlib.chdir(ROOT):
+        assert {opgraph(line).code for line in advised} == {0}
     onnx.checker.check_model(tmp_path / "build" / "demo.onnx", full_check=True)
 
 

@@ -21,7 +21,7 @@ from opgraph.ascend.model.work import flops
 from opgraph.ascend.storage import Roots
 from opgraph.display.labels import printable
 from opgraph.display.table import plain_table
-from opgraph.ir import Graph, Input
+from opgraph.ir import Graph, GraphError, Input
 from opgraph.ir import dtypes as dt
 from opgraph.ir.collector import collector_paused
 from opgraph.ir.opaque import Opaque
@@ -63,6 +63,10 @@ class Report:
     plan: MemoryPlan  # the kernels of the fully fused graph
     memory: DeviceMemory  # as written
 
+    def __repr__(self) -> str:
+        kernels = ", ".join(f"{getattr(self, column).kernels} {column}" for column in _COLUMNS)
+        return f"<Report of kernels: {kernels}>"
+
     @property
     def refusals(self) -> list[str]:
         """The calls that the library would not run at all."""
@@ -102,10 +106,14 @@ def report(
     sizes: Mapping[str, int] | None = None,
     chip: ascend.Chip | str = "910B",
 ) -> Report:
-    """All figures come from models. `sizes` gives the named dimensions.
+    """What a graph costs on a chip: `.written`, `.today` and `.fused`, as in `opgraph report`.
+
+    All figures come from models. `sizes` gives the named dimensions.
 
     Without `passes`, an optimized graph is reported as it is, and any other after the default ones.
     """
+    if not isinstance(graph, Graph):
+        raise GraphError(f"report takes a graph, not a {type(graph).__name__}; see og.trace")
     # A graph that is already optimized still has the calls that it came from.
     graph, sizes = with_sizes(graph, sizes or {})
     held = device_memory(graph, chip=chip)

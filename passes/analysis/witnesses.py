@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgraph.ir import DType, Graph, GraphError, Input, Kind, Node, TensorSpec, Value
+from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Array
 from opgraph.l0.core.casts import Cast, cast_array
 from opgraph.l0.decompose import decompose, evaluate
@@ -58,7 +59,9 @@ def _why(graph: Graph, cast: Node, found: dict[str, Witness | None]) -> tuple[st
 
 
 def _final_type(graph: Graph, value: Value) -> DType:
-    """The dtype in which the rest of the graph sees `value`."""
+    """The dtype in which the rest of the graph sees `value`. No cast hides a truth value."""
+    if value.dtype is dt.bool_:
+        return value.dtype
     types = {node.result.dtype if node.op is Cast else value.dtype for node in graph.users[value]}
     return types.pop() if len(types) == 1 else value.dtype
 
@@ -128,8 +131,11 @@ class _WitnessSearch(NamedTuple):
         choices = [_candidates(operand, self.widened) for operand in self.operands]
         random = np.random.default_rng(0)
         picks = np.stack([random.integers(len(values), size=_TRIES) for values in choices])
-        picks = picks[:, np.argsort(picks.sum(axis=0), stable=True)]  # plain values first
         arrays = [values[picked] for values, picked in zip(choices, picks, strict=True)]
+        sizes = abs(np.array(arrays, np.complex128))
+        is_everyday = ((sizes > 1e-3) & (sizes < 1e4)).all(axis=0)
+        order = np.lexsort((picks.sum(axis=0), ~is_everyday))  # such values convince most
+        arrays = [array[order] for array in arrays]
         both = self._both_ways([(_TRIES,)] * len(arrays))
         return _first_difference(arrays, *evaluate(both, arrays))
 
