@@ -10,6 +10,8 @@ from opgraph import l0
 from opgraph.ir import Node
 from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Write
+from opgraph.l0.core import views
+from opgraph.passes.fusion.schedule import schedule
 from tests.arrays import assert_same_bits
 from tests.cpu.graphs import graph_of, run
 from tests.cpu.test_products import DTYPES, fenced_runs
@@ -73,6 +75,33 @@ def test_random_attention(seed):
     for got, again, wanted in zip(*results, formula(*arrays, drops=drops), strict=True):
         np.testing.assert_allclose(got, wanted, tolerance, tolerance)
         assert_same_bits(again, got)
+
+
+def repeated(x, times):
+    """As models repeat their key heads."""
+    apart = views.broadcast_to(views.unsqueeze(x, [2]), (*x.shape[:2], times, *x.shape[2:]))
+    return views.reshaped(apart, (x.shape[0], x.shape[1] * times, *x.shape[2:]))
+
+
+@pytest.mark.parametrize("queries", [1, 70])
+@pytest.mark.parametrize(("key_repeats", "value_repeats"), [(3, 3), (3, 2), (1, 3)])
+def test_repeated_heads_are_not_copied(queries, key_repeats, value_repeats):
+    def function(query, key, value, mask):
+        key = views.permute(repeated(key, key_repeats), (0, 1, 3, 2))
+        return attention(query, key, repeated(value, value_repeats), mask)
+
+    shapes = [(2, 12, queries, 16), *[(2, 6 // n, 50, 16) for n in (key_repeats, value_repeats)]]
+    numbers = np.random.default_rng(0)
+    arrays = [numbers.standard_normal(x, np.float32) for x in [*shapes, (2, 12, 1, 50)]]
+    query, key, value, mask = arrays
+    graph = graph_of(function, *arrays)
+    copies = [query, key.repeat(key_repeats, 1).mT, value.repeat(value_repeats, 1), mask]
+    from_copies = run(graph_of(attention, *copies), copies)
+    for got, same, wanted in zip(run(graph, arrays), from_copies, formula(*copies), strict=True):
+        np.testing.assert_allclose(got, wanted, 2e-5, 2e-5)
+        assert_same_bits(got, same)
+    is_copied = any(l0.Reshape in [x.op for x in y.nodes] for y in schedule(graph).launches)
+    assert is_copied == (key_repeats != value_repeats)
 
 
 def test_no_scores_are_stored():

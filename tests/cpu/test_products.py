@@ -156,11 +156,12 @@ def test_random_contractions(seed):
     check(seed)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(10))
 def test_int8_products_are_exact(seed):
     draw = random.Random(seed)
     rows, columns = draw.choices(SIZES[2:-3], k=2)
-    depth, wide = draw.choice([(2, "f4"), (70, "f4"), (1024, "f4"), (1500, "f8"), (10_002, "f8")])
+    depth, wide = [(2, "f4"), (70, "f4"), (1024, "f4"), (1500, "f8"), (10_002, "f8")][seed % 5]
+    depth += seed // 5
     shapes = (rows, depth), (depth, columns)
     x, y = [np.random.default_rng(seed).integers(-128, 128, shape, np.int8) for shape in shapes]
     x[0], y[:, 0] = -128, -128
@@ -184,19 +185,22 @@ def with_bfloat16_dot():
 @pytest.mark.skipif(not processor().is_x86, reason="it is an x86-64 instruction")
 @pytest.mark.parametrize("seed", range(8))
 def test_bfloat16_in_pairs(seed, monkeypatch):
-    """A stand-in does the instruction's work: the high halves first, and then the low ones."""
+    """Where the processor lacks the instruction, a stand-in does its work."""
     calls = []
 
-    def stand_in(b, x, y, total):
+    def dot(b, x, y, total):
         calls.append(total)
+        if processor().has_bfloat16_dot:
+            return product_kernel._dot_bfloat16(b, x, y, total)
         for op, number in ("and", -(2**16)), ("shl", 16):
             halves = [b.convert("bitcast", b.op(op, z, number), "float") for z in (x, y)]
             total = b.intrinsic("fmuladd", *halves, total)
         return total
 
-    monkeypatch.setitem(product_kernel._STEPS, dt.bfloat16, product_kernel._Step(stand_in, False))
+    monkeypatch.setitem(product_kernel._STEPS, dt.bfloat16, product_kernel._Step(dot, False))
     draw = random.Random(seed)
-    (rows, columns), depth = draw.choices(SIZES[4:-3], k=2), draw.choice([2, 70, 600, 10_002])
+    rows, columns = draw.choices(SIZES[4:-3], k=2)
+    depth = [2, 70, 600, 10_002][seed % 4] + seed // 4
     shapes = (rows + 1, depth), (depth, columns)
     x, y = [Maker("bfloat16", seed)(*shape) for shape in shapes]
     sign = draw.choice([abs, lambda x: x])

@@ -44,6 +44,7 @@ from opgraph.passes.fusion.attention import (
     QUERIES,
     QUERY,
     RESULTS,
+    RUNS,
     VALUE,
     VALUES,
 )
@@ -133,7 +134,7 @@ class _Attention:
 
     def as_reductions(self) -> list[BoundNest]:
         """A few queries would not fill a vector. Their scores are few, and are stored."""
-        axes, reads = [BATCH, KEY_HEADS, GROUP, QUERIES, KEYS], self.reads
+        axes, reads = [BATCH, RUNS, KEY_HEADS, GROUP, QUERIES, KEYS], self.reads
         scores, weights = [temporary_along(self.sizes, axes, self.dtype.itemsize) for _ in range(2)]
         inverse = temporary_along(self.sizes, axes[:-1], self.dtype.itemsize)
 
@@ -157,7 +158,7 @@ class _Attention:
         width = tile_vectors(target) * target.vector_bytes // self.dtype.itemsize
         block = at_most(self.sizes[QUERIES], _BLOCK, width)
         heads = at_most(self.sizes[GROUP], max(_BLOCK, width) // self.sizes[QUERIES], 1)
-        task = Task(self.sizes, [1, 1, heads, block, *self.sizes[DEPTH:]], target)
+        task = Task(self.sizes, [1, 1, 1, heads, block, *self.sizes[DEPTH:]], target)
         reads, itemsize = self.reads, self.dtype.itemsize
         self._find_keys_in_sight(task)
         stages = stages_of(self.scoring.terms)

@@ -26,7 +26,7 @@ from opgraph.backends.cpu.planning.scatters import check_grid, scatter_grid
 from opgraph.backends.cpu.planning.shared_loads import with_shared_loads
 from opgraph.backends.cpu.planning.short_rows import with_longer_rows
 from opgraph.backends.cpu.planning.sorting import SORTS
-from opgraph.backends.cpu.planning.tiling import tiled
+from opgraph.backends.cpu.planning.tiling import bytes_reached, outgrow_caches, tiled
 from opgraph.ir import Dim, Expr, Node, Shape, dims
 from opgraph.passes.fusion.indexing import Index, Position, unflattened
 from opgraph.passes.fusion.launches import Access, Launch, Schedule, Storage, TakenStride
@@ -64,8 +64,12 @@ class Binding:
         self.target = target
         self.threads = threads
         self.places: dict[Storage | None, Operand] = {None: Operand(None, 0, (1,))}
-        for number, storage in enumerate(schedule.inputs):
-            self.places[storage] = Operand(Region(number), 0, strides[number])
+        inputs = list(zip(schedule.inputs, strides, strict=True))
+        are_cold = outgrow_caches(
+            bytes_reached(sizes.of(x.shape), own, x.dtype.itemsize) for x, own in inputs
+        )
+        for number, (storage, own) in enumerate(inputs):
+            self.places[storage] = Operand(Region(number, is_cold=are_cold), 0, own)
         # An input that is reached by row-major position, and is not dense, is in one of these.
         self.dense_copies: dict[Storage | None, Operand] = {}
         self.reached_by_axes: set[Storage | None] = set()

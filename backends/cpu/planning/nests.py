@@ -22,6 +22,7 @@ class Region:
     base: int = WORKSPACE  # or SCRATCH, or an argument's number
     size: int = 0
     offset: int = 0
+    is_cold: bool = False  # an input that the others push out of the caches between calls
 
 
 class Operand(NamedTuple):
@@ -30,6 +31,10 @@ class Operand(NamedTuple):
     region: Region | None
     offset: int
     strides: Sequence[int]
+
+    @property
+    def is_cold(self) -> bool:
+        return self.region is not None and self.region.is_cold
 
 
 class Order(enum.Enum):

@@ -24,10 +24,11 @@ def in_pairs(
 
     That rounds bfloat16 differently, so it follows from the node, `of_bfloat16`, and never from a
     fused cast. Sums of int8 are taken in pairs only where they are exact either way.
+    The last term of an odd depth is left to the epilogue.
     """
     depth = [axis for axis in nest.reduced if nest.sizes[axis] != 1]
     dtype = stages.x.terms[-1].dtype
-    if len(depth) != 1 or nest.sizes[depth[0]] % 2 or stages.product != multiplying(dtype):
+    if len(depth) != 1 or stages.product != multiplying(dtype):
         return nest, stages
     (axis,) = depth
     is_exact = nest.sizes[axis] * _INT8_PRODUCT <= 2**dtype.precision
@@ -44,13 +45,40 @@ def in_pairs(
             strides = [stride * (1 + (n == axis)) for n, stride in enumerate(x.strides)]
             operands[slot] = x._replace(strides=strides)
             operands[slot + shift] = x._replace(offset=x.offset + x.strides[axis], strides=strides)
+            strides = [stride * (n != axis) for n, stride in enumerate(x.strides)]
+            last = x.offset + (nest.sizes[axis] - 1) * x.strides[axis]
+            operands[slot + 2 * shift] = x._replace(offset=last, strides=strides)
         read = _uncast(body)
         is_plain = read.op == "Load" and read.dtype is narrow
         is_dense = is_plain and nest.operands[read.detail].strides[axis] == narrow.itemsize
         bodies.append(_pairing(body, narrow, None if is_dense else shift))
     sizes = [size // (1 + (n == axis)) for n, size in enumerate(nest.sizes)]
-    paired = Stages(bodies[0], bodies[1], multiplying(dtype, narrow), stages.epilogue)
+    epilogue = _with_one_more_term(stages, 2 * shift) if nest.sizes[axis] % 2 else stages.epilogue
+    paired = Stages(bodies[0], bodies[1], multiplying(dtype, narrow), epilogue)
     return nest._replace(sizes=sizes, operands=operands), paired
+
+
+def _append_shifted(terms: list[Term], body: KernelBody, shift: int) -> int:
+    """Add a factor's terms but for its store, with slots `shift` further on. Gives the first."""
+    first = len(terms)
+    for term in body.terms[:-1]:
+        detail = term.detail + shift if term in body.accesses else term.detail
+        terms.append(Term(term.op, term.dtype, tuple([n + first for n in term.operands]), detail))
+    return first
+
+
+@functools.lru_cache(maxsize=256)
+def _with_one_more_term(stages: Stages, shift: int) -> KernelBody:
+    """An epilogue that first adds the product of the factors in the slots `shift` further on."""
+    terms: list[Term] = []
+    x, y = [_append_shifted(terms, z, shift) + z.terms[-1].operands[0] for z in stages[:2]]
+    sums = Term("Load", terms[x].dtype, (), TILE)
+    terms += sums, Term("Mul", sums.dtype, (x, y))
+    first = len(terms)
+    for term in stages.epilogue.terms:
+        moved = term._replace(operands=tuple([n + first for n in term.operands]))
+        terms.append(Term("Add", sums.dtype, (first - 2, first - 1)) if term == sums else moved)
+    return KernelBody(terms)
 
 
 def _uncast(body: KernelBody) -> Term:
@@ -83,12 +111,9 @@ def _pairing(body: KernelBody, narrow: DType, shift: int | None) -> KernelBody:
         return add("BitwiseOr", dt.int32, low, high)
 
     if shift is not None:
-        count = len(terms)
         first = terms.index(read) if read.dtype is narrow else body.terms[-1].operands[0]
-        for term in terms[:count]:
-            detail = term.detail + shift if term in body.accesses else term.detail
-            add(term.op, term.dtype, *[n + count for n in term.operands], detail=detail)
-        pair = joined(bits(first), bits(first + count))
+        second = first + _append_shifted(terms, body, shift)
+        pair = joined(bits(first), bits(second))
     elif narrow is dt.int8:
         both = add("Cast", dt.int32, add("Load", dt.int16, detail=read.detail))
         pair = joined(bits(both), with_number("RightShift", both, 8))

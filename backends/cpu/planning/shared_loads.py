@@ -22,6 +22,7 @@ _LEAST_ELEMENTS = 2**16
 _MOST_ARITHMETIC = 8  # for each element; more than that leaves no registers to spare
 _MOST_TERMS = 256  # in all the copies, which bounds the time to compile
 _MOST_COPIES, _MOST_ALONG_ONE_AXIS = 9, 4
+_MOST_STREAMS = 2  # of weights that come from memory, which is slower to deliver more at once
 
 Place = tuple[int, ...]  # a copy's number along each axis that is tiled
 
@@ -46,8 +47,10 @@ def with_shared_loads(nest: BoundNest, target: Processor) -> BoundNest:
     axes = sorted(sharing[-2:], key=lambda axis: nest.sizes[axis])
     counts, sizes = [], list(nest.sizes)
     room = min(_MOST_COPIES, _MOST_TERMS // len(body.terms) or 1)
+    is_streamed = len(axes) == 1 and any(nest.operands[slot].is_cold for slot in body.along)
+    most = _MOST_STREAMS if is_streamed and style is Style.ROWS else _MOST_ALONG_ONE_AXIS
     for axis in axes:
-        counts.append(count := min(sizes[axis], room, _MOST_ALONG_ONE_AXIS))
+        counts.append(count := min(sizes[axis], room, most))
         sizes[axis], room = -(-sizes[axis] // count), room // count
     moves = [[bool(nest.operands[slot].strides[axis]) for axis in axes] for slot in body.slots]
     copied, slots = _copies(body, tuple(counts), tuple(map(tuple, moves)))

@@ -8,6 +8,7 @@ Such an operand is "staged".
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
 
 from opgraph.backends.cpu.body import BATCH, KernelBody, copying
 from opgraph.backends.cpu.codegen.frame import PADDING, Reach, Style, Variant
@@ -27,6 +28,7 @@ from opgraph.ir import dtypes as dt
 # In rough cycles: the least work that is worth a thread, and a task.
 THREAD_WORK = 12_000
 _TASK_WORK = 6_000
+_COLD_BYTES_A_CYCLE = 8
 WIDE_ELEMENTS = 2**17  # from here on, a second and wider loop is worth compiling
 _MOST_TASKS_A_THREAD = 64
 _MOST_OUTER_LOOPS = 3
@@ -53,12 +55,22 @@ _MOST_SCRATCH = 2**20
 _FAR_TILES = 2**19
 _NEAR_CACHE = 8 * 2**20
 _FAR_CACHE = 40 * 2**20
+_LEAST_COLD = 2**16  # of cold inputs in one launch, from which they are prefetched
 _PADDED_ROW_BYTES = 256  # from here on, a tile's rows are padded apart
 RAW_TYPES = {1: dt.uint8, 2: dt.uint16, 4: dt.uint32, 8: dt.uint64, 16: dt.complex128}
 
 
 def tiled(nest: BoundNest, target: Processor, threads: int) -> TaskGrid:
     return _Tiling(nest, target, threads).grid()
+
+
+def outgrow_caches(sizes: Iterable[int]) -> bool:
+    """Whether inputs of these bytes push one another out between calls, as a model's weights do."""
+    return sum(sizes) >= _FAR_CACHE
+
+
+def bytes_reached(sizes: Sequence[int], strides: Sequence[int], itemsize: int) -> int:
+    return itemsize * math.prod([n for n, stride in zip(sizes, strides, strict=True) if stride])
 
 
 class _Tiling:
@@ -102,9 +114,9 @@ class _Tiling:
             for slot, strides in zip(body.slots, by_slot, strict=True)
         ]
         per_element = body.traffic + 4 * len(self.staged) + body.arithmetic
-        self.work = self.elements * per_element // 32
         self.scratch = 0
-        self.touched = self._touched()
+        self.touched, self.cold = self._touched()
+        self.work = self.elements * per_element // 32 + self.cold // _COLD_BYTES_A_CYCLE
         self.reach = self._reach()
 
     def grid(self) -> TaskGrid:
@@ -136,22 +148,25 @@ class _Tiling:
         main = KernelCall(body, variant, loops, self.operands, self.nest.scalars, self._block())
         calls = [*before, main, *after]
         threads = self.work // THREAD_WORK
-        return TaskGrid(self.sizes, self.tiles, calls, self.scratch, self.work, threads)
+        forwards = self.cold >= _LEAST_COLD
+        return TaskGrid(self.sizes, self.tiles, calls, self.scratch, self.work, threads, forwards)
 
-    def _touched(self) -> int:
-        """The bytes of all operands, or 0 where they are surely too few to matter."""
-        if self.elements * self.body.traffic < _NEAR_CACHE:
-            return 0
-        touched = 0
+    def _touched(self) -> tuple[int, int]:
+        """The bytes of all operands, and of the cold ones; 0 where they are surely too few."""
+        touched = cold = 0
+        if self.elements * self.body.traffic < _LEAST_COLD:
+            return touched, cold
         for term, operand in zip(self.body.accesses, self.operands, strict=True):
-            axes = zip(self.sizes, operand.strides, strict=True)
             if term.op != "Index":
-                touched += term.dtype.itemsize * math.prod([n for n, stride in axes if stride])
-        return touched
+                size = bytes_reached(self.sizes, operand.strides, term.dtype.itemsize)
+                touched, cold = touched + size, cold + size * operand.is_cold
+        return touched, cold
 
     def _reach(self) -> Reach:
         """Whether to prefetch and to stream, by how far beyond the caches the operands go."""
         body, touched = self.body, self.touched
+        if touched < _FAR_CACHE and self.cold >= _LEAST_COLD:
+            return Reach.MEMORY
         if touched < _NEAR_CACHE:
             return Reach.CACHE
         is_long = self.sizes[self.vector] >= _LONG_ROW
@@ -326,8 +341,9 @@ def pointwise_lanes(body: KernelBody, target: Processor) -> int:
 def vectors_a_turn(body: KernelBody, target: Processor) -> int:
     """How many vectors of the body the registers have room for."""
     has_registers = target.has_masks and len(body.find({"Literal"})) <= _MOST_LITERALS
-    has_room_for_four = body.arithmetic <= _FOUR_VECTORS and has_registers
-    return 4 if has_room_for_four else 2 if body.arithmetic <= _TWO_VECTORS else 1
+    arithmetic = body.arithmetic - body.arithmetic_per_row * bool(body.along)
+    has_room_for_four = arithmetic <= _FOUR_VECTORS and has_registers
+    return 4 if has_room_for_four else 2 if arithmetic <= _TWO_VECTORS else 1
 
 
 def transposed_lanes(itemsize: int, target: Processor) -> int:
