@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from opgraph.advice import conversions, cores
+from opgraph.advice.dtype_reads import checked_against_source
 from opgraph.advice.edits import Advice, Model, is_backward, is_decomposed
 from opgraph.advice.fused import FUSIONS
 from opgraph.advice.fusions import fused
@@ -45,7 +46,7 @@ def recommend(program: Graph, chip: Chip | str = "910B") -> list[Recommendation]
     model = Model(program, as_chip(chip))
     calls = [call for call in model.calls if not is_decomposed(call) and not is_backward(call)]
     calls = _affordable(calls, lambda x: () if source_of(x) is None else list_readers(model, x))
-    # Only a plain copy can go without changing the backward pass.
+    # On a line with a backward pass, any edit but dropping a copy would change the gradients.
     untrained = [call for call in calls if not model.backward_of(call)]
     sites = [site for call in untrained for site in conversions.sites(model, call)]
     sites = _affordable(sites, lambda site: filter(has_long_list, [site.call]))
@@ -56,7 +57,8 @@ def recommend(program: Graph, chip: Chip | str = "910B") -> list[Recommendation]
         *_tried(model, conversions.COPY_RULES, calls),
         *_tried(model, (conversions.needless_cast, fused_projection, *cores.RULES), untrained),
     ]
-    return gathered(model, filter(_is_worthwhile, found))
+    checked = map(checked_against_source, filter(_is_worthwhile, found))
+    return gathered(model, filter(None, checked))
 
 
 def _affordable(

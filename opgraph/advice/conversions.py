@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from opgraph.advice.edits import Advice, Model, converted, is_exact
+from opgraph.advice.edits import Advice, Model, converted, is_exact, place_of
 from opgraph.ascend import Kernel, Reason
 from opgraph.ascend.program.canonical import Form, canonical_forms, is_pointwise
 from opgraph.ascend.program.rewrites import has_new_outputs, source_of, store_directly
@@ -84,7 +84,7 @@ def repeated(model: Model, site: Conversion) -> Advice | None:
     shared = first.call.result if first.is_explicit else converted(site.value, site.dtype)
     readers = [site] if first.is_explicit else [first, site]
     conversion = f".to(torch.{site.dtype})" if site.is_cast else ".contiguous()"
-    text = f"line {_line(first.call)} does the same; call {conversion} once and reuse it"
+    text = f"{_line_of(first.call, site.call)} does the same; call {conversion} once and reuse it"
     trial = model.edit({x.call: x.reading(shared) for x in readers})
     exact = is_exact(trial, [first.call] if first.is_explicit else [])
     return Advice("repeated", site.call, text, trial, exact)
@@ -93,6 +93,8 @@ def repeated(model: Model, site: Conversion) -> Advice | None:
 def converted_weight(model: Model, site: Conversion) -> Advice | None:
     if not model.is_whole_weight(site.value) or not _can_move(model, site):
         return None
+    if model.backward and not site.is_cast:
+        return None  # the weight may be trained: a copy, unlike a cast, leaves no backward call
     form = str(site.dtype) if site.is_cast else "contiguous"
     text = f"keep a {form} copy of this weight in a buffer, and renew it if the weight changes"
     return _prepared("converted_weight", model, site, text)
@@ -191,8 +193,9 @@ def _is_internal_cast(site: Conversion) -> bool:
     return dtypes != {site.dtype} and not (dtypes == {bool_} and is_promoted)
 
 
-def _line(node: Node) -> int:
-    return node.origin.line if node.origin else 0
+def _line_of(call: Node, seen_from: Node) -> str:
+    place = place_of(call)
+    return f"line {place.line}" if place.file == place_of(seen_from).file else str(place)
 
 
 # Between rules that save as much, the earlier is preferred.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opgraph.ascend import Chip, Kernel, Reason
+from opgraph.ascend.model.results import Place
 from opgraph.ascend.program.canonical import is_pointwise
 from opgraph.ascend.program.rewrites import has_new_outputs, source_of
 from opgraph.ascend.program.trials import Rejected, Saving, Survey, Trial
@@ -78,7 +79,7 @@ class Model(Survey):
         self.memo: dict[Hashable, Any] = {}
         self.backward: dict[Hashable, list[Node]] = defaultdict(list)
         for call in filter(is_backward, self.calls):
-            self.backward[_site(call)].append(call)
+            self.backward[line_in_module(call)].append(call)
         # A recording shares every tensor that the code found, so also a cache or this step's batch.
         weights = {x.value for x in program.held if x.role == "weight"}
         if not program.held:
@@ -93,7 +94,7 @@ class Model(Survey):
 
     def backward_of(self, call: Node) -> Sequence[Node]:
         """The calls that autograd makes for this call's line."""
-        return self.backward.get(_site(call), ())
+        return self.backward.get(line_in_module(call), ())
 
     def edit(
         self, replacements: Mapping[Node, Sequence[Value]], prepared: Iterable[Value] = ()
@@ -175,7 +176,11 @@ def in_dtypes(
     return Node(Call, operands, {**call.attrs, "args": tuple(args)}).results
 
 
-def _site(call: Node) -> Hashable:
+def place_of(call: Node) -> Place:
+    return Place.of(call.origin)
+
+
+def line_in_module(call: Node) -> Hashable:
     origin = call.origin or Origin()
     return origin.file, origin.line, origin.module
 

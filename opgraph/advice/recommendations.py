@@ -6,12 +6,13 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from itertools import filterfalse
 
-from opgraph.advice.edits import Advice, Model, is_backward
+from opgraph.advice.edits import Advice, Model, is_backward, place_of
 from opgraph.ascend import Kernel
 from opgraph.ascend.model.results import Place
 from opgraph.ascend.program.trials import Saving
-from opgraph.ir import Node, Origin
+from opgraph.ir import Node
 from opgraph.ir.cached import cached_property
 
 
@@ -40,22 +41,19 @@ class Recommendation:
         return {kernel for piece in self.pieces for kernel in piece.avoided}
 
 
-def place_of(call: Node) -> Place:
-    origin = call.origin or Origin()
-    return Place(origin.file or origin.module, origin.line)
-
-
 def gathered(model: Model, found: Iterable[Advice]) -> list[Recommendation]:
     """Exact edits come first, and then those that save most."""
     alike: dict[Hashable, list[Advice]] = defaultdict(list)
     for advice in _compatible(found):
         alike[place_of(advice.call), advice.text, advice.code, advice.exact].append(advice)
     peers: dict[Hashable, set[Node]] = defaultdict(set)
-    for call in model.calls:
+    for call in filterfalse(is_backward, model.calls):
         peers[_likeness(call)].add(call)
     edits = []
     for pieces in map(_disjoint, alike.values()):
-        others = set().union(*(peers[key] for key in {_likeness(x.call) for x in pieces}))
+        pieces.sort(key=lambda x: is_backward(x.call))  # a checkpoint's second runs come last
+        keys = {_likeness(x.call) for x in pieces}
+        others = set().union(*(peers[key] for key in keys))
         edits.append(
             Recommendation(pieces, len(others.difference(*(x.trial.removed for x in pieces))))
         )
@@ -94,4 +92,4 @@ def _disjoint(pieces: list[Advice]) -> list[Advice]:
 
 
 def _likeness(call: Node) -> Hashable:
-    return place_of(call), call.attrs["api"], call.result.dtype, is_backward(call)
+    return place_of(call), call.attrs["api"], call.result.dtype

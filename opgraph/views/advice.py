@@ -9,8 +9,7 @@ from rich.text import Text
 
 from opgraph import ascend
 from opgraph.advice import Recommendation, recommend
-from opgraph.advice.edits import is_backward
-from opgraph.advice.recommendations import place_of
+from opgraph.advice.edits import is_backward, place_of
 from opgraph.ascend.model import with_sizes
 from opgraph.ascend.model.results import Place
 from opgraph.ascend.model.text import counted, format_us

@@ -23,7 +23,7 @@ from tests.command_line import opgraph
 from tests.pytorch.eager import outputs
 
 PRELUDE = """\
-import torch, torch_npu
+import torch, torch.utils.checkpoint, torch_npu
 from torch import nn
 F, bf16, inf = nn.functional, torch.bfloat16, torch.inf
 torch.manual_seed(0)
@@ -325,6 +325,18 @@ def test_no_fused_optimizer_that_would_take_another_step(optimizer, tmp_path):
             words="float32",
         ),
         Case("one_dtype", "y = F.linear(x.float(), wide[0, 0]).softmax(-1).to(bf16)"),
+        # Neither a copy nor a sum has a backward call, though the weight is trained.
+        Case("converted_weight", "t = a.t().contiguous()\ny = x @ t", trained="a"),
+        Case("converted_weight", "t = b + a.t()\ny = x @ t", trained="a"),
+        # Each y would follow h into bfloat16.
+        Case("one_dtype", "h = x.float()\ny = h.softmax(-1) * dy.to(h.dtype)"),
+        *[
+            Case("needless_cast", f"h = x.float(); y = h * {other}", words="drop the cast")
+            for other in ("wide.to(h.dtype)", "wide.to(h)", "wide.type_as(h)", "torch.ones_like(h)")
+        ],
+        Case("needless_cast", "h = x.float()\ng = h[0]\ny = h * g.new_ones(64)"),
+        Case("needless_cast", "y = f(x.float())", setup="def f(t): return t * wide.to(t.dtype)"),
+        Case("needless_cast", "h = f(x); y = h * wide.to(h)", setup="def f(t): return t.float()"),
     ],
     ids=lambda case: case.kind,
 )
@@ -367,6 +379,38 @@ def test_an_edit_says_so_if_it_holds_for_only_some_runs_of_its_line(tmp_path):
     )
     edits = run(tmp_path / "model.py", case.source(case.body)).edits
     assert [as_dict(x)["exceptions"] for x in edits if x.first.kind == "needless_cast"] == [1]
+
+
+def test_without_the_source_an_edit_states_what_could_not_be_checked(tmp_path):
+    source = Case("", "").source("x = x.float().softmax(-1).to(x.dtype); y = x")
+    recorded = run(tmp_path / "model.py", source)
+    assert [x.first.text for x in recorded.edits] == ["stay in bfloat16"]
+    elsewhere = og.parse(str(recorded.graph).replace("model.py", "absent.py"))
+    assert "takes its dtype from this tensor" in Run(elsewhere, []).edits[0].first.text
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "line"),
+    [("npu_rms_norm", f"{NORM}; y = weight * h.to(x.dtype)  # edit"), ("npu_rotary_mul", ROTARY)],
+)
+def test_a_fusion_under_checkpointing_counts_both_runs(kind, line, is_reentrant, tmp_path):
+    def source(line):
+        return Case("", "").source(
+            "y = start = x.detach().requires_grad_()\nweight.requires_grad_()\n"
+            f"def layer(x):\n    {line}\n    return y.tanh()\n"
+            f"for _ in 'ab': y = torch.utils.checkpoint.checkpoint(layer, y, {options})\n"
+            "layer(y).backward(dy); y = start.grad"
+        )
+
+    options = f"use_reentrant={is_reentrant}"
+    before = run(tmp_path / "before.py", source(line))
+    (edit,) = [x for x in before.edits if x.first.kind == kind]
+    after = run(tmp_path / "after.py", source(edit.first.code))
+    assert (len(edit.pieces), edit.exceptions) == (5, 0)
+    assert edit.place._asdict() in as_dict(edit)["lines"]
+    assert_near(after.results, before.results, 0.05)
+    assert_saves(edit, before, after)
 
 
 def decode(modeling):

@@ -24,6 +24,10 @@ class Place(NamedTuple):
     file: str  # or with a line of 0, the node of a model that has no source, as an ONNX model
     line: int
 
+    @classmethod
+    def of(cls, origin: Origin | None) -> Place:
+        return cls(origin.file or origin.module, origin.line) if origin else cls("", 0)
+
     def __str__(self) -> str:
         if not self.line:
             return self.file or "an unknown line"
@@ -66,8 +70,7 @@ class Kernel:
     @property
     def place(self) -> Place:
         """The line that it counts against: for a copy, the one that made the view."""
-        origin = self.view_origin or self.origin or Origin()
-        return Place(origin.file or origin.module, origin.line)
+        return Place.of(self.view_origin or self.origin)
 
     @property
     def source(self) -> str:
