@@ -8,8 +8,10 @@ from typing import Protocol, cast
 
 from opgraph.ir import Graph, OpgraphError
 from opgraph.ir.graph import Array
+from opgraph.spelling import unknown
 
 NAMES = ("cpu", "numpy", "onnx", "npu")
+_OTHER_WORDS = {"ascend": "npu", "cann": "npu", "llvm": "cpu", "onnxruntime": "onnx", "ort": "onnx"}
 
 
 class Plan(Protocol):
@@ -45,7 +47,7 @@ class Backend(Protocol):
 def canonical(name: str) -> str:
     wanted = str(name).strip().lower()
     if wanted not in NAMES:
-        raise OpgraphError(f"unknown back end {name!r}; expected one of {', '.join(NAMES)}")
+        raise OpgraphError(unknown("back end", name, NAMES, _OTHER_WORDS.items()))
     return wanted
 
 

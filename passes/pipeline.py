@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeAlias
 
@@ -22,6 +21,7 @@ from opgraph.passes.rules import (
     noops,
     views,
 )
+from opgraph.spelling import unknown
 
 
 class Pass(Protocol):
@@ -114,11 +114,7 @@ def _find(choice: object) -> Pass:
             " og.FusionPolicy()"
         )
     if choice not in PASSES:
-        hints = [
-            f" (did you mean {name}?)" for name in difflib.get_close_matches(choice, PASSES, 1)
-        ]
-        known = ", ".join(default_passes)
-        raise PassError(f"unknown pass {choice!r}{''.join(hints)}; expected one of {known}")
+        raise PassError(unknown("pass", choice, default_passes))
     return PASSES[choice]
 
 

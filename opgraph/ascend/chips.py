@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, replace
 
 from opgraph.ir import OpgraphError
+from opgraph.spelling import unknown
 
 
 class UnknownChip(OpgraphError, ValueError):
@@ -128,5 +129,7 @@ def as_chip(given: Chip | str) -> Chip:
     for series, pattern in _SPELLINGS.items():
         if re.fullmatch(pattern, plain):
             return SERIES[series]
-    known = ", ".join(SERIES_NAMES)
-    raise UnknownChip(f"the chip is {given!r}; expected one of {known}, or a variant such as 910B4")
+    names = [*SERIES_NAMES, *(chip.name for chip in _VARIANTS)]
+    spellings = [(prefix + name, name) for name in names for prefix in ("", "Ascend")]
+    message = unknown("chip", given, SERIES_NAMES, spellings)
+    raise UnknownChip(f"{message}, or a variant such as 910B4")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ from opgraph.cli.terminal import show
 from opgraph.display.table import plain_table
 from opgraph.ir import OpgraphError
 from opgraph.lowering.registry import all_apis, find_api
+from opgraph.spelling import unknown
 
 
 def command(
@@ -20,15 +22,22 @@ def command(
     families = sorted({api.family for api in all_apis().values()})
     family = family.strip().lower()
     if family and family not in families:
-        raise OpgraphError(f"unknown family {family!r}; expected one of {', '.join(families)}")
-    wanted = search.strip().lower().rpartition(".")[2]  # torch.nn.functional.gelu
+        raise OpgraphError(unknown("family", family, families))
+    wanted = _letters(search.rpartition(".")[2])  # torch.nn.functional.gelu
     found = [
         api
         for api in all_apis().values()
-        if family in ("", api.family)
-        and any(wanted in x.lower() for x in (api.name, api.python_name, api.family, api.torch))
-    ]
+        if any(wanted in _letters(x) for x in (api.name, api.family, api.torch))
+    ] or [find_api(search)]
+    shown = [api for api in found if family in ("", api.family)]
+    if not shown:
+        others = " and ".join(sorted({api.family for api in found}))
+        raise OpgraphError(f"no API of the family {family} matches {search!r}, only of {others}")
     table = plain_table("API", "Python", "family", "PyTorch")
-    for api in found or [find_api(search)]:
+    for api in shown:
         table.add_row(api.name, api.python_name, api.family, api.torch)
     show(table)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())

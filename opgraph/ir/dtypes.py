@@ -11,6 +11,7 @@ import numpy as np
 
 from opgraph.ir.cached import cached_property
 from opgraph.ir.errors import GraphError
+from opgraph.spelling import did_you_mean
 
 Number = bool | int | float | complex
 
@@ -203,8 +204,9 @@ def as_dtype(given: object) -> DType:
     for prefix in _PREFIXES:
         name = name.removeprefix(prefix)
     if name not in _BY_NAME:
-        expected = describe(ALL | QUANTIZED)
-        raise UnknownDType(f"unknown dtype {given!r} is not modelled; expected {expected}")
+        spellings = [(spelling, dtype.name) for spelling, dtype in _BY_NAME.items()]
+        hint = did_you_mean(name, (), spellings) or f"; expected {describe(ALL | QUANTIZED)}"
+        raise UnknownDType(f"unknown dtype {given!r} is not modelled{hint}")
     return _BY_NAME[name]
 
 

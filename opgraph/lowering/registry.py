@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import importlib
 import pkgutil
 import re
@@ -17,6 +16,7 @@ from opgraph.lowering.errors import NotModelled
 from opgraph.lowering.signatures.api import Api
 from opgraph.lowering.signatures.c_types import C_TYPES, SCALAR, TENSOR, TENSOR_LIST, CType
 from opgraph.lowering.signatures.parameters import REQUIRED, Parameter, Role
+from opgraph.spelling import did_you_mean
 
 _DECLARED: dict[str, Api] = {}
 
@@ -147,8 +147,25 @@ def find_api(name: str) -> Api:
     found = all_apis().get(name) or _by_plain_name().get(_plain(str(name)))
     if found:
         return found
-    wanted = _plain(str(name))[:100]
-    near = [api.name for api in all_apis().values() if _plain(api.torch) == wanted]
-    near += [_by_plain_name()[x].name for x in difflib.get_close_matches(wanted, _by_plain_name())]
-    hint = f"; did you mean {' or '.join(list(dict.fromkeys(near))[:3])}?" if near else ""
-    raise NotModelled(f"{name} is not modelled by opgraph{hint}")
+    raise NotModelled(f"{name} is not modelled by opgraph{_hint(str(name)[:1000])}")
+
+
+# What users know an operation as, where neither CANN's name nor ATen's has the word.
+_OTHER_WORDS = {
+    "aclnnAddmm": "linear",
+    "aclnnApplyRotaryPosEmb": "rope",
+    "aclnnCat": "concat concatenate",
+    "aclnnConvolution": "conv conv1d conv2d conv3d",
+    "aclnnFlashAttentionScore": "sdpa",
+    "aclnnGtTensor": "greater",
+    "aclnnLtTensor": "less",
+    "aclnnPermute": "transpose",
+}
+
+
+def _hint(name: str) -> str:
+    wanted = re.sub(r"(?i)^acl(nn)?|_?get_?workspace_?size$", "", name.strip().rpartition(".")[2])
+    apis = [api for api in all_apis().values() if not api.twin_of or "inpl" in wanted.lower()]
+    aliases = [(api.torch.rpartition(".")[2], api.name) for api in apis]
+    aliases += [(word, api) for api, words in _OTHER_WORDS.items() for word in words.split()]
+    return did_you_mean(wanted, [api.name for api in apis], aliases)

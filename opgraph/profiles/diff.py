@@ -17,6 +17,7 @@ from opgraph.ir import Graph, OpgraphError
 from opgraph.profiles.alignment import Alignment, align, is_profiled
 from opgraph.profiles.pairing import pair_lines
 from opgraph.profiles.profile import Profile
+from opgraph.spelling import did_you_mean
 
 _Key = TypeVar("_Key", bound=Hashable)
 Figures = dict[str, float | None]  # the fields of Totals
@@ -156,7 +157,8 @@ def known_figures(names: Iterable[str]) -> list[str]:
     words = [word.strip().lower().replace("_", "-") for name in names for word in name.split(",")]
     for word in words or [""]:
         if word not in FIGURES:
-            raise OpgraphError(f"{word!r} is not a figure; expected some of {','.join(FIGURES)}")
+            hint = did_you_mean(word, FIGURES) or f"; expected some of {','.join(FIGURES)}"
+            raise OpgraphError(f"{word!r} is not a figure{hint}")
     return list(dict.fromkeys(words))
 
 

@@ -18,6 +18,7 @@ from opgraph.lowering.registry import find_api
 from opgraph.lowering.tracing.tracer import trace
 from opgraph.pytorch import load_pt2
 from opgraph.pytorch.stand_in.on_import import stand_in_with_torch
+from opgraph.spelling import did_you_mean
 from opgraph.targets import arguments
 from opgraph.targets.examples import example_arguments
 
@@ -109,7 +110,13 @@ def _run_file(reference: str) -> Any:
     except Exception as error:
         raise _in_program(error, path) from None
     if name not in namespace:
-        raise OpgraphError(f"{path} defines no {name!r}")
+        own = [
+            key
+            for key, value in namespace.items()
+            if isinstance(value, Graph) or getattr(value, "__module__", "") == Path(path).stem
+        ]
+        hint = did_you_mean(name, own) or (f"; it has {', '.join(own[:10])}" if own else "")
+        raise OpgraphError(f"{path} defines no {name!r}{hint}")
     return namespace[name]
 
 

@@ -19,6 +19,7 @@ from opgraph.lowering.library_rules import SkippedCheck
 from opgraph.lowering.operands import InOut, Out, Outs, Scalar, Tensor
 from opgraph.lowering.signatures import c_types
 from opgraph.lowering.signatures.parameters import ABSENT, REQUIRED, Parameter, Role, snake_case
+from opgraph.spelling import did_you_mean
 
 
 class WrongArguments(OpgraphError, TypeError):
@@ -121,7 +122,8 @@ class Api:
         for item in self.parameters:
             if item.answers_to(keyword):
                 return item
-        raise WrongArguments(f"{self.signature} has no parameter {keyword!r}")
+        hint = did_you_mean(keyword, [item.name for item in self.parameters])
+        raise WrongArguments(f"{self.signature} has no parameter {keyword!r}{hint}")
 
     def convert(self, args: Sequence[Any], tensor: Callable[[str, Any], Any]) -> tuple[Any, ...]:
         """Check for nulls, then bring C-order arguments into their one form.
