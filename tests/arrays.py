@@ -1,5 +1,7 @@
 """Seeded arrays in every dtype and layout, and ways to compare them."""
 
+import math
+
 import numpy as np
 
 from opgraph.ir.dtypes import ORDERED, as_dtype
@@ -47,6 +49,10 @@ class Maker:
                 values = values + 1j * self.random.uniform(low, high, shape)
         return laid_out(np.asarray(values).astype(dtype.numpy), layout)
 
+    def size(self, size):
+        """For a size that a sample names outside its arrays, which a maker that scales changes."""
+        return size
+
     def fitting(self, shape, **options):
         """For a shape taken from another array, which a maker that scales must leave alone."""
         return Maker.__call__(self, *shape, **options)
@@ -65,15 +71,22 @@ class Maker:
 
 
 class ScaledMaker(Maker):
-    """Makes dense arrays, with every size above 1 times `factor`, and then even or odd."""
+    """Makes dense arrays, with every size above 1 times `factor`, and then even or odd.
 
-    def __init__(self, dtype, factor, odd=False, seed=0):
+    Sizes in `kept` stay as they are, and so does an array that would exceed `most` elements.
+    """
+
+    def __init__(self, dtype, factor, odd=False, seed=0, kept=(), most=math.inf):
         super().__init__(dtype, seed)
-        self.factor, self.odd = factor, odd
+        self.factor, self.odd, self.kept, self.most = factor, odd, {0, 1, *kept}, most
+
+    def size(self, size):
+        return size if size in self.kept else 2 * max(1, round(size * self.factor / 2)) + self.odd
 
     def __call__(self, *shape, **options):
-        scaled = [n if n < 2 else 2 * max(1, round(n * self.factor / 2)) + self.odd for n in shape]
-        return super().__call__(*scaled, **options | {"layout": "dense"})
+        scaled = tuple(map(self.size, shape))
+        fits = math.prod(filter(None, scaled)) <= self.most
+        return super().__call__(*scaled if fits else shape, **options | {"layout": "dense"})
 
 
 def widened(array):

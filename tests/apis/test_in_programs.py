@@ -1,12 +1,13 @@
 """Any API at any size, between other calls: fusion, strides and threads must change no bit.
 
-As a command, it tries more: python -m tests.apis.test_in_programs FIRST_SEED COUNT
+A seed picks the APIs in turn. As a command, it gives each a tensor of 2^11 to 2^19 elements,
+compares `cpu` with `numpy` in poisoned memory, and fails for an API that it cannot scale:
+
+    python -m tests.apis.test_in_programs --count 4050  # six times each; by default, once
 """
 
-import contextlib
-import itertools
 import random
-import sys
+import re
 
 import numpy as np
 import pytest
@@ -14,10 +15,15 @@ import pytest
 import opgraph as og
 from opgraph import aclnn
 from opgraph.ir import dtypes as dt
-from opgraph.ir.structure import leaves, map_leaves, present_leaves
+from opgraph.ir.structure import map_leaves, present_leaves
 from tests.apis.harness import all_records
-from tests.arrays import LAYOUTS, ScaledMaker, assert_same_bits, laid_out, widened
+from tests.apis.scaled_calls import on_arrays, scaled_call
+from tests.arrays import LAYOUTS, assert_same_bits, laid_out, widened
+from tests.poison import poison_memory
+from tests.programs import check_seeds, seed_parser
 
+SMALL, MID_SIZED = (2**3, 2**13), (2**11, 2**19)
+SCALABLE = [api for api in og.apis() if api != "aclnnAmpUpdateScale"]  # it takes single numbers
 BEFORE = [
     lambda x: x,
     lambda x: aclnn.cast(x, x.dtype),
@@ -34,36 +40,9 @@ AFTER = [
 ]
 
 
-def is_array(given):
-    return isinstance(given, np.ndarray)
-
-
-def on_arrays(change, tree):
-    return map_leaves(lambda x: change(x) if is_array(x) else x, tree)
-
-
-def scaled_call(chance):
-    """A sample of a random API, scaled to a size that it accepts, with `numpy`'s results."""
-    while True:
-        record = all_records()[chance.choice(og.apis())]
-        dtype, index = chance.choice(record.tested_dtypes()), chance.choice([0, 0, 1, 2, 3, 4])
-        factor = chance.choice([0.5, 1.7, 3, 7, 13, 30])
-        make = ScaledMaker(dtype, factor, chance.random() < 0.7, chance.randrange(1000))
-        plain = next(itertools.islice(record.samples(ScaledMaker(dtype, 1)), index, None), ())
-        sizes = [x.size * factor**x.ndim for x in leaves(plain) if is_array(x)]
-        if sizes and max(sizes) < 3e5 and (factor < 5 or "dist" not in record.api):
-            try:
-                inputs = next(itertools.islice(record.samples(make), index, None))
-            except (ValueError, IndexError):  # a sample may not scale
-                continue
-            with contextlib.suppress(og.OpgraphError, IndexError):
-                copies = on_arrays(np.copy, inputs)
-                return record, inputs, present_leaves(og.call(record.api, *copies, backend="numpy"))
-
-
-def check(seed):
-    chance = random.Random(seed)
-    record, inputs, references = scaled_call(chance)
+def check(seed, sizes=MID_SIZED):
+    chance, record = random.Random(seed), all_records()[SCALABLE[seed % len(SCALABLE)]]
+    inputs, references = scaled_call(record, chance, *sizes)
     note = f"seed {seed}: {record.api}{on_arrays(og.spec, inputs)}"
     for got, wanted in zip(
         present_leaves(og.call(record.api, *on_arrays(np.copy, inputs))), references, strict=True
@@ -74,7 +53,9 @@ def check(seed):
         scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0) if precision else 0
         np.testing.assert_allclose(got, wanted, tolerance, tolerance * scale, err_msg=note)
 
-    before, after = chance.choice(BEFORE), chance.choice(AFTER)
+    before, after, layouts = chance.choice(BEFORE), chance.choice(AFTER), LAYOUTS
+    if re.search("(Grouped|Quant.*)Matmul", record.api):  # a transposed factor means another call
+        before, layouts = BEFORE[1], [layout for layout in LAYOUTS if layout != "transposed"]
     if record.api == "aclnnNpuFormatCast":  # the other calls take no tiled format
         after = AFTER[0]
 
@@ -89,22 +70,20 @@ def check(seed):
         og.set_num_threads(1)
         expected = program(*on_arrays(np.copy, inputs))
         og.set_num_threads(3)
-        fused = og.jit(program)(*on_arrays(lambda x: laid_out(x, chance.choice(LAYOUTS)), inputs))
+        fused = og.jit(program)(*on_arrays(lambda x: laid_out(x, chance.choice(layouts)), inputs))
     finally:
         og.set_num_threads(threads)
     for got, wanted in zip(fused, expected, strict=True):
         assert_same_bits(got, wanted, note)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(0, len(SCALABLE), 6))
 def test_an_api_between_other_calls(seed):
-    check(seed)
+    check(seed, SMALL if seed % 4 else MID_SIZED)
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    for seed in range(first, first + count):
-        try:
-            check(seed)
-        except Exception as error:
-            print(seed, type(error).__name__, " ".join(str(error).split())[:400], flush=True)
+    poison_memory()
+    parser = seed_parser("Check every API at a mid size against numpy.")
+    parser.set_defaults(count=len(SCALABLE))
+    check_seeds(check, parser.parse_args())

@@ -35,7 +35,7 @@ class MidSizedProgram(RandomProgram):
         super().__init__(seed, sizes=(1, 2, 3, 17, 130), most_elements=2**20)
 
     def first_shape(self):
-        """DimValues lie at or beside a power of two half the time, as thresholds do."""
+        """Sizes lie at or beside a power of two half the time, as thresholds do."""
         draw = self.random
         bits, evenness = draw.triangular(11, 19.5, 18.5), draw.choice([1, 6, 30])
         shares = [draw.gammavariate(evenness, 1) for _ in range(draw.choice(RANKS))]

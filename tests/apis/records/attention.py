@@ -187,7 +187,7 @@ def infer(call):
 
 
 def tensors(make, *shapes, **options):
-    """Of fixed sizes, since the other arguments name them."""
+    """A sample scales its own sizes, since its other arguments name some of them."""
     return [make.fitting(shape, low=-1, high=1, **options) for shape in shapes]
 
 
@@ -198,29 +198,33 @@ def mask(make, *shape, dtype="bool"):
     return made.astype(dtype)
 
 
-def dropout(make):
-    return {"drop_mask": make.fitting((16,), dtype="uint8", low=0, high=255), "keep_prob": 0.75}
+def dropout(make, scores):
+    bits = make.fitting((math.ceil(scores / 128) * 16,), dtype="uint8", low=0, high=255)
+    return {"drop_mask": bits, "keep_prob": 0.75}
 
 
 def batches(make):
     common = {"num_heads": 4, "scale_value": 0.5}
+    q, k, d = map(make.size, (5, 7, 8))
     yield (
-        tensors(make, (3, 4, 5, 8), (3, 2, 7, 8), (3, 2, 7, 6)),
-        common | {"input_layout": "BNSD", "atten_mask": mask(make, 3, 1, 5, 7)},
+        tensors(make, (3, 4, q, d), (3, 2, k, d), (3, 2, k, d - 2)),
+        common | {"input_layout": "BNSD", "atten_mask": mask(make, 3, 1, q, k)},
     )
     yield (
-        tensors(make, (5, 2, 32), (7, 2, 8), (7, 2, 8), layout="transposed"),
-        common | {"input_layout": "SBH", "pse_shift": tensors(make, (2, 4, 1, 7))[0]},
+        tensors(make, (q, 2, 4 * d), (k, 2, d), (k, 2, d), layout="transposed"),
+        common | {"input_layout": "SBH", "pse_shift": tensors(make, (2, 4, 1, k))[0]},
     )
     band = {"atten_mask": TRIANGLE, "sparse_mode": 4, "pre_tokens": 2, "next_tokens": 1}
-    yield tensors(make, (1, 6, 32), (1, 4, 32), (1, 4, 32)), common | band | dropout(make)
+    band |= dropout(make, 4 * (q + 1) * (q - 1))
+    yield tensors(make, (1, q + 1, 32), (1, q - 1, 32), (1, q - 1, 32)), common | band
 
 
 def packs(make):
     common = {"num_heads": 4, "scale_value": 0.5, "input_layout": "TND"}
-    lengths = {"query_lengths": [2, 4, 4, 7], "key_lengths": [3, 6, 7, 9]}
-    for more in {}, {"atten_mask": TRIANGLE, "sparse_mode": 2} | dropout(make):
-        yield tensors(make, (7, 4, 8), (9, 2, 8), (9, 2, 8)), common | lengths | more
+    q, k, d = map(make.size, (7, 9, 8))
+    lengths = {"query_lengths": [2, 4, 4, q], "key_lengths": [3, 6, 7, k]}
+    for more in {}, {"atten_mask": TRIANGLE, "sparse_mode": 2} | dropout(make, 4 * q * k):
+        yield tensors(make, (q, 4, d), (k, 2, d), (k, 2, d)), common | lengths | more
 
 
 def with_saved(calls, make):
@@ -242,11 +246,13 @@ def with_saved(calls, make):
 
 def prompts(make):
     common = {"num_heads": 4, "num_key_value_heads": 2, "scale_value": 0.5}
-    shifted = {"pse_shift": tensors(make, (1, 4, 6, 9))[0], "atten_mask": mask(make, 5, 9)}
-    yield tensors(make, (3, 5, 32), (3, 7, 16), (3, 7, 16)), common | shifted
+    q, k, d = map(make.size, (5, 7, 8))
+    (shift,) = tensors(make, (1, 4, q + 1, k + 2))
+    shifted = {"pse_shift": shift, "atten_mask": mask(make, q, k + 2)}
+    yield tensors(make, (3, q, 4 * d), (3, k, 2 * d), (3, k, 2 * d)), common | shifted
     causal = {"atten_mask": TRIANGLE, "sparse_mode": 3, "input_layout": "BNSD_BSND"}
-    lengths = {"query_lengths": [5, 3], "key_lengths": [4, 7]}
-    yield tensors(make, (2, 4, 5, 8), (2, 2, 7, 8), (2, 2, 7, 8)), common | causal | lengths
+    lengths = {"query_lengths": [q, q - 2], "key_lengths": [k - 3, k]}
+    yield tensors(make, (2, 4, q, d), (2, 2, k, d), (2, 2, k, d)), common | causal | lengths
 
 
 def paged(make, *shapes):
@@ -261,12 +267,16 @@ def paged(make, *shapes):
 
 def decodings(make):
     common = {"num_heads": 4, "num_key_value_heads": 2, "scale_value": 0.5}
-    hiding = {"atten_mask": make.fitting((3, 7), dtype="bool").astype("uint8")}
-    yield tensors(make, (3, 1, 32), (3, 7, 16), (3, 7, 16)), common | hiding
-    caches, paging = paged(make, (4, 2, 16, 8), (4, 2, 16, 8))
-    yield [*tensors(make, (2, 4, 1, 8)), *caches], common | paging | {"input_layout": "BNSD"}
-    caches = [make.fitting((2, 7, 16), dtype="int8") for _ in range(2)]
-    scaled = {"antiquant_scale": make.fitting((2, 16), low=0.1, high=0.3), "key_lengths": [0, 5]}
+    k, d = make.size(7), make.size(8)
+    hiding = {"atten_mask": make.fitting((3, k), dtype="bool").astype("uint8")}
+    yield tensors(make, (3, 1, 4 * d), (3, k, 2 * d), (3, k, 2 * d)), common | hiding
+    caches, paging = paged(make, (4, 2, 16, d), (4, 2, 16, d))
+    yield [*tensors(make, (2, 4, 1, d)), *caches], common | paging | {"input_layout": "BNSD"}
+    caches = [make.fitting((2, k, 16), dtype="int8") for _ in range(2)]
+    scaled = {
+        "antiquant_scale": make.fitting((2, 16), low=0.1, high=0.3),
+        "key_lengths": [0, k - 2],
+    }
     yield [*tensors(make, (2, 1, 32)), *caches], common | scaled
 
 
@@ -278,11 +288,12 @@ def serving(make):
         {"num_heads": 2, "input_layout": "BSH_BNSD"},
     )
     common = {"num_heads": 4, "num_key_value_heads": 2, "scale_value": 0.5}
-    caches, paging = paged(make, (4, 16, 16), (4, 16, 16))
+    d = make.size(8)
+    caches, paging = paged(make, (4, 16, 2 * d), (4, 16, 2 * d))
     window = {"atten_mask": TRIANGLE, "sparse_mode": 4, "pre_tokens": 6, "next_tokens": 0}
     packing = {"input_layout": "TND", "query_lengths": [1, 5]}
     lse = {"softmax_lse_flag": True}
-    yield [*tensors(make, (5, 4, 8)), *caches], common | paging | window | packing | lse
+    yield [*tensors(make, (5, 4, d)), *caches], common | paging | window | packing | lse
 
     (latent, rope), paging = paged(make, (4, 1, 2, 16, 4), (4, 1, 1, 16, 4))
     query, query_rope = tensors(make, (2, 1, 4, 8), (2, 1, 4, 4))

@@ -27,12 +27,22 @@ def diagonals(make):
 
 
 def ranges(make):
-    yield from [(0, 10, 1), (10, -3, -4), (3, 3, 1), (np.int8(1), np.int64(100), 7)]
-    yield from [(0, 1, 0.1), (2.5, -1, -0.5), (1, 2.5, np.float32(0.25))]
+    yield from [
+        (0, make.size(10), 1),
+        (make.size(10), -3, -4),
+        (3, 3, 1),
+        (np.int8(1), np.int64(100), 7),
+    ]
+    yield from [(0, 1, 1 / make.size(10)), (2.5, -1, -0.5), (1, 2.5, np.float32(0.25))]
 
 
 def spaces(make):
-    yield from [(0, 1, 11), (3, -2.5, 40), (2, 5, 1), (2, 5, 0), (np.int8(1), 3.0, 2)]
+    yield from [(0, 1, make.size(11)), (3, -2.5, make.size(40))]
+    yield from [(2, 5, 1), (2, 5, 0), (np.int8(1), 3.0, 2)]
+
+
+def matrix_sizes(make):
+    return [tuple(map(make.size, shape)) for shape in ((3, 3), (2, 37), (5, 1), (0, 3))]
 
 
 def classes(make):
@@ -62,7 +72,7 @@ record(
     lambda make: [(*space, base) for space in spaces(make) for base in (10.0, 0.5)],
     dtypes=ALLOCATED,
 )
-record("aclnnEye", torch.eye, lambda make: [(3, 3), (2, 37), (5, 1), (0, 3)], dtypes=ALLOCATED)
+record("aclnnEye", torch.eye, matrix_sizes, dtypes=ALLOCATED)
 record(
     "aclnnOneHot",
     one_hot,

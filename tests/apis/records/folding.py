@@ -26,7 +26,7 @@ def columns(make):
 
 def unfolded(make):
     for shape, dim, size, step in ((5, 12), 1, 4, 2), ((9, 2, 3), 0, 2, 3), ((0, 5), 1, 2, 1):
-        sizes = make(*shape).shape
+        sizes = tuple(map(make.size, shape))
         windows = torch.empty(sizes, device="meta").unfold(dim, size, step).shape
         yield make.fitting(windows, layout="dense" if dim else "reversed"), sizes, dim, size, step
 

@@ -199,7 +199,7 @@ record("aclnnApplyRotaryPosEmbV2", apply_rotary, with_modes)
 def packed_projections(make):
     for batch, length in (2, 5), (1, 3):
         bias = np.tile(make(8), 6)
-        yield make.fitting((*make(batch, length).shape, bias.size)), bias, 2
+        yield make.fitting((make.size(batch), make.size(length), bias.size)), bias, 2
 
 
 record("aclnnTransformBiasRescaleQkv", torch._transform_bias_rescale_qkv, packed_projections)

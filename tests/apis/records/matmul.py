@@ -12,8 +12,11 @@ SLACK = 16  # sums of products cancel, and BLAS libraries add in different order
 
 
 def with_specials(make, *shape):
-    """One infinity and one NaN, far enough apart to leave most results finite."""
-    x = make(*shape, low=1)
+    return spoilt(make, make(*shape, low=1))
+
+
+def spoilt(make, x):
+    """With one infinity and one NaN, far enough apart to leave most results finite."""
     if make.dtype.is_float:
         x.flat[0], x.flat[-1] = np.inf, np.nan
     return x
@@ -76,16 +79,16 @@ def sums(products, shape_of):
         for index, (x, y) in enumerate(products(make)):
             shape = shape_of(x, y)
             for beta, alpha in factors_of(make)[: 1 if index else None]:
-                addend = make(*shape) if beta else with_specials(make, *shape)
+                addend = make.fitting(shape) if beta else spoilt(make, make.fitting(shape))
                 yield addend, x, y, beta, alpha
             if index < 2:
-                yield make(shape[-1], layout="stepped"), x, y, *factors_of(make)[0]
+                yield make.fitting(shape[-1:], layout="stepped"), x, y, *factors_of(make)[0]
 
     return samples
 
 
 def product_shape(x, y):
-    return np.matmul(np.ones(x.shape), np.ones(y.shape)).shape
+    return (torch.empty(x.shape, device="meta") @ torch.empty(y.shape, device="meta")).shape
 
 
 def scaled(function):

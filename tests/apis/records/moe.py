@@ -12,7 +12,7 @@ EXPERTS = 6
 
 def logits(make, rows, *shape):
     """Distinct in every dtype, since ties are broken as the kernel likes."""
-    rows = make(rows, shape[-1]).size // shape[-1]
+    rows = make.size(rows)
     ranks = make.random.random((rows, *shape)).argsort(-1)
     return (ranks / 16 - 2).astype(make.dtype.numpy)
 

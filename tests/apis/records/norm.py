@@ -48,7 +48,9 @@ def rms_rows(make):
 
 
 def groups(make):
-    yield make(2, 6, 5, 3), make(6), make(6), 2, 6, 15, 3, 1e-5
+    batch, channels, height, width = make.size(2), 3 * make.size(2), make.size(5), make.size(3)
+    x, factors = make.fitting((batch, channels, height, width)), make.fitting((2, channels))
+    yield x, *factors, batch, channels, height * width, 3, 1e-5
     yield make(2, 6, 5, layout="reversed"), None, make(6, layout="stepped"), 2, 6, 5, 6, 0.5
     yield one_bad_row(make, 3, 8), make(8), None, 3, 8, 1, 1, 0.5
     yield make(0, 4, 3), None, None, 0, 4, 3, 2, 1e-5

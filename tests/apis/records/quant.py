@@ -289,7 +289,7 @@ def nz_experts(make):
 
 def with_addend(make):
     for x, weight in matrices(make):
-        yield make(weight.shape[1]), x, weight
+        yield make.fitting(weight.shape[1:]), x, weight
 
 
 def to_convert(make):

@@ -132,7 +132,12 @@ def gen_mask(shape, prob, seed, offset):
 
 
 def shapes(make):
-    for shape, prob in (make(5, 37).shape, 0.25), ([], 0.0), ([128], 1.0), ([0, 3], 0.5):
+    for shape, prob in (
+        ((make.size(5), make.size(37)), 0.25),
+        ([], 0.0),
+        ([128], 1.0),
+        ([0, 3], 0.5),
+    ):
         yield list(shape), prob, SEED, OFFSET
 
 
@@ -176,7 +181,7 @@ record("aclnnSimThreadExponential", exponential, exponentials, difference=OWN_BI
 record(
     "aclnnRandperm",
     randperm,
-    lambda make: [(make(37).size, SEED, OFFSET), (0, SEED, OFFSET)],
+    lambda make: [(make.size(37), SEED, OFFSET), (0, SEED, OFFSET)],
     dtypes=frozenset({dt.int64}),
     difference=OWN_BITS,
 )

@@ -4,10 +4,9 @@ from tests.apis.harness import record
 
 
 def cells(make):
-    gates = make(5, 7, 4), make(5, 7, 4)
-    width = 4 * gates[0].shape[1]
-    flat = [make.fitting((len(x), width)) for x in gates]
-    yield *flat, make(5, 7), make.fitting([width]), make.fitting([width])
+    width = 4 * make.size(7)
+    gates = [make.fitting((make.size(5), width)) for _ in range(2)]
+    yield *gates, make(5, 7), make.fitting([width]), make.fitting([width])
     yield make(3, 8, layout="transposed"), make(3, 8), make(3, 2), None, None
 
 

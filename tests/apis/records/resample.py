@@ -86,7 +86,7 @@ def sampling_gradients(rank, make):
 
 
 def affine_maps(make):
-    batch, *sizes = make(3, 2, 2).shape  # which the sweep scales
+    batch, *sizes = map(make.size, (3, 2, 2))
     yield make.fitting((batch, 2, 3)), (batch, 1, *sizes), False
     yield make(2, 2, 3), (2, 3, 4, 19), True
     for align_corners in False, True:
