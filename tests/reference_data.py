@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import opgraph as og
-from opgraph.ir.calls import Scalar
+from opgraph.ir.calls import TypedNumber
 from opgraph.ir.dtypes import as_dtype
 from tests.profiled_arguments import with_arguments
 
@@ -77,7 +77,7 @@ def _argument(arg):
         case {"tensors": tensors}:
             return [tensor and _spec(tensor) for tensor in tensors]
         case {"scalar": value, "dtype": name}:
-            return Scalar(as_dtype(name).convert(_number(value)), as_dtype(name))
+            return TypedNumber(as_dtype(name).convert(_number(value)), as_dtype(name))
         case {"ints": values} | {"floats": values} | {"bools": values}:
             return values
         case {"dtype": name}:

@@ -15,7 +15,7 @@ from opgraph.backends.npu.fractal import storage_shape
 from opgraph.backends.npu.library import Library
 from opgraph.backends.npu.placement import Placed
 from opgraph.ir import Node, Value
-from opgraph.ir.calls import ALLOCATE, Scalar, fill_slots
+from opgraph.ir.calls import ALLOCATE, TypedNumber, fill_slots
 from opgraph.ir.spec import ND
 from opgraph.lowering.signatures import c_types
 from opgraph.lowering.signatures.api import Api
@@ -78,7 +78,7 @@ def _integers(numbers: Sequence[int]) -> Any:
     return (c_int64 * len(numbers))(*numbers)
 
 
-def _scalar(library: Library, scalar: Scalar) -> Descriptor:
+def _scalar(library: Library, scalar: TypedNumber) -> Descriptor:
     value = np.array(scalar.value, scalar.dtype.numpy).tobytes()
     return Descriptor(library, "Scalar", value, abi.DTYPES[scalar.dtype])
 

@@ -15,7 +15,7 @@ from opgraph.ascend.program.trials import Rejected, Saving, Survey, Trial
 from opgraph.ascend.storage import same_elements, stores
 from opgraph.ir import Dim, DType, Graph, Node, Origin, Value
 from opgraph.ir.cached import cached_property
-from opgraph.ir.calls import Scalar
+from opgraph.ir.calls import TypedNumber
 from opgraph.l0.core.views import narrow, overlaps_itself
 from opgraph.l0.families.layout import Empty
 from opgraph.lowering.program import Call, call_node
@@ -123,7 +123,7 @@ def _retyped(trial: Trial) -> list[Node]:
 
 def _takes_a_number(call: Node) -> bool:
     pairs = zip(find_api(call.attrs["api"]).parameters, call.attrs["args"], strict=True)
-    numbers = ((x.name, arg.value) for x, arg in pairs if isinstance(arg, Scalar))
+    numbers = ((x.name, arg.value) for x, arg in pairs if isinstance(arg, TypedNumber))
     return any(number != ("alpha", 1) for number in numbers)
 
 

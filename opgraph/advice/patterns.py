@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from opgraph.ascend.program.rewrites import has_new_outputs, source_of
 from opgraph.ir import Node, Primitive, Value
-from opgraph.ir.calls import Scalar, Slot, fill_slots
+from opgraph.ir.calls import Slot, TypedNumber, fill_slots
 from opgraph.lowering.program import Call
 
 _AFFIXES = re.compile(r"^aclnn(Inplace)?|V\d$")
@@ -148,7 +148,7 @@ def _short_name(api: str) -> str:
 def _argument(arg: Any, node: Node) -> Any:
     if isinstance(arg, Slot):
         return node.operands[arg.index]
-    return arg.value if isinstance(arg, Scalar) else fill_slots((arg,), node.operands)[0]
+    return arg.value if isinstance(arg, TypedNumber) else fill_slots((arg,), node.operands)[0]
 
 
 def _each(patterns: Sequence[Pattern], given: Sequence[Any], match: Match) -> Iterator[Match]:

@@ -34,7 +34,7 @@ from opgraph.lowering.tracing import arrays
 from opgraph.lowering.tracing.overlap import overlap, overlapping_pairs, same_tensor
 from opgraph.lowering.tracing.tracer import ACTIVE
 from opgraph.lowering.variables import (
-    ANY_RANK,
+    ANY_ORDINAL,
     NUMBER_TYPES,
     Placeholder,
     bounds_of,
@@ -144,7 +144,7 @@ class Invocation:
             return None
         compiled = Compiled(graph)
         compiled.guard = None  # `serves` checks more
-        bounds = *bounds_of(values), *[ANY_RANK] * len(sizes)
+        bounds = *bounds_of(values), *[ANY_ORDINAL] * len(sizes)
         return bounds, _Version(compiled, variables_among(values), any_size)
 
     def inputs(self, copies: dict[int, Array] | None = None) -> list[Array]:

@@ -16,7 +16,7 @@ from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.signatures.parameters import Absent
 from opgraph.lowering.tracing import arrays
 from opgraph.lowering.tracing.weights import stillness_check
-from opgraph.lowering.variables import NUMBER_TYPES, only
+from opgraph.lowering.variables import NUMBER_TYPES, only_ordinal
 
 if TYPE_CHECKING:
     from opgraph.backends.cpu.native.entry import Shortcut
@@ -85,7 +85,7 @@ class Shortcuts:
         if key and (made := make()):
             passed = list(flattened(arguments))
             numbers = [leaf for leaf in passed if type(leaf) in NUMBER_TYPES]
-            ranges = [bounds.get(n) or only(number) for n, number in enumerate(numbers)]
+            ranges = [bounds.get(n) or only_ordinal(number) for n, number in enumerate(numbers)]
             keyed_by_address = [leaf for leaf in passed if not arrays.is_tensor(leaf)]
             kept = made._replace(keeps=(made.keeps, self.known.pinned(key, keyed_by_address)))
             self.known.add(key, entry.packed_bounds(ranges), kept)

@@ -21,8 +21,8 @@ from opgraph.lowering.variables import (
     can_vary,
     has_number,
     is_scalar_list,
-    only,
-    rank,
+    only_ordinal,
+    ordinal,
 )
 
 Item = TypeVar("Item")
@@ -31,7 +31,7 @@ Item = TypeVar("Item")
 class Versions(Generic[Item]):
     """For each key, items with their bounds, newest first. The oldest go beyond the capacity.
 
-    Bounds hold a range of ranks for each number. No lock is taken, so `fork` cannot strand one.
+    Bounds are a range of ordinals for each number. There is no lock for `fork` to strand.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -40,9 +40,9 @@ class Versions(Generic[Item]):
         self._ages: list[Hashable] = []
 
     def matching(self, key: Hashable, numbers: Sequence[Any]) -> Iterator[tuple[Any, Item]]:
-        ranks = list(map(rank, numbers))
+        ordinals = list(map(ordinal, numbers))
         for entry in self.items.get(key, ()):
-            if all(map(operator.contains, entry[0], ranks)):
+            if all(map(operator.contains, entry[0], ordinals)):
                 yield entry
 
     def add(self, key: Hashable, bounds: Any, item: Item) -> None:
@@ -67,7 +67,7 @@ class Versions(Generic[Item]):
         if not (entries := self.items.get(key)):
             return set()
         pairs = enumerate(zip(numbers, entries[0][0], strict=True))
-        return {position for position, (number, bounds) in pairs if bounds != only(number)}
+        return {position for position, (number, bounds) in pairs if bounds != only_ordinal(number)}
 
 
 def split_numbers(args: tuple[Any, ...]) -> tuple[Hashable, list[Any]]:

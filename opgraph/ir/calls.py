@@ -21,18 +21,18 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Scalar:
+class TypedNumber:
     """An aclScalar: a host value, rounded to its dtype. It may also be a named dimension."""
 
     value: Any
     dtype: DType
 
-    def at(self, sizes: Mapping[str, int]) -> Scalar:
-        return Scalar(substitute(self.value, sizes), self.dtype)
+    def at(self, sizes: Mapping[str, int]) -> TypedNumber:
+        return TypedNumber(substitute(self.value, sizes), self.dtype)
 
-    def to(self, dtype: DType) -> Scalar:
+    def to(self, dtype: DType) -> TypedNumber:
         is_named = isinstance(self.value, Expr)
-        return Scalar(self.value if is_named else dtype.convert(self.value), dtype)
+        return TypedNumber(self.value if is_named else dtype.convert(self.value), dtype)
 
     def survives(self, dtype: DType) -> bool:
         """Whether `dtype` is known to hold the value exactly."""
@@ -46,7 +46,7 @@ def exact_key(attr: Any) -> Any:
         return kind, attr.index
     if kind is float or kind is complex:
         return kind, struct.pack("dd", attr.real, attr.imag)
-    if kind is Scalar:
+    if kind is TypedNumber:
         return attr.dtype, exact_key(attr.value)
     if kind is dict:
         return tuple([(name, exact_key(member)) for name, member in attr.items()])

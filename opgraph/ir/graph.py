@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from opgraph.ir.cached import cached_property
-from opgraph.ir.calls import Scalar
+from opgraph.ir.calls import TypedNumber
 from opgraph.ir.conditions import holds, names_in_condition
 from opgraph.ir.dims import Dim, named, names_in, substitute
 from opgraph.ir.errors import GraphError
@@ -285,7 +285,7 @@ class Graph:
         def resolve(attr: Any) -> Any:
             if isinstance(attr, tuple):
                 return tuple(map(resolve, attr))
-            if isinstance(attr, TensorSpec | Scalar):
+            if isinstance(attr, TensorSpec | TypedNumber):
                 return attr.at(known)
             return substitute(attr, known)
 

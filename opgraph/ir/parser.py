@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opgraph.ir import dtypes, limits
-from opgraph.ir.calls import Scalar
+from opgraph.ir.calls import TypedNumber
 from opgraph.ir.conditions import holds, names_in_condition
 from opgraph.ir.dims import as_dim
 from opgraph.ir.errors import GraphError, OpgraphError
@@ -239,7 +239,7 @@ class Parser:
             case ast.Dict(keys, members):
                 return dict(zip(map(self._read, keys), map(self._read, members), strict=True))
             case ast.Call(ast.Name(name), [given], []) if name in _DTYPES:
-                return Scalar(self._read(given), _DTYPES[name]).to(_DTYPES[name])
+                return TypedNumber(self._read(given), _DTYPES[name]).to(_DTYPES[name])
             case ast.Call(ast.Name(name), args, []) if name in _MAKERS:
                 return _MAKERS[name](*map(self._read, args))
         raise GraphError(f"cannot read {ast.unparse(tree) if tree else '**'}")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from opgraph.ir import dtypes
-from opgraph.ir.calls import Scalar, fill_slots
+from opgraph.ir.calls import TypedNumber, fill_slots
 from opgraph.ir.dims import Expr
 from opgraph.ir.graph import Argument, Graph
 from opgraph.ir.node import NOTES, Node, Origin, Value
@@ -53,7 +53,7 @@ def format_attribute(item: Any, names: dict[Value, str] | None = None) -> str:
         case dict():
             pairs = (map(format_attribute, pair, (names, names)) for pair in item.items())
             return f"{{{', '.join(': '.join(pair) for pair in pairs)}}}"
-        case Scalar(value, dtype):
+        case TypedNumber(value, dtype):
             return f"{dtype}({format_attribute(value)})"
         case Expr():
             return f"dim({str(item)!r})"

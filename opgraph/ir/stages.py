@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from opgraph.ir import dims
-from opgraph.ir.calls import Scalar
+from opgraph.ir.calls import TypedNumber
 from opgraph.ir.dtypes import uint8
 from opgraph.ir.errors import GraphError
 from opgraph.ir.graph import Graph, Write
@@ -110,7 +110,7 @@ def _names(attrs: Iterable[Any]) -> set[str]:
     for attr in attrs:
         if isinstance(attr, TensorSpec):
             attr = (*attr.shape, *attr.strides, attr.offset, attr.storage)
-        elif isinstance(attr, Scalar):
+        elif isinstance(attr, TypedNumber):
             attr = attr.value
         found |= _names(attr) if isinstance(attr, tuple) else dims.names_in([attr])
     return found

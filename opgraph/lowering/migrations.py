@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 from opgraph.ir import DType, Graph, Node, Origin, Primitive, Value
 from opgraph.ir import dtypes as dt
-from opgraph.ir.calls import ALLOCATE, Scalar, fill_slots
+from opgraph.ir.calls import ALLOCATE, TypedNumber, fill_slots
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.activation import Gelu, GeluV2
 from opgraph.l0.families.activation_grad import GeluGrad, GeluGradV2
@@ -38,7 +38,7 @@ def _gelu_backward(build: BuildCall, api: str, grad: Value, x: Value, out: Any) 
 
 
 def _rounded_once(
-    build: BuildCall, api: str, dtype: DType, terms: Sequence[Any], scalar: Scalar, out: Any
+    build: BuildCall, api: str, dtype: DType, terms: Sequence[Any], scalar: TypedNumber, out: Any
 ) -> Node:
     """`api` as version 1 ran it on a half `dtype`: on `terms` of that type, but in float32.
 
@@ -57,7 +57,9 @@ def _rounded_once(
     return build("aclnnCast", (cast(result, dtype), out.dtype, out))
 
 
-def _product(build: BuildCall, api: str, x: Value, factor: Scalar, out: Any = None) -> Node | None:
+def _product(
+    build: BuildCall, api: str, x: Value, factor: TypedNumber, out: Any = None
+) -> Node | None:
     """Today float16 rounds the factor, and bfloat16 may not round the product for a wider `out`."""
     out = x if out is None else out
     rounds_factor = x.dtype is dt.float16 and not factor.survives(dt.float16)
@@ -67,10 +69,10 @@ def _product(build: BuildCall, api: str, x: Value, factor: Scalar, out: Any = No
     return _rounded_once(build, api, x.dtype, [x], factor, out)
 
 
-def _sum(build: BuildCall, api: str, x: Any, y: Any, alpha: Scalar, *outs: Any) -> Node | None:
+def _sum(build: BuildCall, api: str, x: Any, y: Any, alpha: TypedNumber, *outs: Any) -> Node | None:
     """Today some sums round alpha and its product, and some do not round for a wider `out`."""
     tensors = [term.dtype for term in (x, y) if isinstance(term, Value)]
-    scalar_decides = isinstance(y, Scalar) and (y.dtype.is_complex or not x.dtype.is_float)
+    scalar_decides = isinstance(y, TypedNumber) and (y.dtype.is_complex or not x.dtype.is_float)
     dtype = promote_types(x.dtype, y.dtype) if len(tensors) == 2 or scalar_decides else tensors[0]
     if not (dtype and dtype.is_half):
         return None
@@ -89,7 +91,9 @@ def _sum(build: BuildCall, api: str, x: Any, y: Any, alpha: Scalar, *outs: Any) 
     return last if last.result.dtype is written else build("aclnnCast", (last.result, written, out))
 
 
-def _quotient(build: BuildCall, api: str, x: Value, divisor: Scalar, *rest: Any) -> Node | None:
+def _quotient(
+    build: BuildCall, api: str, x: Value, divisor: TypedNumber, *rest: Any
+) -> Node | None:
     """A divisor whose own type is float32 is never rounded."""
     if not x.dtype.is_half or divisor.dtype.is_complex:
         return None

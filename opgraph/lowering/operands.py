@@ -32,7 +32,7 @@ Bools: TypeAlias = tuple[bool, ...]
 Floats: TypeAlias = tuple[float, ...]  # rounded to float32
 
 
-class Named:
+class Operand:
     waived: Sequence[ExtraCheck] = ()  # the rules that the chip in hand does not have
 
     def __init__(self, name: str, library_refusals: list[AclnnError]) -> None:
@@ -57,7 +57,7 @@ class Named:
         raise Meaningless(self.name, reason)
 
 
-class Typed(Named):
+class Typed(Operand):
     dtype: DType
 
     def require(self, dtypes: dt.DTypes) -> None:
@@ -115,7 +115,7 @@ class Tensor(Typed):
     """An aclTensor that the call reads."""
 
     def __init__(self, name: str, refusals: list[AclnnError], value: Value) -> None:
-        Named.__init__(self, name, refusals)
+        Operand.__init__(self, name, refusals)
         self.value = value
         self.spec = value.spec
         self.shape = value.shape
@@ -143,7 +143,7 @@ class Casts(enum.Enum):
     NONE = "the same, with no Cast"
 
 
-class Out(Named):
+class Out(Operand):
     """An aclTensor that the call writes. `given` is None if the call is to allocate it."""
 
     counted: tuple[int, Value] | None = None  # an axis, and how much of it the call filled
@@ -232,7 +232,7 @@ Tensors: TypeAlias = Sequence[Tensor]
 InOuts: TypeAlias = Sequence[InOut]
 
 
-class Outs(Named):
+class Outs(Operand):
     """An aclTensorList that the call writes."""
 
     def __init__(self, name: str, refusals: list[AclnnError], given: list[Out] | None) -> None:

@@ -13,17 +13,17 @@ import numpy as np
 
 from opgraph.ir import Input, TensorSpec
 from opgraph.ir import dtypes as dt
-from opgraph.ir.calls import Scalar
+from opgraph.ir.calls import TypedNumber
 
 INTEGER_TYPES = frozenset({int, *(dtype.numpy.type for dtype in dt.INTEGERS)})
 FLOAT_TYPES = frozenset({float, np.float16, np.float32, np.float64})
 NUMBER_TYPES = INTEGER_TYPES | FLOAT_TYPES
 
-ANY_RANK = range(-(2**63), 2**63)
+ANY_ORDINAL = range(-(2**63), 2**63)
 _NEGATABLE = range(1 - 2**63, 2**63)
 
 
-def rank(number: Any) -> int:
+def ordinal(number: Any) -> int:
     """An integer that orders numbers of one type, and differs wherever their bits do."""
     if type(number) in INTEGER_TYPES:
         return int(number)
@@ -31,8 +31,8 @@ def rank(number: Any) -> int:
     return bits if bits >= 0 else bits ^ (2**63 - 1)
 
 
-def only(number: Any) -> range:
-    return range(start := rank(number), start + 1)
+def only_ordinal(number: Any) -> range:
+    return range(start := ordinal(number), start + 1)
 
 
 def can_vary(number: Any) -> bool:
@@ -87,7 +87,7 @@ def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[Variable, Any]
 
 
 class Variable(Placeholder):
-    """An aclScalar's value as a graph input. `bounds` holds the ranks for which the graph is right.
+    """An aclScalar's value as a graph input. `bounds` has the ordinals that the graph fits.
 
     A lowering may compare it with a number, which narrows the bounds.
     """
@@ -97,7 +97,7 @@ class Variable(Placeholder):
         self.is_float = isinstance(example, float)
         spec = TensorSpec((), dt.float64 if self.is_float else dt.int64)
         self.input = Input(spec=spec, name=f"scalar{label}")
-        finite = range(rank(-sys.float_info.max), rank(math.inf))
+        finite = range(ordinal(-sys.float_info.max), ordinal(math.inf))
         self.bounds = finite if self.is_float else _NEGATABLE
 
     @property
@@ -111,9 +111,9 @@ class Variable(Placeholder):
             raise NeedsValue(self.label)
         if not math.isfinite(limit):
             return
-        is_below, own = self.example < limit, rank(self.example)
+        is_below, own = self.example < limit, ordinal(self.example)
         if self.is_float:
-            nearest = rank(math.nextafter(limit, -math.inf if is_below else math.inf))
+            nearest = ordinal(math.nextafter(limit, -math.inf if is_below else math.inf))
         else:
             nearest = math.ceil(limit) - 1 if is_below else math.floor(limit) + 1
         start, stop = self.bounds.start, self.bounds.stop
@@ -129,16 +129,16 @@ class Variable(Placeholder):
 
 
 def bounds_of(values: Sequence[Any]) -> tuple[range, ...]:
-    return tuple([x.bounds if type(x) is Variable else only(x) for x in values])
+    return tuple([x.bounds if type(x) is Variable else only_ordinal(x) for x in values])
 
 
 def has_number(arg: Any) -> bool:
     """Whether a call's argument is an aclScalar of a kind that can become a variable."""
-    return type(arg) is Scalar and type(arg.value) in (int, float)
+    return type(arg) is TypedNumber and type(arg.value) in (int, float)
 
 
 def is_scalar_list(arg: Any) -> bool:
-    return type(arg) is tuple and bool(arg) and type(arg[0]) is Scalar
+    return type(arg) is tuple and bool(arg) and type(arg[0]) is TypedNumber
 
 
 def with_numbers(args: tuple[Any, ...], values: Iterator[Any]) -> tuple[Any, ...]:
@@ -147,6 +147,6 @@ def with_numbers(args: tuple[Any, ...], values: Iterator[Any]) -> tuple[Any, ...
     def replaced(arg: Any) -> Any:
         if is_scalar_list(arg):
             return with_numbers(arg, values)
-        return Scalar(next(values), arg.dtype) if has_number(arg) else arg
+        return TypedNumber(next(values), arg.dtype) if has_number(arg) else arg
 
     return tuple(map(replaced, args))

@@ -150,7 +150,7 @@ class _ReplacedTensors:
 
     def _pairs(self) -> Iterator[tuple[Any, Any]]:
         """Each real tensor that has made way for a fake one, and that fake."""
-        for place in self._state.places():
+        for place in self._state.mutables():
             for key, new in place.changes().items():
                 if type(new) is FakeTensor and id(old := place.old.get(key)) in self._keys:
                     yield old, new

@@ -11,7 +11,7 @@ from typing import Any
 
 from opgraph.files import read_npy
 from opgraph.ir import OpgraphError, TensorSpec
-from opgraph.ir.calls import ALLOCATE, Scalar
+from opgraph.ir.calls import ALLOCATE, TypedNumber
 from opgraph.ir.dims import as_dim
 from opgraph.ir.dtypes import as_dtype
 from opgraph.ir.graph import Array
@@ -66,7 +66,7 @@ def read_plain(word: str) -> Any:
             held = dtype.convert(value)
             if (value.imag and not dtype.is_complex) or (held != value and not dtype.precision):
                 raise OpgraphError(f"{typed[2].strip()} does not fit {dtype}")
-            return Scalar(held, dtype)
+            return TypedNumber(held, dtype)
     elif "," in text or text.startswith(("[", "(")):
         return list(map(as_dim, _members(word)))
     return word

@@ -14,7 +14,7 @@ from opgraph.backends.npu.descriptors import c_arguments
 from opgraph.backends.npu.placement import Placed
 from opgraph.driver.signatures import python_signature
 from opgraph.ir import dtypes as dt
-from opgraph.ir.calls import Scalar
+from opgraph.ir.calls import TypedNumber
 from opgraph.lowering import registry
 from opgraph.lowering.operands import Bools, Floats, InOuts, Scalars
 from opgraph.targets.arguments import read_call
@@ -62,7 +62,7 @@ def test_graph_text(api):
 
 def test_command_line(api):
     args, _ = read_call(api, ["f32[1]+f32[2]", "[true,0]", "0.5,1e3", "[float16:2, -1]"])
-    assert args[1:] == ([True, 0], [0.5, 1000.0], [Scalar(2.0, dt.float16), -1])
+    assert args[1:] == ([True, 0], [0.5, 1000.0], [TypedNumber(2.0, dt.float16), -1])
 
 
 def test_signature_and_example(api):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from opgraph.ir.calls import ALLOCATE, Scalar
+from opgraph.ir.calls import ALLOCATE, TypedNumber
 from opgraph.ir.dtypes import ORDERED
 from opgraph.ir.structure import leaves, map_leaves
 from opgraph.lowering.errors import Meaningless, NotModelled
@@ -42,7 +42,7 @@ def changes(parameter, given):
             last = changed_tensors(given[-1]) if given and given[-1] else []
             return [None, [], *[[*given[:-1], new] for new in [None, *last]]] if given else [None]
         case "aclScalar":
-            typed = [Scalar(dtype.convert(1), dtype) for dtype in ORDERED]
+            typed = [TypedNumber(dtype.convert(1), dtype) for dtype in ORDERED]
             return [None, *typed, *NUMBERS, *REALS, 2**63 - 1, 1j]
         case "aclScalarList":
             return [None, [], given[1:], *[[*given[1:], new] for new in (None, 1, 0.5, 1j)]]

@@ -13,7 +13,7 @@ from opgraph.ascend.support.verdicts import dtype_changes
 from opgraph.driver.inspection import lower_arguments
 from opgraph.ir import TensorSpec
 from opgraph.ir import dtypes as dt
-from opgraph.ir.calls import Scalar
+from opgraph.ir.calls import TypedNumber
 from opgraph.lowering.registry import all_apis
 from opgraph.targets import examples
 from opgraph.targets.arguments import read_call
@@ -172,7 +172,7 @@ def test_the_950_takes_every_dtype_that_the_table_adds():
 def retyped(x, dtype):
     if isinstance(x, list | tuple) and isinstance(x[0], TensorSpec):
         return [retyped(member, dtype) for member in x]
-    return x.dense(dtype) if isinstance(x, TensorSpec) else x if x is ... else Scalar(1, dtype)
+    return x.dense(dtype) if isinstance(x, TensorSpec) else x if x is ... else TypedNumber(1, dtype)
 
 
 def test_a_call_that_only_another_chip_accepts_says_so():

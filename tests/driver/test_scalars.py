@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import opgraph as og
 from opgraph import aclnn
 from opgraph.driver import eager, jit
-from opgraph.lowering.variables import NeedsValue, Variable, rank
+from opgraph.lowering.variables import NeedsValue, Variable, ordinal
 from tests.arrays import Maker, assert_same_bits
 
 make = Maker()
@@ -142,9 +142,9 @@ def test_a_comparison_holds_throughout_the_bounds(pair, limit, step):
         near += (
             [math.nextafter(limit, step * 1e308), float(limit)] if is_float else [int(limit) + step]
         )
-    assert rank(example) in variable.bounds
+    assert ordinal(example) in variable.bounds
     for number in near:
-        if rank(number) in variable.bounds:
+        if ordinal(number) in variable.bounds:
             assert (number < limit, number > limit, number == limit) == answers
 
 

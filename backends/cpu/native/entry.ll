@@ -23,7 +23,7 @@ declare void @PyEval_RestoreThread(ptr)
 %Array = type { i64, ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 }
 ; An array that was met: the object, its data, and its first byte and the one past its last.
 %Seen = type { ptr, i64, i64, i64 }
-; Two words: a number's bits and its rank, the least and the greatest rank, or an owner and an offset.
+; Two words: a number's bits and its ordinal, the least and the greatest ordinal, or an owner and an offset.
 %Pair = type { i64, i64 }
 ; The key, the arrays and the numbers so far, each followed by its count.
 %Walk = type { [$MAX_WORDS x i64], i64, [$MAX_ARRAYS x %Seen], i64, [$MAX_NUMBERS x %Pair], i64 }
@@ -139,7 +139,7 @@ done:
   ret i1 true
 }
 
-define internal i1 @note_number(ptr %walk, i64 %bits, i64 %rank) {
+define internal i1 @note_number(ptr %walk, i64 %bits, i64 %ordinal) {
 entry:
   %count_at = getelementptr %Walk, ptr %walk, i32 0, i32 5
   %count = load i64, ptr %count_at
@@ -147,7 +147,7 @@ entry:
   br i1 %fits, label %note, label %done
 note:
   %with_bits = insertvalue %Pair poison, i64 %bits, 0
-  %number = insertvalue %Pair %with_bits, i64 %rank, 1
+  %number = insertvalue %Pair %with_bits, i64 %ordinal, 1
   %number_at = getelementptr %Walk, ptr %walk, i32 0, i32 4, i64 %count
   store %Pair %number, ptr %number_at
   %new_count = add i64 %count, 1
@@ -221,13 +221,13 @@ integer:
   %is_small = icmp eq i32 %overflow, 0
   %integer_fits = and i1 %noted, %is_small
   ret i1 %integer_fits
-float:  ; a negative float's bits count down, so its rank has all but the sign flipped
+float:  ; a negative float's bits count down, so its ordinal has all but the sign flipped
   %real = call double @PyFloat_AsDouble(ptr %object)
   %bits = bitcast double %real to i64
   %signs = ashr i64 %bits, 63
   %flips = lshr i64 %signs, 1
-  %rank = xor i64 %bits, %flips
-  %float_fits = call i1 @note_number(ptr %walk, i64 %bits, i64 %rank)
+  %ordinal = xor i64 %bits, %flips
+  %float_fits = call i1 @note_number(ptr %walk, i64 %bits, i64 %ordinal)
   ret i1 %float_fits
 by_identity:  ; the table keeps the object alive, so no other can have its address
   %address = ptrtoint ptr %object to i64
@@ -406,14 +406,14 @@ each_number:
   %more_numbers = icmp ult i64 %index, %count
   br i1 %more_numbers, label %number, label %found
 number:
-  %rank_at = getelementptr %Walk, ptr %walk, i32 0, i32 4, i64 %index, i32 1
-  %rank = load i64, ptr %rank_at
+  %ordinal_at = getelementptr %Walk, ptr %walk, i32 0, i32 4, i64 %index, i32 1
+  %ordinal = load i64, ptr %ordinal_at
   %range_at = getelementptr %Pair, ptr %bounds, i64 %index
   %range = load %Pair, ptr %range_at
   %least = extractvalue %Pair %range, 0
   %greatest = extractvalue %Pair %range, 1
-  %not_below = icmp sge i64 %rank, %least
-  %not_above = icmp sle i64 %rank, %greatest
+  %not_below = icmp sge i64 %ordinal, %least
+  %not_above = icmp sle i64 %ordinal, %greatest
   %holds = and i1 %not_below, %not_above
   %next_index = add i64 %index, 1
   br i1 %holds, label %each_number, label %each_version

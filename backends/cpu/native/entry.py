@@ -77,7 +77,7 @@ def number_pointer(position: int) -> tuple[int, int]:
 
 
 def packed_bounds(bounds: Sequence[range]) -> bytes:
-    return b"".join([struct.pack("qq", ranks[0], ranks[-1]) for ranks in bounds])
+    return b"".join([struct.pack("qq", span[0], span[-1]) for span in bounds])
 
 
 def shortcut(

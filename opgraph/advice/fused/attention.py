@@ -25,7 +25,7 @@ from opgraph.ascend.program.rewrites import source_of
 from opgraph.ascend.program.trials import Rejected
 from opgraph.ascend.storage import same_elements
 from opgraph.ir import Node, Value
-from opgraph.ir.calls import Scalar
+from opgraph.ir.calls import TypedNumber
 from opgraph.ir.dtypes import bool_
 from opgraph.l0.core.views import Reshape, View, Window, broadcast_to, permute, reshaped
 from opgraph.l0.families.layout import Empty
@@ -141,7 +141,7 @@ def _numbers_in(x: Value, depth: int) -> set[float]:
     if x.dtype is bool_:
         return {0, 1}
     node = x.node
-    scalars = [arg.value for arg in node.attrs.get("args", ()) if isinstance(arg, Scalar)]
+    scalars = [arg.value for arg in node.attrs.get("args", ()) if isinstance(arg, TypedNumber)]
 
     def of(operand: int) -> set[float]:
         return _numbers_in(node.operands[operand], depth - 1)

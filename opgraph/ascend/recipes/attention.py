@@ -216,12 +216,12 @@ def _backward(layouts: tuple[str, ...], call: Arguments) -> None:
     _launch("FlashAttentionScoreGrad", call, problem, stagings, outputs, depth)
 
 
-def _infer(op: str, form: inference.Form, call: Arguments) -> None:
-    problem = inference.checked(call, form)
+def _infer(op: str, variant: inference.Variant, call: Arguments) -> None:
+    problem = inference.checked(call, variant)
     sizes = _Sizes.of(call, problem)
     size, value_size = sizes.size, sizes.value_size
     stagings = {}
-    if form is inference.PROMPT and sizes.layout != "TND":
+    if variant is inference.PROMPT and sizes.layout != "TND":
         pad = -size % (256 if size > max(value_size, 128) else 16)
         stagings = _stagings(sizes, pad, (size + pad - value_size,), False)
     rope_size = int(call.query_rope.spec.size) // max(sizes.rows, 1) if call.query_rope else 0

@@ -17,7 +17,7 @@ from opgraph.driver.jit.sealed import SealedRun, Wrapper
 from opgraph.driver.jit.unsealed import run_python
 from opgraph.driver.shortcuts import Route
 from opgraph.driver.versions import Versions
-from opgraph.lowering.variables import ANY_RANK, NeedsValue, Placeholder, can_vary, only
+from opgraph.lowering.variables import ANY_ORDINAL, NeedsValue, Placeholder, can_vary, only_ordinal
 from opgraph.passes.pipeline import Choice, as_choices
 
 Parameters = ParamSpec("Parameters")
@@ -33,7 +33,7 @@ class Jitted(Wrapper, Generic[Parameters, Result]):
         self._options = options
         self._versions: Versions[Version] = Versions(256)
         self._dispatch = Replays(function, (), self._checked).dispatch
-        # The ranks that each number has had; None where the function needs its value.
+        # The ordinals that each number has had; None where the function needs its value.
         self._numbers_met: dict[Path, range | None] = {}
         self._calls_until_sealing = self._pause = 0
 
@@ -80,10 +80,10 @@ class Jitted(Wrapper, Generic[Parameters, Result]):
 
     def _number(self, path: Path, number: Any) -> Any:
         """A placeholder once the number has changed, unless the function needs its value."""
-        met = self._numbers_met.setdefault(path, only(number))
-        if met is None or met == only(number) or not can_vary(number):
+        met = self._numbers_met.setdefault(path, only_ordinal(number))
+        if met is None or met == only_ordinal(number) or not can_vary(number):
             return number
-        self._numbers_met[path] = ANY_RANK
+        self._numbers_met[path] = ANY_ORDINAL
         return Placeholder(path, number)
 
     def __get__(self, owner: object, _: type | None = None) -> Any:

@@ -15,7 +15,7 @@ from opgraph.driver.versions import (
     variables_among,
     with_variables,
 )
-from opgraph.ir.calls import Scalar, exact_key
+from opgraph.ir.calls import TypedNumber, exact_key
 from opgraph.ir.graph import Array
 from opgraph.lowering.errors import TraceError
 from opgraph.lowering.signatures.api import Api
@@ -91,7 +91,7 @@ class Recorder(Tracer):
         return tuple(map(self._plain, converted))
 
     def _plain(self, arg: Any) -> Any:
-        if type(arg) is not Scalar:
+        if type(arg) is not TypedNumber:
             return tuple(map(self._plain, arg)) if is_scalar_list(arg) else arg
         if type(arg.value) is Placeholder:
             self.labels.append(arg.value.label)

@@ -23,7 +23,7 @@ from opgraph.lowering.signatures.c_types import as_scalar
 from opgraph.lowering.tracing import arrays
 from opgraph.lowering.tracing.overlap import overlaps_among
 from opgraph.lowering.tracing.tracer import ACTIVE
-from opgraph.lowering.variables import ANY_RANK, NUMBER_TYPES, only, rank
+from opgraph.lowering.variables import ANY_ORDINAL, NUMBER_TYPES, only_ordinal, ordinal
 
 _SOURCE = """
 def read(args, keywords):
@@ -139,7 +139,9 @@ class Replays(Shortcuts):
         tensors = _positions([path for path, leaf in leaves if arrays.is_tensor(leaf)])
         numbers = [(path, leaf) for path, leaf in leaves if type(leaf) in NUMBER_TYPES]
         ranges = [
-            only(leaf) if path is None or type(run.numbers.get(path)) in NUMBER_TYPES else ANY_RANK
+            only_ordinal(leaf)
+            if path is None or type(run.numbers.get(path)) in NUMBER_TYPES
+            else ANY_ORDINAL
             for path, leaf in numbers
         ]
         positions = _positions([path for path, _ in numbers])
@@ -166,4 +168,4 @@ def _positions(paths: Sequence[Any]) -> dict[Any, int]:
 
 
 def _fingerprint(call: Description) -> Any:
-    return call.key, list(map(id, call.tensors)), list(map(rank, call.numbers))
+    return call.key, list(map(id, call.tensors)), list(map(ordinal, call.numbers))

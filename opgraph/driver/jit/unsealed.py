@@ -81,7 +81,7 @@ class _Unsealed(Recorder):
             if any(overlap(array, arrays.as_array(x)) for x in by_owner[_owner(tensor)]):
                 tensors.append((handle, array, array.tobytes()))
         twins = {id(original): (twin, contents) for twin, contents, original in self.containers}
-        places = [place for place in named.places() if id(place.holder) in twins]
+        places = [item for item in named.mutables() if id(item.holder) in twins]
 
         def is_changed() -> bool:
             written = self.written()

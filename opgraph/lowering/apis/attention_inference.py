@@ -44,7 +44,7 @@ _FUSED_LAYOUTS: tuple[str, ...] = (
 _FUSED_LAYOUTS += tuple(f"{x}_NBSD" for x in _PLAIN)
 
 
-class Form(NamedTuple):
+class Variant(NamedTuple):
     """What sets one of the APIs apart."""
 
     layouts: tuple[str, ...]
@@ -55,11 +55,11 @@ class Form(NamedTuple):
     precisions: range = range(4)  # the values of innerPrecise, which change only a chip's rounding
 
 
-FUSED = Form(_FUSED_LAYOUTS, "actualSeqLengthsOptional", "actualSeqLengthsKvOptional")
-PROMPT = Form(
+FUSED = Variant(_FUSED_LAYOUTS, "actualSeqLengthsOptional", "actualSeqLengthsKvOptional")
+PROMPT = Variant(
     _PROMPT_LAYOUTS, "actualSeqLengths", "actualSeqLengthsKv", decodes=False, precisions=range(5)
 )
-INCRE = Form(_PLAIN, "", "actualSeqLengths", prefills=False, precisions=range(3))
+INCRE = Variant(_PLAIN, "", "actualSeqLengths", prefills=False, precisions=range(3))
 
 
 def _layouts(call: Arguments) -> tuple[str, str]:
@@ -74,7 +74,7 @@ def _keys_by_token(call: Arguments, tensor: Tensor) -> Value:
     return by_token(tensor, _layouts(call)[0], heads)
 
 
-def checked(call: Arguments, form: Form) -> Problem:
+def checked(call: Arguments, variant: Variant) -> Problem:
     if call.query.dtype is dt.int8 and not call.dequant_scale_query:
         raise not_modelled("an int8 query but no dequantScaleQuery")
     if call.key.dtype is dt.int32:
@@ -85,10 +85,10 @@ def checked(call: Arguments, form: Form) -> Problem:
     if halves := [x for x in floats if x and x.dtype.is_float]:
         same_dtype(*halves)
     with in_tiling():
-        if call.inner_precise not in form.precisions:
-            most = form.precisions[-1]
+        if call.inner_precise not in variant.precisions:
+            most = variant.precisions[-1]
             raise AclnnError("innerPrecise", f"is {call.inner_precise}; expected 0 to {most}")
-        require_layout(call.input_layout, form.layouts)
+        require_layout(call.input_layout, variant.layouts)
         _check_heads(call)
         query = by_token(call.query, _layouts(call)[0], call.num_heads)
         key, value = _keys_by_token(call, call.key), _keys_by_token(call, call.value)
@@ -96,10 +96,10 @@ def checked(call: Arguments, form: Form) -> Problem:
         require_sizes(call.value, value, key, "BS", "key")
         require_head_size(call.query, query, _LARGEST_HEAD)
         require_head_size(call.value, value, query.shape[3])
-        if not form.prefills and query.shape[1] != 1:
+        if not variant.prefills and query.shape[1] != 1:
             call.query.refuse(f"has {query.shape[1]} tokens in a sequence; expected 1")
-        is_decoding = _is_decoding(call, form, query)
-        runs = _runs(call, form, query, key, None if is_decoding else call.query_lengths)
+        is_decoding = _is_decoding(call, variant, query)
+        runs = _runs(call, variant, query, key, None if is_decoding else call.query_lengths)
         shift = None
         if call.pse_shift:
             require_rank(call.pse_shift, 4)
@@ -116,20 +116,22 @@ def _check_heads(call: Arguments) -> None:
         raise AclnnError("numKeyValueHeads", f"is {key_heads}; expected 0 or a divisor of {heads}")
 
 
-def _is_decoding(call: Arguments, form: Form, query: Value) -> bool:
+def _is_decoding(call: Arguments, variant: Variant, query: Value) -> bool:
     """Asked only where it matters, since a named length must then be above 1."""
     matters = call.atten_mask or call.query_lengths or call.sparse_mode
-    if not (matters and form.decodes) or call.query_rope or "T" in call.input_layout:
+    if not (matters and variant.decodes) or call.query_rope or "T" in call.input_layout:
         return False
     return falls_below(query.shape[1], 2)
 
 
-def _runs(call: Arguments, form: Form, query: Value, key: Value, lengths: Ints | None) -> list[Run]:
+def _runs(
+    call: Arguments, variant: Variant, query: Value, key: Value, lengths: Ints | None
+) -> list[Run]:
     is_packed, table = "T" in call.input_layout, call.block_table
     if is_packed:
-        queries = sequences.packed_lengths(form.query_lengths, lengths, query.shape[1])
+        queries = sequences.packed_lengths(variant.query_lengths, lengths, query.shape[1])
     elif lengths or call.key_lengths or table:
-        queries = sequences.batch_lengths(form.query_lengths, lengths, *query.shape[:2])
+        queries = sequences.batch_lengths(variant.query_lengths, lengths, *query.shape[:2])
     else:
         return sequences.whole_batch(query, key)
     longest: Dim = key.shape[1]
@@ -137,14 +139,16 @@ def _runs(call: Arguments, form: Form, query: Value, key: Value, lengths: Ints |
         require_rank(table, 2)
         require_shape(table, (len(queries), table.shape[1]))
         if not call.key_lengths:
-            raise AclnnError(form.key_lengths, "is null or empty; a paged cache needs its lengths")
+            raise AclnnError(
+                variant.key_lengths, "is null or empty; a paged cache needs its lengths"
+            )
         longest *= table.shape[1]
     if table or not is_packed:
-        keys = sequences.batch_lengths(form.key_lengths, call.key_lengths, len(queries), longest)
+        keys = sequences.batch_lengths(variant.key_lengths, call.key_lengths, len(queries), longest)
     else:
-        keys = sequences.packed_lengths(form.key_lengths, call.key_lengths, longest)
+        keys = sequences.packed_lengths(variant.key_lengths, call.key_lengths, longest)
     if len(keys) != len(queries):
-        raise AclnnError(form.key_lengths, f"has {len(keys)} totals; expected {len(queries)}")
+        raise AclnnError(variant.key_lengths, f"has {len(keys)} totals; expected {len(queries)}")
     return sequences.runs_of(queries, keys, packed=is_packed)
 
 
@@ -178,8 +182,8 @@ def _ropes(call: Arguments, problem: Problem) -> tuple[list[Value], list[Value]]
     return [query], [key]
 
 
-def _lower(form: Form, call: Arguments) -> None:
-    problem, heads = checked(call, form), call.num_heads
+def _lower(variant: Variant, call: Arguments) -> None:
+    problem, heads = checked(call, variant), call.num_heads
     with in_tiling():
         query_scale = caches.query_dequantizer(call, problem.query)
         query_rope, key_rope = _ropes(call, problem)

@@ -8,12 +8,12 @@ from functools import partial, reduce
 from opgraph import l0
 from opgraph.ir import DType, Value
 from opgraph.ir import dtypes as dt
+from opgraph.ir.limits import MAX_RANK
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.power import cheap_exponents
 from opgraph.l0.families.rounding import rounded
 from opgraph.lowering.errors import INVALID_PARAMETER, TILING_FAILED
 from opgraph.lowering.frames.foreach import (
-    ANY_RANK,
     Compute,
     check_list,
     foreach,
@@ -147,7 +147,7 @@ def copy(x: Tensors, out: Outs) -> None:
         store_flat(target, member.load(), dtype)
 
 
-@api("aclnnForeachZeroInplace", "_foreach_zero_", _WITH_INT32 | {dt.int16}, max_rank=ANY_RANK)
+@api("aclnnForeachZeroInplace", "_foreach_zero_", _WITH_INT32 | {dt.int16}, max_rank=MAX_RANK)
 def zero(x: InOuts) -> None:
     """Zeros, written into each tensor of a list."""
     check_list("x", x)
@@ -160,7 +160,7 @@ def zero(x: InOuts) -> None:
     "_foreach_norm",
     {"x out": _FLOATS, "scalar": frozenset({dt.float32, dt.float64, dt.int64})},
     defaults={"scalar": 2},
-    max_rank=ANY_RANK,
+    max_rank=MAX_RANK,
 )
 def norm(x: Tensors, scalar: Scalar, out: Outs) -> None:
     """The 1-norm or the 2-norm of each tensor of a list."""
@@ -181,7 +181,7 @@ def norm(x: Tensors, scalar: Scalar, out: Outs) -> None:
     "aclnnForeachNonFiniteCheckAndUnscale",
     "_amp_foreach_non_finite_check_and_unscale_",
     {"scaledGrads": _FLOATS, "foundInf invScale": frozenset({dt.float32})},
-    max_rank=ANY_RANK,
+    max_rank=MAX_RANK,
     example="f16[4,4]+f16[3] f32[1] f32[1]",
 )
 def check_and_unscale(scaledGrads: InOuts, foundInf: InOut, invScale: Tensor) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from opgraph.ir import Value
 from opgraph.ir import dtypes as dt
+from opgraph.ir.limits import MAX_RANK
 from opgraph.l0.core.sources import constant
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.optim import AmpUpdateScale, ApplyAdamWV2
@@ -15,7 +16,7 @@ from opgraph.lowering.errors import (
     TILING_FAILED,
     AclnnError,
 )
-from opgraph.lowering.frames.foreach import ANY_RANK, require_length, require_size
+from opgraph.lowering.frames.foreach import require_length, require_size
 from opgraph.lowering.operands import Casts, Float32, InOut, InOuts, Out, Rate, Tensor
 from opgraph.lowering.registry import api
 
@@ -41,7 +42,7 @@ def adam_takes_as_given(var: Tensor, m: Tensor, v: Tensor, *like_grad: Tensor) -
     },
     defaults={"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "weightDecay": 0.01, "eps": 1e-8}
     | {"amsgrad": False, "maximize": False},
-    max_rank=ANY_RANK,
+    max_rank=MAX_RANK,
     example="f32[4,4] f32[4,4] f32[4,4] null f16[4,4] f32[1]",
 )
 def apply_adam_w(

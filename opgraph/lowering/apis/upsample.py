@@ -44,7 +44,7 @@ _METHODS = {
 }
 
 
-class _Form(NamedTuple):
+class _Variant(NamedTuple):
     name: str  # the C name without `aclnn`
     mode: str
     rank: int
@@ -78,25 +78,25 @@ def _require_length(name: str, values: Ints, length: int) -> None:
         raise AclnnError(name, f"has {len(values)} values; expected {length}")
 
 
-def _forward(form: _Form, x: Tensor, sizes: Ints, *others: Any) -> None:
+def _forward(variant: _Variant, x: Tensor, sizes: Ints, *others: Any) -> None:
     *options, out = others
     out.require_dtype(x.dtype)
-    require_rank(x, form.rank + 2)
-    _require_length("outputSize", sizes, form.rank)
+    require_rank(x, variant.rank + 2)
+    _require_length("outputSize", sizes, variant.rank)
     out.require_shape((*x.shape[:2], *sizes))
-    form.require_sizes(x, "outputSize", sizes)
-    primitive = UpsampleNearest if form.mode.startswith("nearest") else Upsample
-    attributes = form.attributes(x, x.shape, sizes, options)
+    variant.require_sizes(x, "outputSize", sizes)
+    primitive = UpsampleNearest if variant.mode.startswith("nearest") else Upsample
+    attributes = variant.attributes(x, x.shape, sizes, options)
     out.store(primitive(x.load(), sizes=sizes, **attributes), Casts.NONE)
 
 
-def _backward(form: _Form, grad: Tensor, targets: Ints, source: Ints, *others: Any) -> None:
+def _backward(variant: _Variant, grad: Tensor, targets: Ints, source: Ints, *others: Any) -> None:
     *options, out = others
-    _require_length("outputSize", targets, form.rank)
-    _require_length("inputSize", source, form.rank + 2)
+    _require_length("outputSize", targets, variant.rank)
+    _require_length("inputSize", source, variant.rank + 2)
     require_shape(grad, (*source[:2], *targets))
-    form.require_sizes(grad, "inputSize", source[2:])
-    attributes = form.attributes(grad, source, targets, options)
+    variant.require_sizes(grad, "inputSize", source[2:])
+    attributes = variant.attributes(grad, source, targets, options)
     out.store(UpsampleGrad(grad.load(), sizes=source[2:], **attributes), Casts.NONE)
 
 
@@ -114,7 +114,7 @@ def _declare(
     is_backward = first.startswith("grad")
     scale_names = (_SCALES[rank] if scales is None else scales).split()
     scale_type = "Float32" if suffix.endswith("V2") and not is_backward else "float"
-    lowering: Any = partial(_backward if is_backward else _forward, _Form(name, mode, rank))
+    lowering: Any = partial(_backward if is_backward else _forward, _Variant(name, mode, rank))
     lowering.__annotations__ = {
         first: Tensor.__name__,
         **dict.fromkeys(["outputSize", "inputSize"] if is_backward else ["outputSize"], "Ints"),

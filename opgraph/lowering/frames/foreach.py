@@ -9,6 +9,7 @@ from typing import Any
 from opgraph.ir import DType, Shape, Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import format_shape, product
+from opgraph.ir.limits import MAX_RANK
 from opgraph.l0.core.views import narrow, reshaped
 from opgraph.lowering.errors import INVALID_PARAMETER, TILING_FAILED, AclnnError, Meaningless
 from opgraph.lowering.library_rules import ExtraCheck
@@ -16,8 +17,7 @@ from opgraph.lowering.operands import Casts, Out, Outs, Scalar, Tensor, Tensors
 from opgraph.lowering.registry import api
 
 MAX_LENGTH = 256
-MAX_RANK = 8
-ANY_RANK = 25  # what a descriptor holds. Declared, it leaves the rank to `check_list`.
+_TILED_RANK = 8  # the tiling checks it, with its own status, so these APIs declare any rank
 
 _LONG_LIST = ExtraCheck(
     "Foreach*", f"has room for {MAX_LENGTH} tensors in a list", "foreach_tiling_def.h"
@@ -68,7 +68,7 @@ def check_list(name: str, members: Tensors, status: int = TILING_FAILED) -> DTyp
     for member in members:
         if member.dtype is not first.dtype:
             member.refuse(f"is {member.dtype}; expected {first.name}'s {first.dtype}", status)
-        if member.ndim > MAX_RANK:
+        if member.ndim > _TILED_RANK:
             member.refuse(f"has rank {member.ndim}; expected at most {MAX_RANK}", status)
     return first.dtype
 
@@ -204,6 +204,6 @@ def foreach(
         {" ".join([*lists, "out"]): dtypes, "roundMode": frozenset(modes)},
         family="foreach",
         summary=f"{formula}, for each tensor of a list.",
-        max_rank=ANY_RANK,
+        max_rank=MAX_RANK,
         example=" ".join(examples.get(f"{x}:{kind}", examples[kind]) for x, kind in inputs.items()),
     )(body)

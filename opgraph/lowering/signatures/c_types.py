@@ -13,7 +13,7 @@ import numpy as np
 
 from opgraph.ir import Dim, DType, Expr
 from opgraph.ir import dtypes as dt
-from opgraph.ir.calls import Scalar
+from opgraph.ir.calls import TypedNumber
 from opgraph.lowering.variables import Placeholder
 
 C_TYPES: dict[str, CType] = {}  # by annotation
@@ -43,26 +43,26 @@ class CType:
         return self.passed_as in (ctypes.c_void_p, ctypes.c_char_p)
 
 
-def as_scalar(given: Any) -> Scalar:
+def as_scalar(given: Any) -> TypedNumber:
     """A NumPy scalar keeps its dtype; a Python number is bool, int64, float64 or complex128."""
     match given:
-        case Scalar():
+        case TypedNumber():
             return given
         case Placeholder():
-            return Scalar(given, as_scalar(given.example).dtype)
+            return TypedNumber(given, as_scalar(given.example).dtype)
         case np.generic() | np.ndarray(ndim=0):
             dtype = dt.as_dtype(given.dtype)
-            return Scalar(dtype.convert(given.item()), dtype)
+            return TypedNumber(dtype.convert(given.item()), dtype)
         case bool():
-            return Scalar(given, dt.bool_)
+            return TypedNumber(given, dt.bool_)
         case int() if given > dt.int64.max:
-            return Scalar(_as_integer(dt.uint64, given), dt.uint64)
+            return TypedNumber(_as_integer(dt.uint64, given), dt.uint64)
         case int() | Expr():
-            return Scalar(_as_integer(dt.int64, given), dt.int64)
+            return TypedNumber(_as_integer(dt.int64, given), dt.int64)
         case float():
-            return Scalar(given, dt.float64)
+            return TypedNumber(given, dt.float64)
         case complex():
-            return Scalar(given, dt.complex128)
+            return TypedNumber(given, dt.complex128)
     raise TypeError
 
 
@@ -75,14 +75,14 @@ def _as_integer(dtype: DType, given: Any) -> Dim:
     return number
 
 
-def _as_seed(given: Any) -> Scalar:
+def _as_seed(given: Any) -> TypedNumber:
     """A signed or unsigned integer's 64 bits, held as an aclScalar is so that they can vary."""
     scalar = as_scalar(given)
     if not scalar.dtype.is_integer:
         raise TypeError
     if type(scalar.value) is Placeholder:
         return scalar
-    return Scalar((operator.index(scalar.value) + 2**63) % 2**64 - 2**63, dt.int64)
+    return TypedNumber((operator.index(scalar.value) + 2**63) % 2**64 - 2**63, dt.int64)
 
 
 def _as_real(dtype: DType, given: Any) -> Any:
@@ -92,12 +92,12 @@ def _as_real(dtype: DType, given: Any) -> Any:
     return dtype.convert(scalar.value)
 
 
-def _as_rate(given: Any) -> Scalar:
+def _as_rate(given: Any) -> TypedNumber:
     """A real number, held as an aclScalar is so that it can vary."""
     scalar = as_scalar(given)
     if type(scalar.value) is Placeholder:
         return scalar
-    return Scalar(_as_real(dt.float64, scalar), dt.float64)
+    return TypedNumber(_as_real(dt.float64, scalar), dt.float64)
 
 
 def _as_bool(given: Any) -> bool:

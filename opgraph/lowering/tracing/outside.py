@@ -30,7 +30,7 @@ _CALLED_UNNAMED = "forward __call__ __getitem__ __setitem__ __iter__ __next__ __
 _UNSET = object()
 
 
-class Place(NamedTuple):
+class Mutable(NamedTuple):
     """An object that can be assigned in, and its entries when it was met."""
 
     holder: Any
@@ -67,15 +67,18 @@ class Snapshot:
         self._skipped, self._by_name = skipped, by_name
         self._names = set(_CALLED_UNNAMED.split())
         self._awaiting_names: list[Mapping[str, Any]] = []
-        self._namespaces: dict[int, Place] = {}
+        self._namespaces: dict[int, Mutable] = {}
         self._shared: list[Any] = []
-        # The places in the roots, and then those in each global or class attribute.
-        self._groups = [self._places_in(roots)]
+        # The mutables in the roots, and then those in each global or class attribute.
+        self._groups = [self._mutables_in(roots)]
         while self._shared or self._share_named():
-            self._groups.append(self._places_in([self._shared.pop()]))
+            self._groups.append(self._mutables_in([self._shared.pop()]))
 
-    def places(self) -> list[Place]:
-        return [*self._namespaces.values(), *(place for group in self._groups for place in group)]
+    def mutables(self) -> list[Mutable]:
+        return [
+            *self._namespaces.values(),
+            *(mutable for group in self._groups for mutable in group),
+        ]
 
     def instances(self, kind: type) -> list[Any]:
         return [item for item in self.objects.values() if issubclass(type(item), kind)]
@@ -83,16 +86,16 @@ class Snapshot:
     def undo(self, is_stand_in: Callable[[Any], bool], only_over_arrays: bool = False) -> list[str]:
         """Take back the assignments that lead to a stand-in, and name those over arrays."""
         replaced = []
-        for place in self.places():
-            is_memo = type(place.holder) is _MEMOIZED
-            for key, value in place.changes().items():
+        for mutable in self.mutables():
+            is_memo = type(mutable.holder) is _MEMOIZED
+            for key, value in mutable.changes().items():
                 if not self._leads_to(is_stand_in, value):
                     continue
-                old = Snapshot([] if is_memo else [place.old.get(key)])
+                old = Snapshot([] if is_memo else [mutable.old.get(key)])
                 if had_array := any(map(is_tensor, old.objects.values())):
-                    replaced.append(f"{key!r} of a {type(place.holder).__name__}")
+                    replaced.append(f"{key!r} of a {type(mutable.holder).__name__}")
                 if had_array or is_memo or not only_over_arrays:
-                    place.restore([key])
+                    mutable.restore([key])
         return replaced
 
     def restore(self, is_stand_in: Callable[[Any], bool]) -> None:
@@ -101,10 +104,10 @@ class Snapshot:
         Another global may be a library's note of something that it has set up.
         """
         for group in self._groups:
-            changed = [(place, changes) for place in group if (changes := place.changes())]
+            changed = [(mutable, changes) for mutable in group if (changes := mutable.changes())]
             if group is self._groups[0] or self._leads_to(is_stand_in, [x for _, x in changed]):
-                for place, changes in changed:
-                    place.restore(changes)
+                for mutable, changes in changed:
+                    mutable.restore(changes)
         self.undo(is_stand_in)
 
     def _leads_to(self, is_stand_in: Callable[[Any], bool], value: Any) -> bool:
@@ -118,18 +121,20 @@ class Snapshot:
             self._shared += filter(self._is_new, map(namespace.get, namespace.keys() & self._names))
         return bool(self._shared)
 
-    def _places_in(self, roots: Iterable[Any]) -> list[Place]:
-        places, pending = [], list(roots)
+    def _mutables_in(self, roots: Iterable[Any]) -> list[Mutable]:
+        mutables, pending = [], list(roots)
         while pending:
             if not self._is_new(item := pending.pop()):
                 continue
             self.objects[id(item)] = item
             kind: Any = type(item)  # isinstance would run a proxy object's own code
             if _has_entries(kind):
-                places.append(place := Place(item, _entries(item)))
-                pending += [x for x in (*place.old, *place.old.values()) if type(x) not in _INERT]
+                mutables.append(mutable := Mutable(item, _entries(item)))
+                pending += [
+                    x for x in (*mutable.old, *mutable.old.values()) if type(x) not in _INERT
+                ]
             pending += self._members(item, kind)
-        return places
+        return mutables
 
     def _members(self, item: Any, kind: Any) -> Iterator[Any]:
         """What an object leads to, beside its entries."""
@@ -166,7 +171,7 @@ class Snapshot:
 
     def _namespace(self, holder: Any) -> dict[str, Any]:
         if id(holder) not in self._namespaces:
-            self._namespaces[id(holder)] = Place(holder, _entries(holder))
+            self._namespaces[id(holder)] = Mutable(holder, _entries(holder))
         return self._namespaces[id(holder)].old
 
 
@@ -179,7 +184,7 @@ def substitute(roots: Iterable[Any], new: Mapping[int, Any]) -> None:
         members = list(map(substituted, value))
         return rebuilt(value, members) if differs(members, value) else value
 
-    for holder, entries in Snapshot(roots).places():
+    for holder, entries in Snapshot(roots).mutables():
         for key, value in entries.items() if type(holder) is not _MEMOIZED else ():
             if (substitute := substituted(value)) is not value:
                 _assign(holder, key, substitute)

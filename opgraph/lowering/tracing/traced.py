@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from opgraph.ir import Dim, OpgraphError, Primitive, Shape, TensorSpec
 from opgraph.ir import dtypes as dt
-from opgraph.ir.calls import Scalar
+from opgraph.ir.calls import TypedNumber
 from opgraph.ir.dims import fixed
 from opgraph.ir.dtypes import as_dtype
 from opgraph.l0.core.views import Reshape, View, Window, reshaped_strides
@@ -59,7 +59,7 @@ def _greater(self: Traced, other: Any) -> Traced:
     if isinstance(other, int | float):
         number = as_scalar(other)
         dtype = promote_with_scalar(self.spec.dtype, number.dtype) or number.dtype
-        other = Scalar(dtype.convert(number.value), dtype)
+        other = TypedNumber(dtype.convert(number.value), dtype)
     return _binary("aclnnGtTensor", "aclnnGtScalar")(self, other)
 
 

@@ -11,7 +11,7 @@ import torch
 
 from opgraph.ir import DType, Expr
 from opgraph.ir import dtypes as dt
-from opgraph.ir.calls import Scalar
+from opgraph.ir.calls import TypedNumber
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.promotion import promote_types
 from opgraph.lowering.registry import all_apis
@@ -159,7 +159,7 @@ def _compare(stem: str, op: Operation) -> Any:
     dtype = _operand_dtype(op)
     if isinstance(y, Traced):
         return compute(op, f"{stem}Tensor", [x, y], dtype)
-    number = as_scalar(y) if isinstance(y, Expr) else Scalar(dtype.convert(y), dtype)
+    number = as_scalar(y) if isinstance(y, Expr) else TypedNumber(dtype.convert(y), dtype)
     return compute(op, f"{stem}Scalar", [x, number], dtype)
 
 

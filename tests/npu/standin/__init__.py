@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opgraph.ir.calls import Scalar
+from opgraph.ir.calls import TypedNumber
 from opgraph.ir.dtypes import as_dtype
 from opgraph.lowering.registry import all_apis
 
@@ -96,7 +96,7 @@ def _array(tensor):
 
 def _scalar(scalar):
     dtype = as_dtype(DTYPES[scalar.dtype])
-    return Scalar(np.frombuffer(bytes(scalar.bytes), dtype.numpy)[0].item(), dtype)
+    return TypedNumber(np.frombuffer(bytes(scalar.bytes), dtype.numpy)[0].item(), dtype)
 
 
 def _decode(ctype, argument):
