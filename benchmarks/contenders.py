@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import jax
 import onnx.parser
-import onnxruntime
 import torch
 
 import opgraph as og
 from benchmarks.cases import Case, Operand
+from benchmarks.onnx_sessions import session_of
 from benchmarks.timing import THREADS
 from benchmarks.torch_arrays import as_torch
 
@@ -80,27 +80,23 @@ class _Module(torch.nn.Module):
         return self.function(*tensors)
 
 
-def _onnx_model(case: Case, operands: Sequence[Operand]) -> bytes:
+def _onnx_model(case: Case, operands: Sequence[Operand]) -> onnx.ModelProto:
     stored = [x.storage for x in operands]
     module, tensors = _Module(_on_storage(case.torch, operands)).eval(), (*map(as_torch, stored),)
     if case.onnx == "script":
         torch.onnx.export(module, tensors, file := io.BytesIO(), dynamo=False)
-        return file.getvalue()
+        return onnx.load_from_string(file.getvalue())
     if case.onnx == "dynamo":
-        model = torch.onnx.export(module, tensors, verbose=False).model_proto
-    elif case.onnx == "opgraph":
-        model = og.to_onnx(og.trace(_on_storage(case.ours, operands), *stored))
-    else:
-        model = onnx.parser.parse_model(case.onnx)
-    return model.SerializeToString()
+        return torch.onnx.export(module, tensors, verbose=False).model_proto
+    if case.onnx == "opgraph":
+        return og.to_onnx(og.trace(_on_storage(case.ours, operands), *stored))
+    return onnx.parser.parse_model(case.onnx)
 
 
 def onnx_runtime(case: Case, operands: Sequence[Operand]) -> Contender | None:
     if "bfloat16" in case.name:
         return None  # it has no bfloat16 kernels
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(_onnx_model(case, operands), options)
+    session = session_of(_onnx_model(case, operands))
 
     def arguments(turn: Sequence[Operand]) -> list[Any]:
         feeds = {item.name: x.storage for item, x in zip(session.get_inputs(), turn, strict=True)}

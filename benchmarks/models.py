@@ -16,6 +16,7 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,14 +73,13 @@ def with_inductor(module: Any, inputs: Inputs) -> Callable[[], Any]:
 
 def with_onnxruntime(module: Any, inputs: Inputs) -> Callable[[], Any]:
     """Through PyTorch's own exporter."""
-    import onnxruntime
     import torch
 
-    path = os.path.join(tempfile.gettempdir(), "model.onnx")
+    from benchmarks.onnx_sessions import session_of
+
+    path = Path(tempfile.gettempdir(), "model.onnx")
     torch.onnx.export(module, (), path, kwargs=inputs, verbose=False)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(path, options)
+    session = session_of(path)
     feeds = {item.name: inputs[item.name].numpy() for item in session.get_inputs()}
     return lambda: session.run(None, feeds)[0]
 

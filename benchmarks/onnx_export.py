@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from torch.nn import functional
 
 import opgraph as og
-from benchmarks.timing import THREADS, duration, hardware, race
+from benchmarks.onnx_sessions import session_of
+from benchmarks.timing import duration, hardware, race
 from opgraph import aclnn
 from opgraph.ir.graph import Array
 
@@ -125,9 +125,7 @@ def timed(export: Callable[[Case], onnx.ModelProto], case: Case) -> tuple[Callab
     start = time.perf_counter()
     model = export(case)
     seconds = time.perf_counter() - start
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = session_of(model)
     feeds = {formal.name: x for formal, x in zip(session.get_inputs(), case.inputs, strict=True)}
     expected = case.theirs(*map(torch.from_numpy, case.inputs))
     expected = expected[0] if isinstance(expected, tuple) else expected

@@ -16,28 +16,21 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import opgraph as og
 from benchmarks.onnx_models import MODELS, Feeds, model_file
-from benchmarks.timing import THREADS, duration, hardware, race
+from benchmarks.onnx_sessions import session_of
+from benchmarks.timing import duration, hardware, race
 from opgraph.onnx_import.editing import Editor
 from opgraph.onnx_import.reading import read_model
 
 TOLERANCE = 1e-4  # of an output's largest value
 
 
-def session(model: Path | onnx.ModelProto) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = THREADS, 3
-    source = model if isinstance(model, Path) else model.SerializeToString()
-    return onnxruntime.InferenceSession(source, options)
-
-
 def difference(model: Path | onnx.ModelProto, calls: Sequence[Feeds]) -> float:
     """The largest one from onnxruntime, relative to the output's largest value."""
-    compiled, theirs, gaps = og.compile(og.from_onnx(model)), session(model), []
+    compiled, theirs, gaps = og.compile(og.from_onnx(model)), session_of(model), []
     for feeds in calls:
         feeds = {item.name: feeds[item.name] for item in theirs.get_inputs()}
         found = compiled(*feeds.values())
@@ -59,7 +52,7 @@ def cut_before_quantizing(
     model = onnx.load(path)
     nodes = [node for node in model.graph.node if node.op_type == "DynamicQuantizeLinear"]
     model.graph.output.extend(onnx.ValueInfoProto(name=node.input[0]) for node in nodes)
-    whole = session(model)
+    whole = session_of(model)
     runs = [whole.run([node.input[0] for node in nodes], feeds) for feeds in calls]
     names = [f"fed{number}" for number in range(len(nodes))]
     for node, name, x in zip(nodes, names, runs[0], strict=True):
@@ -78,7 +71,7 @@ def optimized(path: Path, feeds: Feeds, folder: Path) -> list[str]:
     before = editor.census()
     editor.edit()
     editor.save(folder / "better.onnx")
-    old, new = session(path), session(folder / "better.onnx")
+    old, new = session_of(path), session_of(folder / "better.onnx")
     times = race({"old": lambda: old.run(None, feeds), "new": lambda: new.run(None, feeds)})
     is_same = old.run(None, feeds)[0].tobytes() == new.run(None, feeds)[0].tobytes()
     ratio = times["new"] / times["old"]

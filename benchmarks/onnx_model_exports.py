@@ -24,8 +24,9 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 import opgraph as og
-from benchmarks.onnx_import import TOLERANCE, session
+from benchmarks.onnx_import import TOLERANCE
 from benchmarks.onnx_models import PRETRAINED, Feeds, Pretrained, model_file
+from benchmarks.onnx_sessions import session_of
 from benchmarks.timing import duration, hardware, race
 from opgraph.onnx_import.editing import Editor
 from opgraph.onnx_import.reading import read_model
@@ -60,7 +61,7 @@ def export(model: Pretrained, path: Path) -> None:
 
 def timed(ours: Path, theirs: Path, calls: Sequence[Feeds]) -> Iterator[list[str]]:
     """A row for each size, once the two models agree at it."""
-    sessions = {"ours": session(ours), "theirs": session(theirs)}
+    sessions = {"ours": session_of(ours), "theirs": session_of(theirs)}
     for feeds in calls:
         runs = {}
         for side, loaded in sessions.items():
@@ -101,12 +102,12 @@ def in_float16(path: Path, feeds: Feeds, folder: Path) -> Iterator[str]:
     converted.topological_sort()  # the converter appends its casts, which onnxsim refuses
     onnx.save(converted.model, half)
     casts = list(operators(graph_in(half))).count("Cast")
-    before = session(half).run(None, feeds)[0].view(np.uint32)
+    before = session_of(half).run(None, feeds)[0].view(np.uint32)
     yield str(casts)
     for optimize in OPTIMIZERS.values():
         optimize(half, better)
         removed = casts - list(operators(graph_in(better))).count("Cast")
-        after = session(better).run(None, feeds)[0].view(np.uint32)
+        after = session_of(better).run(None, feeds)[0].view(np.uint32)
         yield f"{removed}, {np.bitwise_count(before ^ after).sum()}"
 
 

@@ -1,4 +1,4 @@
-"""Matrix products and cdist beside torch eager, as shares of the measured float32 peak."""
+"""Matrix products and cdist beside torch eager, as shares of the measured peak."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ from benchmarks.timing import THREADS, duration, hardware, race
 from benchmarks.torch_arrays import as_numbers
 from opgraph import aclnn
 from opgraph.backends.cpu.codegen.builder import IRBuilder, Reg, integer
+from opgraph.backends.cpu.codegen.product import _STEPS
 from opgraph.backends.cpu.native.llvm import compile_ir, processor
+from opgraph.ir import dtypes as dt
 
 Case = tuple[str, Callable[..., Any], Callable[..., Any], list[torch.Tensor], int]
 
@@ -35,17 +37,16 @@ SHAPES = [
     (1, 4096, 4096),
     (48, 48, 48),
 ]
-_SUMS, _TURNS = 12, 3_000_000
+_SUMS, _TURNS = 14, 3_000_000
 
 
-def peak_flops() -> float:
-    """Of multiply-adds on registers alone, on every thread at once."""
+def peak_flops(in_pairs: bool) -> float:
+    """Of multiply-adds, or bfloat16 dot instructions, on registers alone and on every thread."""
     b, lanes = IRBuilder(processor()), processor().vector_bytes // 4
     places = [b.offset(Reg("ptr", 0, "%frame"), 4 * lanes * n) for n in range(_SUMS + 1)]
     x, *sums = [b.load("float", lanes, place) for place in places]
-    sums = b.loop(
-        integer(_TURNS), lambda _, old: [b.intrinsic("fmuladd", x, x, y) for y in old], sums
-    )
+    step = _STEPS[dt.bfloat16 if in_pairs else None].write
+    sums = b.loop(integer(_TURNS), lambda _, old: [step(b, x, x, y) for y in old], sums)
     for total, place in zip(sums, places[1:], strict=True):
         b.store(total, place)
     code = compile_ir(b.text())
@@ -56,7 +57,7 @@ def peak_flops() -> float:
             start = time.perf_counter()
             list(pool.map(kernel, [row.ctypes.data for row in zeros]))
             best = min(best, time.perf_counter() - start)
-    return 2 * lanes * _SUMS * _TURNS * THREADS / best
+    return 2 * (1 + in_pairs) * lanes * _SUMS * _TURNS * THREADS / best
 
 
 def cases() -> Iterator[Case]:
@@ -66,7 +67,7 @@ def cases() -> Iterator[Case]:
         name, flops = f"{rows}x{depth}x{columns}", 2 * rows * depth * columns
         yield f"{name}, x @ y", aclnn.matmul, torch.matmul, [x, y], flops
         yield f"{name}, x @ w.T", aclnn.matmul, torch.matmul, [x, y.T.contiguous().T], flops
-        if shape in SHAPES[1:3]:
+        if shape in SHAPES[:3]:
             halves = [x.bfloat16(), y.bfloat16().T.contiguous().T]
             yield f"{name}, x @ w.T, bfloat16", aclnn.matmul, torch.matmul, halves, flops
     points = [torch.randn(1000, 64), torch.randn(1100, 64)]
@@ -75,8 +76,12 @@ def cases() -> Iterator[Case]:
 
 def main() -> None:
     torch.set_num_threads(THREADS)
-    peak = peak_flops()
-    print(f"{hardware()}, peak {peak / 1e9:.0f} GFLOPS\n")
+    peaks = {
+        torch.float32: peak_flops(False),
+        torch.bfloat16: peak_flops(processor().has_bfloat16_dot),
+    }
+    listed = ", ".join(f"{peak / 1e9:.0f} GFLOPS in {dtype}" for dtype, peak in peaks.items())
+    print(f"{hardware()}, peak {listed}\n")
     print("| Case | opgraph | Of the peak | torch eager | Speed-up |\n|---|--:|--:|--:|--:|")
     for name, function, peer, tensors, flops in cases():
         calls = {"opgraph": partial(og.jit(function), *tensors), "torch": partial(peer, *tensors)}
@@ -86,7 +91,7 @@ def main() -> None:
         ours, theirs = race(calls).values()
         cells = (
             duration(ours),
-            f"{flops / ours / peak:.0%}",
+            f"{flops / ours / peaks[tensors[0].dtype]:.0%}",
             duration(theirs),
             f"{theirs / ours:.2f}x",
         )

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import re
 import statistics
+import subprocess
+import sys
 import time
 import timeit
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 THREADS = len(os.sched_getaffinity(0))
@@ -35,6 +38,20 @@ def race(
             time.sleep(budget / 2)
             best[name] = min(best[name], seconds_per_call(call, budget))
     return best
+
+
+@contextlib.contextmanager
+def busy_machine() -> Iterator[None]:
+    """Another process spins on each core."""
+    spinners = [
+        subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(THREADS)
+    ]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
 
 
 def duration(seconds: float) -> str:

@@ -7,18 +7,19 @@ import logging
 import random
 import secrets
 import statistics
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
 
 import opgraph as og
 from benchmarks.networks import NETWORKS, Network
-from benchmarks.timing import THREADS, duration, hardware, race
+from benchmarks.onnx_sessions import session_of
+from benchmarks.timing import THREADS, busy_machine, duration, hardware, race
 from benchmarks.torch_arrays import as_numbers
 
 Call = Callable[[], Any]
@@ -57,9 +58,7 @@ def onnx_runtime(network: Network) -> Call | None:
     if network.is_trained or _has_bfloat16(network):
         return None  # it has no gradients and no bfloat16 kernels
     model = torch.onnx.export(network.module, network.inputs, verbose=False).model_proto
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = session_of(model)
     named = zip(session.get_inputs(), network.inputs, strict=True)
     return partial(session.run, None, {item.name: x.numpy() for item, x in named})
 
@@ -67,7 +66,16 @@ def onnx_runtime(network: Network) -> Call | None:
 PEERS = {"eager": eager, "Inductor": inductor, "onnxruntime": onnx_runtime}
 
 
-def measure(name: str, peers: Sequence[str], seed: int) -> dict[str, float]:
+def mean_seconds(call: Call) -> float:
+    """Over two seconds. A median would hide the calls that wait for a thread to get its turn."""
+    start, count = time.perf_counter(), 0
+    while (passed := time.perf_counter() - start) < 2:
+        call()
+        count += 1
+    return passed / count
+
+
+def measure(name: str, peers: Sequence[str], seed: int, is_busy: bool) -> dict[str, float]:
     torch.manual_seed(seed)
     network = NETWORKS[name](random.Random(f"{seed} {name}"))
     network.module.eval()
@@ -78,6 +86,9 @@ def measure(name: str, peers: Sequence[str], seed: int) -> dict[str, float]:
         for got, wanted in zip(as_numbers(call()), expected, strict=True):
             error = np.abs(got - wanted).max() / np.abs(wanted).max()
             assert error <= tolerance, f"{contender} is off by {error} in {name}"
+    if is_busy:
+        with busy_machine():
+            return {name: mean_seconds(call) for name, call in calls.items()}
     return race(calls, rounds=3, budget=0.3)
 
 
@@ -86,6 +97,7 @@ def main() -> None:
     parser.add_argument("networks", nargs="*", default=[""], help="parts of names; default: all")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10_000))
+    parser.add_argument("--busy", action="store_true", help="keep every core busy meanwhile")
     options = parser.parse_args()
     logging.disable(logging.WARNING)  # PyTorch's notes would break up the table
     warnings.simplefilter("ignore")
@@ -97,7 +109,7 @@ def main() -> None:
     ratios = []
     for name in NETWORKS:
         if any(part.lower() in name.lower() for part in options.networks):
-            times = measure(name, options.peers, options.seed)
+            times = measure(name, options.peers, options.seed, options.busy)
             cells = [duration(times[column]) if column in times else "" for column in columns]
             ours = times.pop("opgraph")
             if times:
