@@ -1,4 +1,4 @@
-"""Matrix products and cdist beside torch eager, as shares of the measured peak."""
+"""Matrix products and cdist beside torch eager and onnxruntime, as shares of the measured peak."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import onnx.parser
 import torch
 
 import opgraph as og
+from benchmarks.onnx_sessions import session_of
 from benchmarks.timing import THREADS, duration, hardware, race
 from benchmarks.torch_arrays import as_numbers
 from opgraph import aclnn
@@ -74,6 +76,18 @@ def cases() -> Iterator[Case]:
     yield "cdist 1000x64x1100", aclnn.cdist, torch.cdist, points, 2 * 1000 * 64 * 1100
 
 
+def onnx_product(x: torch.Tensor, y: torch.Tensor) -> Callable[[], Any]:
+    """Both factors are inputs, as they are for the others, so neither is packed beforehand."""
+    is_transposed = not y.is_contiguous()
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 21]>
+        product (float[N, K] x, float[I, J] y) => (float[N, M] z) {{
+            z = Gemm <transB = {int(is_transposed)}> (x, y)
+        }}""")
+    feeds = {"x": x.numpy(), "y": (y.T if is_transposed else y).numpy()}
+    return partial(session_of(model).run, ["z"], feeds)
+
+
 def main() -> None:
     torch.set_num_threads(THREADS)
     peaks = {
@@ -82,18 +96,23 @@ def main() -> None:
     }
     listed = ", ".join(f"{peak / 1e9:.0f} GFLOPS in {dtype}" for dtype, peak in peaks.items())
     print(f"{hardware()}, peak {listed}\n")
-    print("| Case | opgraph | Of the peak | torch eager | Speed-up |\n|---|--:|--:|--:|--:|")
+    print("| Case | opgraph | Of the peak | Best peer | Speed-up |\n|---|--:|--:|--:|--:|")
     for name, function, peer, tensors, flops in cases():
-        calls = {"opgraph": partial(og.jit(function), *tensors), "torch": partial(peer, *tensors)}
-        (got,), (wanted,) = [as_numbers(call()) for call in calls.values()]
-        tolerance = 1e-2 if tensors[0].dtype is torch.bfloat16 else 1e-5
-        assert np.abs(got - wanted).max() <= tolerance * np.abs(wanted).max(), name
-        ours, theirs = race(calls).values()
+        dtype = tensors[0].dtype
+        calls = {"opgraph": partial(og.jit(function), *tensors), "eager": partial(peer, *tensors)}
+        if peer is torch.matmul and dtype is torch.float32:
+            calls["onnxruntime"] = onnx_product(*tensors)
+        (got,), *others = [as_numbers(call()) for call in calls.values()]
+        tolerance = 1e-2 if dtype is torch.bfloat16 else 1e-5
+        for (wanted,) in others:
+            assert np.abs(got - wanted).max() <= tolerance * np.abs(wanted).max(), name
+        times = race(calls)
+        ours, best = times.pop("opgraph"), min(times, key=times.__getitem__)
         cells = (
             duration(ours),
-            f"{flops / ours / peaks[tensors[0].dtype]:.0%}",
-            duration(theirs),
-            f"{theirs / ours:.2f}x",
+            f"{flops / ours / peaks[dtype]:.0%}",
+            f"{best}, {duration(times[best])}",
+            f"{times[best] / ours:.2f}x",
         )
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
