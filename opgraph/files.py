@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 import shutil
@@ -12,44 +13,72 @@ from typing import BinaryIO
 
 import numpy as np
 
-from opgraph.ir import OpgraphError
-from opgraph.ir.dtypes import bfloat16
+from opgraph.ir import Graph, GraphError, OpgraphError
+from opgraph.ir.dtypes import QUANTIZED, as_dtype, bfloat16
 from opgraph.ir.graph import Array
 from opgraph.ir.limits import MAX_TEXT_BYTES
+from opgraph.ir.parser import split_lines
+
+# The .npy format has no name for these dtypes. NumPy saves bfloat16 as two raw bytes. One raw byte
+# could be any of the others, so each is saved as a record whose one field has the dtype's name.
+_SAVED_AS = {bfloat16: np.dtype("V2"), **{x: np.dtype([(x.name, np.uint8)]) for x in QUANTIZED}}
+_READ_AS = {saved: dtype for dtype, saved in _SAVED_AS.items()}
+_UNNAMED_BYTES = (
+    'it does not say which one-byte dtype it holds; save x.view([(x.dtype.name, "u1")])'
+)
+# For a part of NumPy's message: the cause in plain words.
+_NPY_CAUSES = {
+    "Python objects": "it holds pickled objects",
+    "greater than file size": "it is cut short",
+    "EOF": "it is empty or cut short",
+    "'<f1'": _UNNAMED_BYTES,
+}
 
 
 @contextmanager
 def replacing(path: str | Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is written whole."""
-    if Path(path).exists() and not Path(path).is_file():  # a device or pipe cannot be replaced
-        with open(path, "wb") as stream:
-            yield stream
-        return
-    target = Path(path).resolve()
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    target = Path(os.path.realpath(path))
+    partial = target.parent / f".{secrets.token_hex(8)}.partial"
     try:
+        if os.path.exists(path) and not os.path.isfile(path):  # a device or pipe cannot be replaced
+            with open(path, "wb") as stream:
+                yield stream
+            return
+        if target.exists() and not os.access(target, os.W_OK):  # renaming would ignore that
+            raise PermissionError(errno.EACCES, "it is read-only")
         with open(partial, "xb") as stream:
+            if target.exists():
+                shutil.copymode(target, partial)
             yield stream
-        if target.exists():
-            shutil.copymode(target, partial)
         os.replace(partial, target)
     except OSError as error:
         raise OpgraphError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(OSError):
             partial.unlink()
 
 
 def write_atomically(path: str | Path, content: str | bytes) -> None:
     with replacing(path) as stream:
-        stream.write(content.encode() if isinstance(content, str) else content)
+        stream.write(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def write_graph(path: str | Path, graph: Graph) -> None:
+    """Refuses a graph whose file could not be read again."""
+    text = str(graph)
+    try:
+        split_lines(text)
+    except GraphError as error:
+        raise GraphError(f"cannot write {path}: {error}") from None
+    write_atomically(path, text)
 
 
 def read_text(path: str | Path) -> str:
     with open(path, "rb") as stream:
         content = stream.read(MAX_TEXT_BYTES + 1)
     if len(content) > MAX_TEXT_BYTES:
-        raise OpgraphError(f"{path} is larger than the limit of {MAX_TEXT_BYTES} bytes")
+        raise OpgraphError(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes")
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -61,8 +90,15 @@ def read_npy(path: str | Path) -> Array:
     """Mapped copy-on-write, so that asking only for its shape reads no data."""
     try:
         array = np.asarray(np.lib.format.open_memmap(path, mode="c"))
+        if array.dtype == "V1":
+            raise ValueError(_UNNAMED_BYTES)
     except (ValueError, OverflowError) as error:
-        cause = "it holds pickled objects" if "Python objects" in str(error) else error
+        cause = next((text for part, text in _NPY_CAUSES.items() if part in str(error)), error)
         raise OpgraphError(f"cannot read {path} as a .npy tensor: {cause}") from None
-    # The format has no name for bfloat16: NumPy saves it as two raw bytes.
-    return array.view(bfloat16.numpy) if array.dtype == "V2" else array
+    return array.view(_READ_AS[array.dtype].numpy) if array.dtype in _READ_AS else array
+
+
+def write_npy(stream: BinaryIO, array: Array) -> None:
+    saved = _SAVED_AS.get(as_dtype(array.dtype), array.dtype)
+    np.save(stream, array.view(saved), allow_pickle=False)
+    stream.flush()  # a full disk shows now, before another output replaces its file

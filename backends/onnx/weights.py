@@ -11,11 +11,12 @@ from opgraph.files import replacing, write_atomically
 from opgraph.ir import OpgraphError
 from opgraph.ir.dtypes import as_dtype
 from opgraph.ir.graph import Array
+from opgraph.ir.limits import MAX_ONNX_BYTES
 
 from .builder import element_type
 from .model import Draft
 
-LARGEST_MESSAGE = 2**31 - 2**20  # protobuf's limit, less room for the weights' names and shapes
+LARGEST_MESSAGE = MAX_ONNX_BYTES - 2**20  # leaves room for the weights' names and shapes
 _SMALLEST_EXTERNAL = 1024  # bytes; shape inference cannot read external data
 _ALIGNMENT = 2**16  # lets any system map a tensor
 

@@ -34,7 +34,8 @@ def checked_against_source(advice: Advice) -> Advice | None:
 def _function_of(call: Node) -> ast.AST | None:
     """The innermost function around the call's line, or else the whole file."""
     origin = call.origin or Origin()
-    source = "".join(linecache.getlines(origin.file)) if origin.file.endswith(".py") else ""
+    is_python = origin.file.lower().endswith(".py")
+    source = "".join(linecache.getlines(origin.file)) if is_python else ""
     around = (x for first, last, x in _functions(source) if first <= origin.line <= last)
     return next(around, None)
 

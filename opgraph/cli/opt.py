@@ -12,7 +12,7 @@ from opgraph.cli.options import Arguments, Force, Target, protect_inputs, requir
 from opgraph.cli.passes import Passes, pass_files, read_passes
 from opgraph.cli.terminal import working
 from opgraph.driver import verify as verifier
-from opgraph.files import write_atomically
+from opgraph.files import write_graph
 from opgraph.ir import OpgraphError
 from opgraph.passes.pipeline import Choice, ensure_optimized
 from opgraph.targets.loading import is_onnx, load_target
@@ -57,7 +57,7 @@ def command(
     if difference:
         raise OpgraphError(f"the passes change a value: {difference}")
     if output:
-        write_atomically(output, str(optimized))
+        write_graph(output, optimized)
     else:
         print(optimized, end="")
 

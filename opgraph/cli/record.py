@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from opgraph.cli.options import require_format
-from opgraph.files import write_atomically
-from opgraph.ir import Graph, OpgraphError
-from opgraph.ir.limits import MAX_NODES, MAX_TEXT_BYTES
+from opgraph.files import write_graph
+from opgraph.ir import Graph, GraphError, OpgraphError
 from opgraph.pytorch import npu_stand_in, script_to_record
 
 if TYPE_CHECKING:
@@ -62,10 +61,10 @@ def _run_and_save(recorded: Script, arguments: list[str], output: Path) -> None:
 
 
 def _save(graph: Graph, output: Path) -> None:
-    text = str(graph).encode()
-    if len(text) > MAX_TEXT_BYTES or text.count(b"\n") > MAX_NODES:
-        raise OpgraphError("the graph is too large for a file; record fewer steps, with --step")
-    write_atomically(output, text)
+    try:
+        write_graph(output, graph)
+    except GraphError as error:
+        raise OpgraphError(f"{error}; record fewer steps, with --step") from None
     _say(f"wrote {output}")
 
 

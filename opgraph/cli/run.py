@@ -7,14 +7,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from opgraph.cli.options import Arguments, Force, Target, protect_inputs, require_format
 from opgraph.cli.passes import Passes, pass_files, read_passes
 from opgraph.cli.terminal import working
 from opgraph.driver.compiled import Compiled
-from opgraph.files import replacing
+from opgraph.files import replacing, write_npy
 from opgraph.ir import OpgraphError, TensorSpec
 from opgraph.ir.graph import Array
 from opgraph.ir.structure import present_leaves
@@ -62,4 +61,4 @@ def _save(outputs: Sequence[Array], paths: Sequence[Path]) -> None:
         raise OpgraphError(f"there are {len(outputs)} outputs; name a different file for each")
     with ExitStack() as files:  # no file is replaced until all are written
         for array, path in zip(outputs, paths, strict=True):
-            np.save(files.enter_context(replacing(path)), array, allow_pickle=False)
+            write_npy(files.enter_context(replacing(path)), array)

@@ -85,7 +85,7 @@ def printable(text: str) -> str:
 
 def source_line(file: str, line: int) -> str:
     """A line of a Python file as it now stands, and nothing from any other kind of file."""
-    if not file.endswith(".py"):
+    if not file.lower().endswith(".py"):
         return ""
     linecache.checkcache(file)
     return linecache.getline(file, line).strip()

@@ -169,9 +169,9 @@ def _atom(op: str, *operands: Dim) -> Expr:
     atom.op, atom.operands = op, operands
     atom.depth = 1 + max([part.depth for part in inner], default=0)
     if atom.depth > MAX_DIM_DEPTH:
-        raise GraphError(f"a dimension is nested deeper than the limit of {MAX_DIM_DEPTH}")
+        raise GraphError(f"a dimension is nested deeper than the limit of {MAX_DIM_DEPTH:,}")
     if len(atom) > MAX_SPEC_LENGTH:
-        raise GraphError(f"a dimension is longer than the limit of {MAX_SPEC_LENGTH} characters")
+        raise GraphError(f"a dimension is longer than the limit of {MAX_SPEC_LENGTH:,} characters")
     return named(atom)
 
 

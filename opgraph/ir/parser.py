@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import io
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -28,8 +28,30 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "complex": complex,
     "Named": named_tuple,
 }
+# The lines that define no value, and the keywords that each takes.
+_KEYWORDS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("Argument", "Require", "Held", "Optimized", "Kernel"), ()),
+    "RequireLayout": ("offset",),
+    **dict.fromkeys(("Calls", "TorchNpuCalls", "Output"), ("writes", "sizes", "returns")),
+}
 # What type rules and `ast` raise when a line has arguments of the wrong type.
 _MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, AssertionError)
+
+
+def split_lines(text: str) -> list[str]:
+    """The lines of a graph's text, if it is within the limits."""
+    if len(text if text.isascii() else text.encode(errors="replace")) > limits.MAX_TEXT_BYTES:
+        raise GraphError(f"the graph is longer than the limit of {limits.MAX_TEXT_BYTES:,} bytes")
+    lines = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"), maxsplit=limits.MAX_NODES)
+    if not lines[-1]:
+        lines.pop()
+    if len(lines) > limits.MAX_NODES:
+        raise GraphError(f"the graph has more lines than the limit of {limits.MAX_NODES:,}")
+    for number, line in enumerate(lines, 1):
+        if len(line) > limits.MAX_LINE_LENGTH:
+            limit = f"the limit of {limits.MAX_LINE_LENGTH:,} characters"
+            raise GraphError(f"line {number}: longer than {limit}")
+    return lines
 
 
 class Parser:
@@ -43,7 +65,7 @@ class Parser:
         self.version = 0  # until the first line gives it
         self.passes_ran = False
         self.values: dict[str, Value] = {}
-        self.inputs: list[Value] = []
+        self.inputs: dict[Value, int] = {}  # and their positions
         self.arguments: list[Argument] = []
         self.conditions: list[str] = []
         self.layouts: list[FixedLayout] = []
@@ -56,11 +78,7 @@ class Parser:
         self.graph: Graph | None = None
 
     def parse(self, text: str) -> Graph:
-        if len(text) > limits.MAX_TEXT_BYTES:
-            raise GraphError(f"the graph is longer than the limit of {limits.MAX_TEXT_BYTES} bytes")
-        lines = io.StringIO(text.removeprefix("\ufeff"), newline=None).readlines()
-        if len(lines) > limits.MAX_NODES:
-            raise GraphError(f"the graph has more lines than the limit of {limits.MAX_NODES}")
+        lines = split_lines(text)
         for number, line in enumerate(lines, 1):
             try:
                 self._line(line.strip())
@@ -74,8 +92,6 @@ class Parser:
         return self.graph
 
     def _line(self, line: str) -> None:
-        if len(line) > limits.MAX_LINE_LENGTH:
-            raise GraphError(f"longer than the limit of {limits.MAX_LINE_LENGTH} characters")
         for statement in ast.parse(line).body:
             if self.graph:
                 raise GraphError("nothing may follow the Output line")
@@ -110,7 +126,7 @@ class Parser:
                 node.attrs = {**node.attrs, "name": name.id}
             self.values[name.id] = value
         if node.op is Input:
-            self.inputs.append(node.result)
+            self.inputs[node.result] = len(self.inputs)
         else:
             self.positions[node] = len(self.nodes)
             self.nodes.append(node)
@@ -140,20 +156,27 @@ class Parser:
         return node
 
     def _directive(self, call: ast.expr) -> None:
-        match self._call(call):
+        directive, args, attrs = self._call(call)
+        if directive not in _KEYWORDS:
+            raise GraphError(f"expected `v1 = {directive}(...)`, or one of {', '.join(_KEYWORDS)}")
+        if unknown := attrs.keys() - _KEYWORDS[directive]:
+            raise GraphError(f"{directive} takes no {min(unknown)}=")
+        match directive, args, attrs:
             case "Argument", (str(name), Value() as value, *view), {} if value in self.inputs:
                 if view and (len(view) > 1 or not isinstance(view[0], TensorSpec)):
                     raise GraphError("an argument's view is a spec")
-                self.arguments.append(Argument(name, self.inputs.index(value), *view))
+                self.arguments.append(Argument(name, self.inputs[value], *view))
             case "Require", (str(condition),), {}:
                 holds(condition, dict.fromkeys(names_in_condition(condition), 1))
                 self.conditions.append(condition)
             case "RequireLayout", (Value() as x,), {"offset": bool(offset)} if x in self.inputs:
-                self.layouts.append(FixedLayout(self.inputs.index(x), offset))
+                self.layouts.append(FixedLayout(self.inputs[x], offset))
             case "Kernel", (Value() as first, Value() as last), {}:
                 start, stop = self.positions.get(first.node), self.positions.get(last.node)
-                if start is None or stop is None:
-                    raise GraphError("a kernel runs from one l0 node to another")
+                if start is None or stop is None or start > stop:
+                    raise GraphError("a kernel runs from one l0 node to a later one, or to itself")
+                if self.kernels and start <= self.positions[self.kernels[-1][-1]]:
+                    raise GraphError("a kernel begins after the one before it")
                 self.kernels.append(tuple(self.nodes[start : stop + 1]))
             case "Held", (Value() as x, str(role), Value() | None as until), {} if role in ROLES:
                 if self.program is None or self.torch_npu:
@@ -170,15 +193,14 @@ class Parser:
                 self.torch_npu = self._close(results, **options).replace(held=tuple(self.held))
             case "Output", results, options:
                 self.graph = self._finish(self._close(results, **options))
-            case other, _, _:
-                known = "Argument, Require, Calls, TorchNpuCalls, Optimized, Kernel or Output"
-                raise GraphError(f"{other}(...) is not a valid {known}")
+            case _:
+                raise GraphError(f"{directive}(...) has the wrong arguments, or is out of place")
 
     def _close(
         self, results: tuple[Any, ...], writes: Any = None, sizes: Any = (), returns: Any = ...
     ) -> Graph:
         pairs = [Write(*_all_values(pair)) for pair in dict(writes or {}).items()]
-        graph = Graph.of(self.inputs, _all_values(results), pairs)
+        graph = Graph.of([*self.inputs], _all_values(results), pairs)
         graph = graph.replace(
             nodes=tuple(self.nodes),
             kernels=tuple(self.kernels),
@@ -198,8 +220,9 @@ class Parser:
             raise GraphError("`returns` holds something other than results and arguments")
         if {argument.input for argument in graph.arguments} != set(range(len(graph.inputs))):
             raise GraphError("an input has no Argument line")
+        ones = dict.fromkeys(graph.names, 1)
         for condition in graph.conditions:
-            holds(condition, dict.fromkeys(graph.names, 1))
+            holds(condition, ones)  # raises for a name that the graph lacks
         has_calls = any(node.op.name in ("Call", "NotLaunched") for node in graph.nodes)
         if self.program and has_calls:
             raise GraphError("a call stands before the Calls or the TorchNpuCalls line")
@@ -220,6 +243,8 @@ class Parser:
         if not (isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name)):
             raise GraphError("expected a call such as `Abs(v0)`")
         attrs = {str(item.arg): self._read(item.value) for item in tree.keywords}
+        if len(attrs) < len(tree.keywords):
+            raise GraphError("an attribute is given twice")
         return tree.func.id, tuple(map(self._read, tree.args)), attrs
 
     def _read(self, tree: ast.expr | None) -> Any:

@@ -34,7 +34,7 @@ def _dense_layout(*sizes: Dim | str) -> tuple[Shape, Shape, Dim]:
     """The checked shape, its row-major strides and its number of elements."""
     shape = tuple(map(as_dim, sizes))
     if len(shape) > MAX_RANK:
-        raise GraphError(f"rank {len(shape)} is above the limit of {MAX_RANK}")
+        raise GraphError(f"rank {len(shape)} is above the limit of {MAX_RANK:,}")
     numbers = [size for size in shape if isinstance(size, int) and size]
     if math.prod(numbers) > MAX_ELEMENTS or min(numbers, default=0) < 0:
         raise GraphError(f"shape {format_shape(shape)} has a negative or impossible size")
@@ -169,15 +169,24 @@ def looks_like_spec(text: str) -> bool:
     return _SPEC.fullmatch(text) is not None
 
 
+def refuse_thousands_separators(text: str) -> None:
+    """Python reads 50,000 as the two numbers 50 and 0."""
+    if found := re.search(r"\d+,0\d\d\b", text):
+        raise GraphError(f"write {found[0]} without a thousands separator")
+
+
 def parse_spec(text: str) -> TensorSpec:
     """Read what `str(spec)` writes."""
     if len(text) > MAX_SPEC_LENGTH:
-        raise GraphError(f"a spec is longer than the limit of {MAX_SPEC_LENGTH} characters")
+        raise GraphError(f"a spec is longer than the limit of {MAX_SPEC_LENGTH:,} characters")
     found = _SPEC.fullmatch(text)
     try:
+        refuse_thousands_separators(text)
         tree = ast.parse(f"f({found[2]}, {found[3] or ''})", mode="eval").body if found else None
         if found and isinstance(tree, ast.Call) and len(tree.args) == 1:
             layout = {str(item.arg).lower(): _read_field(item) for item in tree.keywords}
+            if len(layout) < len(tree.keywords):
+                raise GraphError("a field is given twice")
             return TensorSpec(_read_dims(tree.args[0]), found[1], **layout)
     except GraphError as error:
         raise GraphError(f"bad spec {text!r}: {error}") from None

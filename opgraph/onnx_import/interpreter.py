@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from onnx import defs, helper
 
 from opgraph.ir import DType, OpgraphError, Origin
 from opgraph.ir.errors import NeedsFixedSize, Unsupported
-from opgraph.ir.limits import MAX_NODES
+from opgraph.ir.limits import MAX_NODES, MAX_ONNX_DEPTH
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.onnx_import import opaque, schemas
@@ -27,7 +27,6 @@ from opgraph.onnx_import.reading import InvalidModel, Model, domain_of, dtype_of
 from opgraph.onnx_import.rules import NEVER_FOLDED
 from opgraph.onnx_import.values import Known, Recorder
 
-MAX_DEPTH = 32  # of functions and subgraphs inside each other
 _NOT_MAPPED = (Unsupported, NeedsFixedSize, AclnnError)
 # What a rule meets where attributes or shapes make no sense, and ONNX's checks let them pass.
 _NONSENSE = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError)
@@ -47,11 +46,13 @@ class Scope:
     within: Origin | None = None  # the node whose definition by ONNX this is
     prefix: str = ""  # of the names of the nodes in a subgraph or in a model's own function
     depth: int = 0
+    runs: int = 1  # how often the loops around it are known to run it
     declared: Mapping[str, onnx.TypeProto] = field(default_factory=dict)
 
     def inner(self, **changes: Any) -> Scope:
-        if self.depth == MAX_DEPTH:
-            raise InvalidModel(f"functions and subgraphs nest deeper than the limit of {MAX_DEPTH}")
+        if self.depth == MAX_ONNX_DEPTH:
+            limit = f"the limit of {MAX_ONNX_DEPTH:,}"
+            raise InvalidModel(f"functions and subgraphs nest deeper than {limit}")
         return dataclasses.replace(self, depth=self.depth + 1, **changes)
 
     def read(self, name: str) -> Any:
@@ -68,8 +69,19 @@ class Interpreter:
         self.model = model
         self.recorder = Recorder()
         self._functions = {(domain_of(f), f.name, f.overload): f for f in model.proto.functions}
-        self._read: dict[bytes | None, Known] = {}
+        self._read: dict[bytes, Known] = {}
         self._visited = 0
+
+    def check_size(self) -> None:
+        """Refuses at once a model that has too many nodes with its functions inlined."""
+        calls = Counter(map(_function_key, self.model.proto.graph.node))
+        count = 0
+        for _ in range(MAX_ONNX_DEPTH):
+            _check_count(count := count + calls.total())
+            called, calls = calls, Counter()
+            for key in called.keys() & self._functions.keys():
+                for node in self._functions[key].node:
+                    calls[_function_key(node)] += called[key]
 
     def run_graph(self, graph: onnx.GraphProto, scope: Scope) -> list[Any]:
         """The outputs. `scope` holds the inputs, and gets every other value."""
@@ -92,22 +104,26 @@ class Interpreter:
 
     def _known(self, tensor: onnx.TensorProto, scope: Scope) -> Known:
         """A body may run many times, and its tensors are read once."""
-        key = hashlib.sha256(tensor.SerializeToString()).digest() if scope.depth else None
-        if key is None or key not in self._read:
-            dtype = dtype_of(tensor.data_type)
-            self._read[key] = Known(self.model.array(tensor), dtype, str(tensor.name))
+
+        def read() -> Known:
+            return Known(self.model.array(tensor), dtype_of(tensor.data_type), str(tensor.name))
+
+        if not scope.depth:
+            return read()
+        if (key := hashlib.sha256(tensor.SerializeToString()).digest()) not in self._read:
+            self._read[key] = read()
         return self._read[key]
 
     def run(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> None:
         tracer = self.recorder.tracer
         outer = tracer.location
+        _check_count(scope.runs * len(nodes))
         for number, node in in_running_order(nodes):
             name = f"{scope.prefix}{node.name or f'{node.op_type}_{number}'}"
             tracer.location = scope.within or Origin(module=name)
             with _naming(node, name, scope):
                 self._visited += 1
-                if self._visited > MAX_NODES:
-                    raise InvalidModel(f"the model expands past the limit of {MAX_NODES} nodes")
+                _check_count(self._visited)
                 results = self._results(_with_attributes(node, scope), name, scope)
                 if any(node.output[len(results) :]):
                     raise InvalidModel(f"it has {len(node.output)} outputs, not {len(results)}")
@@ -118,7 +134,7 @@ class Interpreter:
 
     def _results(self, node: onnx.NodeProto, name: str, scope: Scope) -> Sequence[Any]:
         inputs = list(map(scope.read, node.input))
-        if function := self._functions.get((domain_of(node), node.op_type, node.overload)):
+        if function := self._functions.get(_function_key(node)):
             attributes = {item.name: item for item in (*function.attribute_proto, *node.attribute)}
             return self._call(function, inputs, attributes, scope, prefix=f"{name}/")
         schema = schemas.find_schema(node, scope.opsets)
@@ -192,10 +208,12 @@ class Interpreter:
         return helper.get_attribute_value(item)
 
     def _run_body(
-        self, graph: onnx.GraphProto, name: str, scope: Scope, inputs: Sequence[Any]
+        self, graph: onnx.GraphProto, name: str, scope: Scope, inputs: Sequence[Any], runs: int
     ) -> list[Any]:
         values = dict(zip([item.name for item in graph.input], inputs, strict=True))
-        inner = scope.inner(values=scope.values.new_child(values), prefix=f"{name}/")
+        inner = scope.inner(
+            values=scope.values.new_child(values), prefix=f"{name}/", runs=scope.runs * runs
+        )
         return self.run_graph(graph, inner)
 
     def _expand(
@@ -227,6 +245,15 @@ class Interpreter:
         )
         self.run(function.node, inner)
         return [inner.values.get(output) for output in function.output]
+
+
+def _function_key(node: onnx.NodeProto) -> tuple[str, str, str]:
+    return domain_of(node), node.op_type, node.overload
+
+
+def _check_count(nodes: int) -> None:
+    if nodes > MAX_NODES:
+        raise InvalidModel(f"the model expands past the limit of {MAX_NODES:,} nodes")
 
 
 def _apply(op: Operation) -> list[Any]:

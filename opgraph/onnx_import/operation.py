@@ -19,7 +19,8 @@ from opgraph.onnx_import.values import Known, Recorder
 class Body:
     """A subgraph, which sees the values around its node."""
 
-    run: Callable[[Sequence[Any]], list[Any]]
+    # Takes the inputs, and how often it is known to run, so that too many nodes show at once.
+    run: Callable[[Sequence[Any], int], list[Any]]
     output_count: int
 
 

@@ -22,6 +22,7 @@ class Program:
         """The examples, in order and by name, replace the shapes that the inputs declare."""
         self.model = model
         self.interpreter = Interpreter(model)
+        self.interpreter.check_size()
         self.scope = Scope(ChainMap(), opsets_of(model.proto.opset_import))
         weights = {tensor.name for tensor in model.proto.graph.initializer}
         arguments = [item for item in model.proto.graph.input if item.name not in weights]

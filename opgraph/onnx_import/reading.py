@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from opgraph.ir import DType, OpgraphError
 from opgraph.ir import dtypes as dt
 from opgraph.ir.errors import Unsupported
 from opgraph.ir.graph import Array
-from opgraph.ir.limits import MAX_RANK
+from opgraph.ir.limits import MAX_ONNX_BYTES, MAX_RANK
 
 OPSETS = range(7, 30)
 _DTYPES = {int(helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in dt.KNOWN}
@@ -100,6 +101,11 @@ def read_model(given: onnx.ModelProto | str | Path) -> Model:
 
 def _parse(path: str | Path) -> onnx.ModelProto:
     try:
+        if os.path.getsize(path) > MAX_ONNX_BYTES:
+            raise InvalidModel(
+                f"{path} is larger than ONNX's limit of {MAX_ONNX_BYTES:,} bytes;"
+                " save the model with external data"
+            )
         return onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
         raise OpgraphError(f"cannot read {path}: {error.strerror or error}") from None

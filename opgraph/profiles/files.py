@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from fnmatch import fnmatch
 from pathlib import Path
 
 from opgraph.profiles.kernels import ProfileError
@@ -43,13 +44,15 @@ def is_profile(target: str) -> bool:
 
 def _files_in(folder: Path) -> list[Path]:
     """One file, or the slices that msprof cuts a long table into."""
-    found = next(filter(None, (sorted(folder.rglob(pattern)) for pattern in _PATTERNS)), None)
+    files = [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
+    matches = ([x for x in files if fnmatch(x.name.lower(), pattern)] for pattern in _PATTERNS)
+    found = sorted(next(filter(None, matches), []), key=_with_numbers_in_order)
     if not found:
         raise ProfileError(
             f"{folder} holds no {', '.join(_PATTERNS[:-1])} or {_PATTERNS[-1]};"
             " if it is the profiler's raw data, export that as text first"
         )
-    slices = [re.match(r"op_summary_slice_(\d+)", file.name) for file in found]
+    slices = [re.match(r"op_summary_slice_(\d+)", file.name.lower()) for file in found]
     numbers = {match[1] for match in slices if match}
     are_slices = len(numbers) == len(found) and len({file.parent for file in found}) == 1
     if len(found) > 1 and not are_slices:
@@ -59,6 +62,11 @@ def _files_in(folder: Path) -> list[Path]:
             f" {', '.join(names)}{', ...' * (len(found) > _LISTED)}"
         )
     return found
+
+
+def _with_numbers_in_order(path: Path) -> str:
+    """A key that sorts slice 10 after slice 9."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path))
 
 
 def _read_file(path: Path, rows: Rows) -> None:

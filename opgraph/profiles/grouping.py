@@ -6,6 +6,7 @@ kernels that are named for one API is cut where that order starts again.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -83,6 +84,7 @@ def _cut_copies(run: Sequence[Signature]) -> Iterator[bool]:
 def _cut_around_work(run: Sequence[Signature]) -> Iterator[bool]:
     """Between two calls' working kernels, the first call keeps those that finish its result."""
     working = [index for index, kernel in enumerate(run) if _is_working(kernel)]
+    tail = Counter(kernel.op for kernel in run[working[-1] + 1 :])
     starts = {0}
     done = {_job(run[working[0]])}
     for last, following in pairwise(working):
@@ -92,7 +94,7 @@ def _cut_around_work(run: Sequence[Signature]) -> Iterator[bool]:
             continue
         done = {job}
         end = last + 1
-        while end < following and _finishes(run[end], run[last:end], run[working[-1] + 1 :]):
+        while end < following and _finishes(run[end], run[last:end], tail):
             end += 1
         starts.add(end)
     return (index in starts for index in range(len(run)))
@@ -103,13 +105,13 @@ def _job(kernel: Signature) -> str:
     return unversioned(kernel.op).removeprefix("Batch").removesuffix("s")
 
 
-def _finishes(kernel: Signature, so_far: Sequence[Signature], tail: Sequence[Signature]) -> bool:
+def _finishes(kernel: Signature, so_far: Sequence[Signature], tail: Counter[str]) -> bool:
     """Whether it converts or stores the result of `so_far`, a working kernel and what followed.
 
-    It could as well prepare the next call's input. So the run's last call, whose `tail` can
-    prepare nothing, shows how many casts and transposes to expect.
+    It could as well prepare the next call's input. So `tail`, the ops after the run's last
+    working kernel, which can prepare nothing, shows how many casts and transposes to expect.
     """
-    expected = sum(x.op == kernel.op for x in tail) or kernel.op in ("ViewCopy", "TransData")
+    expected = tail[kernel.op] or kernel.op in ("ViewCopy", "TransData")
     if kernel.op not in _AFTER_WORK or sum(x.op == kernel.op for x in so_far) >= expected:
         return False
     return any(_reads(kernel, earlier) for earlier in so_far)

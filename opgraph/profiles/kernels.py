@@ -120,7 +120,7 @@ def _op_in(name: str) -> str:
     if name.startswith("atomic_memset"):
         return "MemSet"
     # The aclop path and graph mode number their kernels: Cast66, GatherV282, trans_Cast_5.
-    words = re.findall(r"(?<![^_/])([A-Z]\w*?(?:V\d)?)\d*(?![^_/])", name)
+    words = re.findall(r"(?<![^_/])([A-Z][^\W_]*?(?:V\d|(?<!\d)))\d*(?![^_/])", name)
     return str(words[-1]) if words else name
 
 

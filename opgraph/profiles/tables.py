@@ -6,12 +6,14 @@ import csv
 import re
 from array import array
 from collections.abc import Callable, Iterator
+from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import numpy as np
 
+from opgraph.ir.limits import MAX_TABLE_LINE_LENGTH, MAX_TITLE_LINES
 from opgraph.profiles.kernels import Cells, ProfileError
 from opgraph.profiles.rows import NONE, Rows
 
@@ -39,8 +41,6 @@ _OTHER_TABLES = {
     "API Name": "api_statistic.csv, which counts the host's calls",
     "Host Self Duration(us)": "operator_details.csv, which lists PyTorch's operators",
 }
-_TITLE_LINES = 20  # that may stand above the header
-_LONGEST_LINE = 1 << 20
 _TASK_ID_WRAP = 1 << 15  # a task's ID falls by more than this when the counter starts again
 
 
@@ -53,12 +53,13 @@ class _Layout(NamedTuple):
 
 def read_table(path: Path, rows: Rows) -> None:
     with open(path, encoding="utf-8-sig", newline="") as stream:
-        layout = _read_header(stream, path)
-        reader = csv.reader(_lines(stream), delimiter=layout.delimiter, skipinitialspace=True)
+        lines = _lines(stream, path)
+        layout = _read_header(lines, path)
+        reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True)
         first = len(rows.start)
         try:
             tasks = _read_rows(reader, layout, rows)
-        except UnicodeError:
+        except (UnicodeError, ProfileError):
             raise
         except (ValueError, csv.Error) as error:
             raise ProfileError(f"{path}: line {layout.line + reader.line_num}: {error}") from None
@@ -69,20 +70,25 @@ def read_table(path: Path, rows: Rows) -> None:
         )
 
 
-def _lines(stream: TextIO) -> Iterator[str]:
-    return iter(lambda: stream.readline(_LONGEST_LINE), "")
+def _lines(stream: TextIO, path: Path) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: stream.readline(MAX_TABLE_LINE_LENGTH + 1), ""), 1):
+        if len(line) > MAX_TABLE_LINE_LENGTH:
+            limit = f"the limit of {MAX_TABLE_LINE_LENGTH:,} characters"
+            raise ProfileError(f"{path}: line {number}: longer than {limit}")
+        yield line
 
 
 def _plain(header: str) -> str:
     return re.sub(r"[\W_]", "", header).lower()
 
 
-def _read_header(stream: TextIO, path: Path) -> _Layout:
+def _read_header(lines: Iterator[str], path: Path) -> _Layout:
     column_of = {_plain(text): column for column, texts in _HEADERS.items() for text in texts}
     nearest: dict[str, int] = {}
-    for number, line in zip(range(1, _TITLE_LINES + 2), _lines(stream), strict=False):
+    for number, line in enumerate(islice(lines, MAX_TITLE_LINES + 1), 1):
         for delimiter in ",;\t|":
-            header = [cell.strip() for cell in line.split(delimiter)]
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            header = [cell.strip() for cell in cells]
             plain = list(map(_plain, header))
             known = [(column_of[x], index) for index, x in enumerate(plain) if x in column_of]
             columns = dict(known)
@@ -101,7 +107,7 @@ def _read_header(stream: TextIO, path: Path) -> _Layout:
     lacking = (" or ".join(_HEADERS[x]) for x in _REQUIRED if x not in nearest)
     raise ProfileError(
         f"{path} is not a table of kernels, such as kernel_details.csv or op_summary_*.csv:"
-        f" it has no column {', and no '.join(lacking)}"
+        f" its first {MAX_TITLE_LINES + 1} lines have no column {', and no '.join(lacking)}"
     )
 
 

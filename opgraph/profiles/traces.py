@@ -7,17 +7,21 @@ import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import ijson
 import numpy as np
 
+from opgraph.ir.limits import MAX_TRACE_DEPTH
 from opgraph.profiles.kernels import COLLECTIVE_PREFIX, CORES, ProfileError
 from opgraph.profiles.rows import NONE, Indices, Rows
 
 _CALL_PREFIX = "AscendCL@aclnn"
 _STEP_PREFIX = "ProfilerStep#"
+_DEPTH_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _DEPTH_STEPS)
 
 
 def read_trace(path: Path, rows: Rows, is_wrapped: bool) -> None:
@@ -43,11 +47,34 @@ def _events(path: Path, is_wrapped: bool) -> Iterator[Any]:
     with open(path, "rb") as stream:
         if stream.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
             stream.seek(0)
+        guarded = _DepthGuard(stream)
         try:
-            yield from ijson.items(stream, "traceEvents.item" if is_wrapped else "item")
+            for event in ijson.items(guarded, "traceEvents.item" if is_wrapped else "item"):
+                guarded.depth = 0
+                yield event
         except ijson.JSONError as error:
             cause = str(error).partition("\n")[0]
             raise ProfileError(f"{path} is damaged or cut short: {cause}") from None
+
+
+class _DepthGuard:
+    """A stream that refuses deep nesting, for which ijson takes quadratic memory.
+
+    Brackets in strings count too, so the reader resets `depth` at each event.
+    """
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.stream, self.depth = stream, 0
+
+    def read(self, size: int) -> bytes:
+        chunk = self.stream.read(size)
+        steps = map(_DEPTH_STEPS.__getitem__, chunk.translate(None, _NOT_BRACKETS))
+        depths = list(accumulate(steps, initial=self.depth))
+        if max(depths) > MAX_TRACE_DEPTH:
+            limit = f"the limit of {MAX_TRACE_DEPTH:,}"
+            raise ProfileError(f"{self.stream.name} nests its brackets deeper than {limit}")
+        self.depth = depths[-1]
+        return chunk
 
 
 class _Thread:

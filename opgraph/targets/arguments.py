@@ -15,7 +15,7 @@ from opgraph.ir.calls import ALLOCATE, TypedNumber
 from opgraph.ir.dims import as_dim
 from opgraph.ir.dtypes import as_dtype
 from opgraph.ir.graph import Array
-from opgraph.ir.spec import parse_spec
+from opgraph.ir.spec import parse_spec, refuse_thousands_separators
 from opgraph.lowering.signatures import c_types
 from opgraph.lowering.signatures.api import Api, WrongArguments
 from opgraph.lowering.signatures.parameters import Parameter, Role
@@ -68,6 +68,7 @@ def read_plain(word: str) -> Any:
                 raise OpgraphError(f"{typed[2].strip()} does not fit {dtype}")
             return TypedNumber(held, dtype)
     elif "," in text or text.startswith(("[", "(")):
+        refuse_thousands_separators(text)
         return list(map(as_dim, _members(word)))
     return word
 

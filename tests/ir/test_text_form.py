@@ -8,7 +8,6 @@ import pytest
 
 import opgraph as og
 from opgraph import aclnn
-from opgraph.ir import limits
 from tests.apis.harness import all_records
 
 SAMPLE = (Path(__file__).parents[1] / "samples" / "version1.opgraph").read_text("utf-8")
@@ -48,6 +47,12 @@ def test_a_version_1_file_opens_and_runs(text, backend):
         ("Greater(", "Greater(x, ", "Greater: has 3 operands"),
         ("Greater(", "Greater(open('f', 'w'), ", "cannot read open"),
         ("starts=(1, 0)", "starts=(1, 1)", "leave axis 1"),
+        ("starts=(1, 0)", "starts=(0, 0), starts=(1, 0)", "given twice"),
+        ("Output(", "Argument('x', x, view=spec('int8[2]'))\nOutput(", "Argument takes no view="),
+        ("Output(", "Kernel(v2, v1)\nOutput(", "to a later one"),
+        ("Output(", "Kernel(v1, v2)\nKernel(v2, v3)\nOutput(", "after the one before it"),
+        ("Output(", "Require(3)\nOutput(", "wrong arguments"),
+        ("Output(", "Result(", "or one of Argument"),
         ("Output(", "# Output(", "without an Output line"),
         ("Greater(", "Greater(" + "(" * 150 + "-" * 9000, r"line \d+: "),
     ],
@@ -56,13 +61,6 @@ def test_a_version_1_file_opens_and_runs(text, backend):
 def test_a_bad_file_gives_its_line_and_cause(old, new, cause):
     with pytest.raises(og.OpgraphError, match=cause):
         og.parse(SAMPLE.replace(old, new))
-
-
-def test_limits_are_refused():
-    with pytest.raises(og.OpgraphError, match="more lines than the limit"):
-        og.parse("\n" * (limits.MAX_NODES + 1))
-    with pytest.raises(og.OpgraphError, match="line 1: longer than the limit"):
-        og.parse("x" * (limits.MAX_LINE_LENGTH + 1))
 
 
 def mutations(count, seed=0):

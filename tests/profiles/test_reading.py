@@ -65,6 +65,7 @@ FORMS = {
     "trace": lambda: write_json(list(events(CALLS))),
     "trace in any order": lambda: write_json({"traceEvents": list(events(CALLS))[::-1]}),
     "BOM": lambda: save([HEADER, *BODY], encoding="utf-8-sig", quoting=csv.QUOTE_ALL),
+    "a comma in a header": lambda: save([["Note, short", *HEADER], *[["", *x] for x in BODY]]),
     "tabs": lambda: save([HEADER, *BODY], delimiter="\t"),
     "decimal commas": lambda: save(
         [HEADER, *changed(DURATION, lambda us: us.replace(".", ","), rounded(BODY))],
@@ -180,6 +181,12 @@ def test_a_folder_gives_its_one_profile():
     write_table(ROWS, "run/rank1/kernel_details.csv")
     with pytest.raises(og.OpgraphError, match=r"holds 2 profiles.*rank1"):
         og.read_profile("run")
+
+
+def test_slices_are_joined_in_the_order_of_their_numbers_in_any_letter_case():
+    for number in range(11):
+        write_table([Row(f"Op{number}x")], f"run/OP_SUMMARY_slice_{number}_1.CSV", headers=MSPROF)
+    assert [x.name for x in og.read_profile("run").kernels] == [f"Op{i}x" for i in range(11)]
 
 
 def raw(content):

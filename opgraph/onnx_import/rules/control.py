@@ -11,19 +11,18 @@ from numpy.lib.array_utils import normalize_axis_index
 from opgraph.ir import Dim, OpgraphError, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.errors import Unsupported
+from opgraph.ir.limits import MAX_ONNX_STEPS
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.onnx_import import sizes
 from opgraph.onnx_import.operation import RULES, Body, Operation, Rule
 from opgraph.onnx_import.rules.views import joined, picked, pieces
 from opgraph.onnx_import.values import Known, Tensor
 
-MAX_STEPS = 1024  # of a loop or a recurrent layer, each of which is spelt out
-
 
 def step_count(count: Dim) -> int:
     steps = dims.fixed(count, "each step is spelt out")
-    if not 0 < steps <= MAX_STEPS:
-        raise Unsupported(f"it has {steps} steps; expected 1 to {MAX_STEPS}")
+    if not 0 < steps <= MAX_ONNX_STEPS:
+        raise Unsupported(f"it has {steps} steps; expected 1 to {MAX_ONNX_STEPS}")
     return steps
 
 
@@ -37,7 +36,7 @@ def branch(op: Operation) -> Any:
     # The branch that large sizes take. The graph refuses the others.
     truth = given.array.item()
     sizes.require_equal(truth, usual := sizes.at_large_sizes(truth))
-    return tuple(bodies[usual].run([]))
+    return tuple(bodies[usual].run([], 1))
 
 
 def _selected(op: Operation, bodies: Sequence[Body]) -> Any:
@@ -45,7 +44,7 @@ def _selected(op: Operation, bodies: Sequence[Body]) -> Any:
     conditions, tensor = op.recorder.tracer.conditions, op.recorder.tensor
     count = len(conditions)
     with op.recorder.attempt() as margins:
-        pairs = list(zip(*[body.run([]) for body in bodies], strict=True))
+        pairs = list(zip(*[body.run([], 1) for body in bodies], strict=True))
         if margins or conditions[count:]:
             raise Unsupported("a branch is valid only for some sizes")
         if not all(isinstance(a, Tensor) and a.shape == b.shape for a, b in pairs):
@@ -59,10 +58,11 @@ def loop(op: Operation) -> Any:
     count = op.numbers("M", [dt.int64.max])[0]
     heeds_condition = condition is not None
     condition = condition if heeds_condition else Known.of(True, dt.bool_)
+    runs = 1 if heeds_condition or count < 1 else step_count(count)
     steps: list[Sequence[Any]] = []
     while len(steps) < count and (not heeds_condition or _is_true(condition)):
         step_count(len(steps) + 1)
-        condition, *results = op["body"].run([Known.of(len(steps)), condition, *state])
+        condition, *results = op["body"].run([Known.of(len(steps)), condition, *state], runs)
         state = results[: len(state)]
         steps.append(results[len(state) :])
     if op["body"].output_count > 1 + len(state):
@@ -87,7 +87,7 @@ def scan(op: Operation) -> Any:
     for step in range(length):
         walks = zip(scanned, axes, directions, strict=True)
         slices = [picked(x, axis, length - 1 - step if back else step) for x, axis, back in walks]
-        results = op["body"].run([*state, *slices])
+        results = op["body"].run([*state, *slices], length)
         state = results[: len(state)]
         steps.append(results[len(state) :])
     settings = _scan_attributes(op, "output", len(steps[0]))
