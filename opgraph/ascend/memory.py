@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.model import Launches
+from opgraph.ascend.model.workspace import padded
 from opgraph.ascend.prediction import written_calls
 from opgraph.ascend.storage import Roots
 from opgraph.ir import Graph, GraphError, Input, Node, Origin, TensorSpec, Value
@@ -20,9 +21,6 @@ from opgraph.ir.graph import Held
 from opgraph.ir.opaque import Opaque
 from opgraph.lowering.program import Call, NotLaunched
 from opgraph.passes.fusion.memory import lifetimes
-
-_BLOCK = 512  # the caching allocator's unit, in bytes
-_PADDING = 32  # that it adds to each request, except on the 950
 
 
 class Category(enum.StrEnum):
@@ -148,10 +146,8 @@ def _memory(program: Graph, launched: Launches) -> DeviceMemory:
     alive = [[roots[x] for x in values] for values in _alive(program, calls, is_recorded)]
     allocations = []
     for root, (first, last) in lifetimes(alive).items():
-        category, size = (
-            _category(root, roles.get(root)),
-            block_size(_bytes_of(root), launched.chip),
-        )
+        category = _category(root, roles.get(root))
+        size = block_size(_bytes_of(root), launched.chip)
         allocations.append(Allocation(category, size, first, last, root.node.origin))
     numbers = {call: number for number, call in enumerate(calls)}
     for launch in launched.calls:
@@ -188,5 +184,4 @@ def _bytes_of(root: Value) -> int:
 
 def block_size(size: int, chip: Chip) -> int:
     """What torch_npu's caching allocator, with default settings, takes for a request."""
-    padded = size if chip.is_950 else size + _PADDING
-    return -(-padded // _BLOCK) * _BLOCK if size else 0
+    return padded(size, spare=0) if chip.is_950 or not size else padded(size)

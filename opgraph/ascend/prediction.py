@@ -12,11 +12,11 @@ from opgraph.ascend.model.results import Wait
 from opgraph.ascend.program.legalize import legalize
 from opgraph.ascend.program.rewrites import simplify
 from opgraph.ascend.storage import Roots
-from opgraph.ascend.support.rules import ALLOW_FP32_DOWN_PRECISION
 from opgraph.ir import Graph, GraphError, Node, Origin, Value
 from opgraph.ir.collector import collector_paused
 from opgraph.ir.opaque import Opaque
 from opgraph.lowering.errors import AclnnError
+from opgraph.lowering.frames.cube import ALLOW_FP32_DOWN_PRECISION
 from opgraph.lowering.program import Call, NotLaunched
 from opgraph.lowering.registry import find_api
 

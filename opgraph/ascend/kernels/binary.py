@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from opgraph.ascend.chips import Core
-from opgraph.ascend.kernels.table import ON_AI_CORE, Choice, Request, row, rule
+from opgraph.ascend.kernels.table import ON_AI_CORE, Choice, Request, always_ai_core, row, rule
 from opgraph.ir import dtypes as dt
 
 row("Add Sub", "floats i8 i32 i64 u8 bool c64", on={"310P 910": "f32 f16 i8 i32 i64 u8 bool"})
@@ -32,7 +32,7 @@ row(
     ai_core="PowAiCore_Pow",
     ai_cpu="PowAiCpu_Pow",
 )
-row("InplaceTrunc", "any", ai_core="InplaceTrunc_Trunc", ai_cpu=None)
+always_ai_core("InplaceTrunc", "InplaceTrunc_Trunc")
 row("LogAddExp", "floats", ai_cpu=None)
 row("Maximum Minimum", "floats i8 i32 i64", on={"950": "floats i8 i32 i64 u8"})
 row("Mod", "floats i8 i32 u8", on={"950": "floats i8 i32 i64 u8"})
@@ -41,8 +41,8 @@ row(
     "floats i8 i32 i64 u8 bool c64",
     on={"950": "floats f64 i8 i16 i32 i64 u8 bool c64", "310P 910": "f32 f16 i8 i32 i64 u8 bool"},
 )
-row("Muls", "any", ai_core="Muls_Muls", ai_cpu=None)
-row("MulsInplace", "any", ai_core="MulsInplace_Muls", ai_cpu=None)
+always_ai_core("Muls")
+always_ai_core("MulsInplace", "MulsInplace_Muls")
 row("Polar", "f32", ai_cpu=None)
 row("Pow", "floats i8 i32 u8", on={"950": "floats i8 i16 i32 u8"})
 row(
@@ -53,7 +53,7 @@ row(
     ai_cpu="RealDivAiCpu_RealDiv",
 )
 row("TruncateDiv", "floats i8 i16 i32 i64 u8")
-row("XLogY", "any", ai_core="XLogY_Xlogy", ai_cpu=None)
+always_ai_core("XLogY", "XLogY_Xlogy")
 row("Xlog1py", "", on={"950": "floats"}, ai_cpu=None)
 row("Complex", "", chips="310P 910", refused="f16")
 

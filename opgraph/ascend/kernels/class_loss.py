@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, row, rule
+from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, always_ai_core, row, rule
 from opgraph.ir import dtypes as dt
 from opgraph.lowering.apis.ctc import fits_one_kernel
 
 row("NLLLoss NLLLossGrad", "f32", on={"910B": "f32 bf16", "950": "floats"})
 row("NLLLossGrad", "any", chips="310P", ai_core="{op}AiCore310p_{op}310p", ai_cpu=None)
 row("CrossEntropyLoss", "floats", ai_core="{op}", ai_cpu=None)
-row("MultilabelMarginLoss", "any", ai_core="{op}_{op}", ai_cpu=None)
+always_ai_core("MultilabelMarginLoss")
 row(
     "CtcLossV2",
     "floats",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opgraph.ascend.kernels.table import Choice, Request, row, rule
+from opgraph.ascend.kernels.table import Choice, Request, always_ai_core, row, rule
 
 row("BitwiseAnd", "i16 i32 i64 u16", on={"310P 910": "i16 i32 u16"})
 row("BitwiseOr BitwiseXor", "i16 i32 i64 u16", on={"950": "ints", "310P 910": "i16 i32 u16"})
@@ -41,7 +41,7 @@ row("NotEqual", "floats i8 i32 i64 u8 bool", on={"950": "floats i8 i32 i64 u8 u6
 row("RightShift", "", refused="floats f64 bool c64 c128")
 row("TensorEqual", "floats i8 i32 u8 bool", on={"950": "floats ints bool"})
 row("RightShift", "ints", chips="950", ai_cpu=None, refused="floats f64 bool c64 c128")
-row("IsInf", "any", ai_core="{op}", ai_cpu=None)
+always_ai_core("IsInf", "{op}")
 
 
 @rule("Equal")

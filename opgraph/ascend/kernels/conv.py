@@ -1,14 +1,12 @@
 """The kernels of convolutions."""
 
-from opgraph.ascend.kernels.table import row
+from opgraph.ascend.kernels.table import always_ai_core, row
 
-row(
+always_ai_core(
     "Conv2d5HdBf16 Conv2d5HdFp16 Conv2d5HdFp1625HdFp32 Conv2d5HdFp32 Conv2dV2NCHW",
-    "any",
-    ai_core="Conv2dWithFlag_Conv2D",
-    ai_cpu=None,
+    "Conv2dWithFlag_Conv2D",
 )
-row("Conv3d6HdFp16", "any", ai_core="Conv3dv2WithFlag_Conv3DV2", ai_cpu=None)
+always_ai_core("Conv3d6HdFp16", "Conv3dv2WithFlag_Conv3DV2")
 row(
     "Conv3dv26HdBf16 Conv3dv26HdFp16 Conv3dv26HdFp32 Conv3dv2NCDHWBf16 Conv3dv2NCDHWFp16"
     " Conv3dv2NCDHWFp32 Conv3dv2NCDHWHif8",
@@ -17,19 +15,15 @@ row(
     ai_core="Conv3dv2WithFlag_Conv3DV2",
     ai_cpu=None,
 )
-row(
+always_ai_core(
     "ConvTranspose2d5HdBf16 ConvTranspose2d5HdF8e4m3fn ConvTranspose2d5HdFp16"
     " ConvTranspose2d5HdFp32 ConvTranspose2d5HdHif8",
-    "any",
-    ai_core="ConvTranspose2dWithFlag_Conv2DTranspose",
-    ai_cpu=None,
+    "ConvTranspose2dWithFlag_Conv2DTranspose",
 )
-row(
+always_ai_core(
     "ConvTranspose3d6HdBf16 ConvTranspose3d6HdF8e4m3fn ConvTranspose3d6HdFp16"
     " ConvTranspose3d6HdFp32 ConvTranspose3d6HdHif8",
-    "any",
-    ai_core="ConvTranspose3dWithFlag_Conv3DTransposeV2",
-    ai_cpu=None,
+    "ConvTranspose3dWithFlag_Conv3DTransposeV2",
 )
 row(
     "Conv2d5HdBf16 Conv2d5HdFp16 Conv2d5HdFp1625HdFp32 Conv2d5HdFp32 Conv2dV2NCHW",

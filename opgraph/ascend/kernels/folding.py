@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, row, rule
+from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, always_ai_core, row, rule
 from opgraph.ir import dtypes as dt
 
-row("Im2col Col2im", "any", ai_core="{op}_{op}", ai_cpu=None)
+always_ai_core("Im2col Col2im")
 row("PadV3Grad", "any")
 row("UnfoldGrad", "floats")
 

@@ -1,6 +1,6 @@
 """The Foreach ops and the optimizers. None has a kernel for AI CPU."""
 
-from opgraph.ascend.kernels.table import row
+from opgraph.ascend.kernels.table import always_ai_core
 from opgraph.lowering.frames.foreach import is_generated
 from opgraph.lowering.registry import all_apis
 
@@ -15,7 +15,7 @@ FOREACH_OPS = {
 
 for _op in set(FOREACH_OPS.values()):
     _kernel = _op if is_generated(f"aclnn{_op}") else f"{_op}_{_op.removesuffix('V2')}"
-    row(_op, "any", ai_core=_kernel, ai_cpu=None)
+    always_ai_core(_op, _kernel)
 
-row("ApplyAdamWV2 FusedSgd", "any", ai_core="{op}_{op}", ai_cpu=None)
-row("AmpUpdateScale", "any", ai_core="{op}", ai_cpu=None)
+always_ai_core("ApplyAdamWV2 FusedSgd")
+always_ai_core("AmpUpdateScale", "{op}")

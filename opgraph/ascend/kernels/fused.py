@@ -1,22 +1,17 @@
 """The fused kernels of transformers."""
 
-from opgraph.ascend.kernels.table import row
+from opgraph.ascend.kernels.table import always_ai_core, row
 
-row(
+always_ai_core(
     "AddRmsNorm FastGelu FastGeluGrad FlashAttentionScore FlashAttentionScoreGrad"
-    " PromptFlashAttention",
-    "any",
-    ai_core="{op}_{op}",
-    ai_cpu=None,
+    " PromptFlashAttention"
 )
 # Their APIs are generated from the operator's definition, so the kernels have bare names.
-row(
+always_ai_core(
     "AddLayerNorm ApplyRotaryPosEmb FusedInferAttentionScore GemmaRmsNorm IncreFlashAttention"
     " RmsNormGrad RotaryPositionEmbedding RotaryPositionEmbeddingGrad ScaledMaskedSoftmaxV2"
     " ScaledMaskedSoftmaxGradV2 SwiGlu SwiGluGrad TransformBiasRescaleQkv",
-    "any",
-    ai_core="{op}",
-    ai_cpu=None,
+    "{op}",
 )
 row(
     "Pad",

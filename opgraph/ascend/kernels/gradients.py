@@ -1,16 +1,13 @@
 """The kernels of the gradients of norms, convolutions and pooling, and of shared batch norms."""
 
-from opgraph.ascend.kernels.table import row
+from opgraph.ascend.kernels.table import always_ai_core, row
 
-row(
+always_ai_core(
     "BN3DTrainingReduceGrad BN3DTrainingUpdateGrad BNInferGrad BNTrainingReduceGrad"
     " BNTrainingUpdateGrad BatchNormGradV3 GroupNormGrad LayerNormBetaGammaBackpropV2"
     " LayerNormGradV3 LayerNormXBackpropV3 ReduceMeanWithCount SyncBNTrainingUpdate"
     " SyncBatchNormBackwardElemt SyncBatchNormBackwardReduce SyncBatchNormGatherStatsFused"
-    " SyncBatchNormGatherStatsWithCounts AvgPool3DGrad AvgPoolV2Grad Dilation",
-    "any",
-    ai_core="{op}_{op}",
-    ai_cpu=None,
+    " SyncBatchNormGatherStatsWithCounts AvgPool3DGrad AvgPoolV2Grad Dilation"
 )
 row("AdaptiveAvgPool3dGrad AdaptiveMaxPool3DGrad MaxPoolGradWithArgmaxV1", "any", ai_cpu=None)
 row("AdaptiveAvgPool2dGrad", "", on={"950": "any"}, ai_cpu=None)
@@ -25,8 +22,8 @@ for _op, _type, _suffixes in (
     ("Conv3DBackpropFilter", "V2", ("", "Bf162Fp32", "Fp162Fp32")),
 ):
     _ops = " ".join(_op + suffix for suffix in (*_suffixes, "Fp322Fp32", "Hf32"))
-    row(_ops, "any", ai_core=f"{_op}WithFlag_{_op}{_type}", ai_cpu=None)
-row("Conv3d6HdBf16 Conv3d6HdFp32", "any", ai_core="Conv3dv2WithFlag_Conv3DV2", ai_cpu=None)
+    always_ai_core(_ops, f"{_op}WithFlag_{_op}{_type}")
+always_ai_core("Conv3d6HdBf16 Conv3d6HdFp32", "Conv3dv2WithFlag_Conv3DV2")
 row(
     "Conv3d6HdBf16 Conv3d6HdFp32",
     "any",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from opgraph.ascend.chips import Chip
-from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, row, rule
+from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, always_ai_core, row, rule
 from opgraph.ir import TensorSpec
 
 row("Embedding", "any", ai_cpu=None)
@@ -37,7 +37,7 @@ row(
     ai_cpu="GatherV2AiCPU_GatherV2",
 )
 row("GatherV3", "floats ints bool", on={"950 310P 910": ""}, ai_cpu=None)
-row("IndexAiCore", "any", ai_core="IndexAiCore_Index", ai_cpu=None)
+always_ai_core("IndexAiCore", "IndexAiCore_Index")
 row("IndexAiCpu", "", ai_cpu="IndexAiCpu_Index")
 row("IndexCheck", "i64", on={"310P 910": ""}, ai_core="IndexCheck_IndexCheck", ai_cpu=None)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from opgraph.ascend.chips import Core
-from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, row, rule
+from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, always_ai_core, row, rule
 from opgraph.ir import TensorSpec
 from opgraph.ir import dtypes as dt
 
@@ -19,9 +19,9 @@ row(
     on={"950": "floats f64 ints bool c64"},
     ai_cpu="TensorMoveAiCpu_Identity",
 )
-row("TensorMoveAiCore", "any", ai_core="TensorMoveAiCore_TensorMove", ai_cpu=None)
-row("TransData", "any", ai_core="TransData_TransData", ai_cpu=None)
-row("TransDataSpecial", "any", ai_core="TransDataSpecial_TransData", ai_cpu=None)
+always_ai_core("TensorMoveAiCore", "TensorMoveAiCore_TensorMove")
+always_ai_core("TransData")
+always_ai_core("TransDataSpecial", "TransDataSpecial_TransData")
 row("Memcpy", "any", ai_cpu=None)
 
 _VECTOR_BUFFER = 192 * 1024  # bytes

@@ -1,5 +1,5 @@
 """Ops that make one tensor from a list."""
 
-from opgraph.ascend.kernels.table import row
+from opgraph.ascend.kernels.table import always_ai_core
 
-row("AccumulateNV2 ChunkCat", "any", ai_core="{op}_{op}", ai_cpu=None)
+always_ai_core("AccumulateNV2 ChunkCat")

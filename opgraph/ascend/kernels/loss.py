@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from opgraph.ascend.kernels.table import Choice, Request, row, rule
+from opgraph.ascend.kernels.table import Choice, Request, always_ai_core, row, rule
 
-row(
+always_ai_core(
     "BinaryCrossEntropy BinaryCrossEntropyGrad Pdist SigmoidCrossEntropyWithLogitsGradV2"
-    " SigmoidCrossEntropyWithLogitsV2 SmoothL1LossGradV2 SoftMarginLoss SoftMarginLossGrad",
-    "any",
-    ai_core="{op}_{op}",
-    ai_cpu=None,
+    " SigmoidCrossEntropyWithLogitsV2 SmoothL1LossGradV2 SoftMarginLoss SoftMarginLossGrad"
 )
 row("Cdist", "f32 f16", on={"950": "floats", "310P 910": ""}, ai_cpu=None)
 row("CdistGrad", "f32 f16", on={"950": "floats"}, ai_cpu=None)
-row("KlDiv", "any", ai_core="KlDiv_KLDivV2", ai_cpu=None)
+always_ai_core("KlDiv", "KlDiv_KLDivV2")
 row("KlDivLossGrad KlDivTargetLossGrad L1LossGrad LpLoss", "floats", ai_cpu=None)
-row("MseLoss MseLossGrad", "any", ai_core="{op}V1_{op}", ai_cpu=None)
-row("SmoothL1Loss", "any", ai_core="SmoothL1Loss_SmoothL1LossV2", ai_cpu=None)
+always_ai_core("MseLoss MseLossGrad", "{op}V1_{op}")
+always_ai_core("SmoothL1Loss", "SmoothL1Loss_SmoothL1LossV2")
 
 
 @rule("MseLoss")

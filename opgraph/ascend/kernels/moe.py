@@ -1,12 +1,10 @@
 """The kernels of mixture-of-experts layers."""
 
-from opgraph.ascend.kernels.table import row
+from opgraph.ascend.kernels.table import always_ai_core
 
-row(
+always_ai_core(
     "MoeComputeExpertTokens MoeFinalizeRoutingV2 MoeGatingTopK MoeGatingTopKSoftmax MoeInitRouting"
     " MoeInitRoutingV2 MoeTokenPermute MoeTokenUnpermute",
-    "any",
-    ai_core="{op}",
-    ai_cpu=None,
+    "{op}",
 )
-row("MoeInitRoutingV3", "any", ai_core="{op}_{op}", ai_cpu=None)
+always_ai_core("MoeInitRoutingV3")

@@ -1,14 +1,11 @@
 """The kernels of normalizations."""
 
-from opgraph.ascend.kernels.table import row
+from opgraph.ascend.kernels.table import always_ai_core
 
-row(
+always_ai_core(
     "BN3DTrainingReduce BN3DTrainingUpdate BNInfer BNTrainingReduce BNTrainingUpdate"
-    " BatchNormV3 GroupNormSilu LayerNormV3 LayerNormV4",
-    "any",
-    ai_core="{op}_{op}",
-    ai_cpu=None,
+    " BatchNormV3 GroupNormSilu LayerNormV3 LayerNormV4"
 )
-row("GroupNorm", "any", ai_core="GroupNormAICore_GroupNorm", ai_cpu=None)
-row("LayerNormV3WithImplMode", "any", ai_core="LayerNormV3WithImplMode_LayerNormV3", ai_cpu=None)
-row("RmsNorm", "any", ai_core="{op}", ai_cpu=None)
+always_ai_core("GroupNorm", "GroupNormAICore_GroupNorm")
+always_ai_core("LayerNormV3WithImplMode", "LayerNormV3WithImplMode_LayerNormV3")
+always_ai_core("RmsNorm", "{op}")

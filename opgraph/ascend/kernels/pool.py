@@ -1,6 +1,6 @@
 """The kernels of pooling."""
 
-from opgraph.ascend.kernels.table import row
+from opgraph.ascend.kernels.table import always_ai_core, row
 
 row("AdaptiveAvgPool2d AdaptiveAvgPool3d AdaptiveMaxPool3d MaxPoolWithArgmaxV1", "any", ai_cpu=None)
 row("AdaptiveAvgPool2dAssistMatrix", "")
@@ -13,7 +13,7 @@ row(
 )
 row("AvgPool3D", "floats", on={"910": ""}, ai_cpu=None)
 row("AvgPoolNchw", "", ai_cpu="AvgPoolNchw_AvgPoolV2")
-row("AvgPoolUpdate5Hd", "any", ai_core="AvgPoolUpdate5Hd_AvgPoolUpdate", ai_cpu=None)
+always_ai_core("AvgPoolUpdate5Hd", "AvgPoolUpdate5Hd_AvgPoolUpdate")
 row("AvgPoolV2", "", on={"950": "floats"}, ai_cpu="AvgPoolV2AiCPU_AvgPoolV2")
 row(
     "MaxPool3DWithArgmaxV2Ncdhw",

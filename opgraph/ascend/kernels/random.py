@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from opgraph.ascend.chips import Core
-from opgraph.ascend.kernels.table import Choice, Request, row, rule
+from opgraph.ascend.kernels.table import Choice, Request, always_ai_core, row, rule
 
 _ON_DSA = ("DSAGenBitMask", "DSARandomNormal", "DSARandomUniform")
 for _op in _ON_DSA:
@@ -29,7 +29,7 @@ row("StatelessRandomUniformV2", "")
 row("StatelessRandomUniformV2", "any", chips="950", ai_cpu=None)
 row("StatelessRandperm", "", on={"950": "floats i8 i16 i32 i64 u8"}, by=-1)
 row("StatelessRandomNormalV3 StatelessRandomUniformV3", "any", ai_cpu=None)
-row("StatelessExponential StatelessSampleMultinomial", "any", ai_core="{op}_{op}", ai_cpu=None)
+always_ai_core("StatelessExponential StatelessSampleMultinomial")
 row("StatelessNormal StatelessRandom StatelessUniform", "any", ai_cpu=None)
 row(
     "MultinomialWithReplacement MultinomialWithReplacementTensor",

@@ -1,5 +1,5 @@
 """LSTM cells."""
 
-from opgraph.ascend.kernels.table import row
+from opgraph.ascend.kernels.table import always_ai_core
 
-row("ThnnFusedLstmCell ThnnFusedLstmCellGrad", "any", ai_core="{op}_{op}", ai_cpu=None)
+always_ai_core("ThnnFusedLstmCell ThnnFusedLstmCellGrad")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opgraph.ascend.kernels.table import Choice, Request, row, rule
+from opgraph.ascend.kernels.table import Choice, Request, always_ai_core, row, rule
 from opgraph.ir import dtypes as dt
 
 row(
@@ -11,17 +11,14 @@ row(
     on={"310P": "f32 f16", "910": "f32 f16 i64"},
     ai_cpu="ArgMaxV2AiCpu_ArgMax",
 )
-row("ArgMaxWithValue", "any", ai_core="Max2AiCore_ArgMaxWithValue", ai_cpu=None)
+always_ai_core("ArgMaxWithValue", "Max2AiCore_ArgMaxWithValue")
 row("ArgMin", "floats i64", on={"310P": "f32 f16"})
-row("ArgMinWithValue", "any", ai_core="Min2AiCore_ArgMinWithValue", ai_cpu=None)
-row(
+always_ai_core("ArgMinWithValue", "Min2AiCore_ArgMinWithValue")
+always_ai_core(
     "LpNormReduceV2 LpNormV2 ReduceAll ReduceAny ReduceStdV2 ReduceStdV2Update"
-    " ReduceStdWithMean ReduceVar",
-    "any",
-    ai_core="{op}_{op}",
-    ai_cpu=None,
+    " ReduceStdWithMean ReduceVar"
 )
-row("LpNormUpdateV2", "any", ai_core="LpNormUpdateV2_LpNormUpdateV3", ai_cpu=None)
+always_ai_core("LpNormUpdateV2", "LpNormUpdateV2_LpNormUpdateV3")
 row("ReduceLogSumExp", "f32 f16", ai_cpu=None)
 row(
     "ReduceMax",
@@ -44,12 +41,7 @@ row(
     ai_core="ReduceProdAICore_ReduceProd",
     ai_cpu="ReduceProdAICpu_Prod",
 )
-row(
-    "ReduceStdV2UpdateCorrection",
-    "any",
-    ai_core="ReduceStdV2UpdateCorrection_ReduceStdV2Update",
-    ai_cpu=None,
-)
+always_ai_core("ReduceStdV2UpdateCorrection", "ReduceStdV2UpdateCorrection_ReduceStdV2Update")
 row(
     "ReduceSumOp",
     "floats i32 i64",

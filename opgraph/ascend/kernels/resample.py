@@ -1,28 +1,24 @@
 """The kernels of upsampling and grid sampling."""
 
-from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, row, rule
+from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, always_ai_core, row, rule
 
 _OWN_NAME = "{op}_{op}"
 
 
-def _on_ai_core(op: str, name: str = _OWN_NAME) -> None:
-    row(op, "any", ai_core=name, ai_cpu=None)
-
-
-_on_ai_core("GridSample ResizeD ResizeGradD UpsampleBicubic2d UpsampleBicubic2dGrad")
-_on_ai_core("UpsampleBicubic2dAA UpsampleBicubic2dAAGrad UpsampleNearestExact2dGrad")
-_on_ai_core("UpsampleBilinear2dAA UpsampleBilinear2dAABackward UpsampleBilinear2dGrad")
-_on_ai_core("ResizeBicubicV2 ResizeBicubicV2Grad", "{op}AICORE_{op}")
-_on_ai_core("ResizeLinear ResizeLinearGrad ResizeNearestNeighborV2Grad", "{op}AICORE_{op}")
-_on_ai_core("GridSample3D", "{op}_GridSample")
-_on_ai_core("GridSamplerGrad", "{op}_GridSampler2DGrad")
-_on_ai_core("ResizeBilinearV2Grad", "{op}AiCore_{op}")
-_on_ai_core("ResizeBilinearV2Grad5Hd", "{op}AICORE_ResizeBilinearV2Grad")
-_on_ai_core("UpsampleBilinear2dNcdhw", "{op}_UpsampleBilinear2d")
-_on_ai_core("UpsampleLinear1dNcdhw", "{op}_UpsampleLinear1d")
-_on_ai_core("UpsampleNearestExact2d", "{op}_UpsampleNearest")
-_on_ai_core("UpsampleNearestExact3dNcdhw", "{op}_UpsampleNearestExact3d")
-_on_ai_core("UpsampleNearestExact3dGradNcdhw", "{op}_UpsampleNearestExact3dGrad")
+always_ai_core("GridSample ResizeD ResizeGradD UpsampleBicubic2d UpsampleBicubic2dGrad")
+always_ai_core("UpsampleBicubic2dAA UpsampleBicubic2dAAGrad UpsampleNearestExact2dGrad")
+always_ai_core("UpsampleBilinear2dAA UpsampleBilinear2dAABackward UpsampleBilinear2dGrad")
+always_ai_core("ResizeBicubicV2 ResizeBicubicV2Grad", "{op}AICORE_{op}")
+always_ai_core("ResizeLinear ResizeLinearGrad ResizeNearestNeighborV2Grad", "{op}AICORE_{op}")
+always_ai_core("GridSample3D", "{op}_GridSample")
+always_ai_core("GridSamplerGrad", "{op}_GridSampler2DGrad")
+always_ai_core("ResizeBilinearV2Grad", "{op}AiCore_{op}")
+always_ai_core("ResizeBilinearV2Grad5Hd", "{op}AICORE_ResizeBilinearV2Grad")
+always_ai_core("UpsampleBilinear2dNcdhw", "{op}_UpsampleBilinear2d")
+always_ai_core("UpsampleLinear1dNcdhw", "{op}_UpsampleLinear1d")
+always_ai_core("UpsampleNearestExact2d", "{op}_UpsampleNearest")
+always_ai_core("UpsampleNearestExact3dNcdhw", "{op}_UpsampleNearestExact3d")
+always_ai_core("UpsampleNearestExact3dGradNcdhw", "{op}_UpsampleNearestExact3dGrad")
 
 row("AffineGrid", "")
 row("GridSampler2D GridSampler2DGrad GridSampler3D ResizeGrad", "", ai_cpu=_OWN_NAME)

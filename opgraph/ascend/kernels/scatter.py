@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, row, rule
+from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, always_ai_core, row, rule
 
-
-def _on_ai_core(
-    ops: str, kernel: str = "{op}_{op}", dtypes: str = "any", older: str = "any"
-) -> None:
-    """Ops with no AI CPU kernel. The 310P and the 910 take the dtypes in `older`."""
-    row(ops, dtypes, on={"310P 910": older}, ai_core=kernel, ai_cpu=None)
-
-
-_on_ai_core("EmbeddingDenseGrad IndexFill InplaceIndexFill InplaceIndexAddWithSorted LinearIndex")
-_on_ai_core("IndexPutV2 IndexPutWithSort IndexPutWithSortV2 ScatterPaKvCache")
-_on_ai_core("ScatterAddWithSorted", older="")
-_on_ai_core("LinearIndexV2", dtypes="i32 i64", older="")
-_on_ai_core("EmbeddingBag", dtypes="floats", older="floats")
-_on_ai_core("InplaceIndexAddAiCore", "{op}_InplaceIndexAdd")
-_on_ai_core("InplaceScatterAddAiCore", "{op}_InplaceScatterAdd")
-_on_ai_core("ScatterElementsNoTranspose", "{op}_ScatterElementsV2")
-_on_ai_core("EmbeddingDenseGradV2", "{op}AiCore_{op}")
+always_ai_core(
+    "EmbeddingDenseGrad IndexFill InplaceIndexFill InplaceIndexAddWithSorted LinearIndex"
+)
+always_ai_core("IndexPutV2 IndexPutWithSort IndexPutWithSortV2 ScatterPaKvCache")
+row("ScatterAddWithSorted", "any", on={"310P 910": ""}, ai_core="{op}_{op}", ai_cpu=None)
+row("LinearIndexV2", "i32 i64", on={"310P 910": ""}, ai_core="{op}_{op}", ai_cpu=None)
+row("EmbeddingBag", "floats", ai_core="{op}_{op}", ai_cpu=None)
+always_ai_core("InplaceIndexAddAiCore", "{op}_InplaceIndexAdd")
+always_ai_core("InplaceScatterAddAiCore", "{op}_InplaceScatterAdd")
+always_ai_core("ScatterElementsNoTranspose", "{op}_ScatterElementsV2")
+always_ai_core("EmbeddingDenseGradV2", "{op}AiCore_{op}")
 row("EmbeddingDenseGradV2", "any", chips="950", ai_core="{op}AiCore4David_{op}", ai_cpu=None)
 row("IndexFillD", "floats i32 i64 bool", ai_cpu=None)
 row("IndexPut IndexPutV3", "", ai_cpu="{op}_{op}")

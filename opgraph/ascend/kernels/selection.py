@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, row, rule
+from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, always_ai_core, row, rule
 
 row("KthValue", "floats ints", ai_core="{op}_{op}", ai_cpu=None)
-row("AdjacentDifference", "any", ai_core="{op}_{op}", ai_cpu=None)
+always_ai_core("AdjacentDifference")
 row("Bincount", "", on={"950": "f32"}, by=1)
 row("MaskedSelect", "")
-row("MaskedSelectV3", "any", ai_core="MaskedSelectAiCore_MaskedSelectV3", ai_cpu=None)
+always_ai_core("MaskedSelectV3", "MaskedSelectAiCore_MaskedSelectV3")
 row("MedianDim", "any", ai_cpu=None)
 row(
     "Nonzero",

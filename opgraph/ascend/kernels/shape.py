@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opgraph.ascend.chips import Chip, Core
-from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, row, rule
+from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, always_ai_core, row, rule
 from opgraph.ir import TensorSpec, dims
 from opgraph.ir import dtypes as dt
 
-row(
-    "ConcatD RepeatInterleave RepeatInterleaveV2 Tril Triu", "any", ai_core="{op}_{op}", ai_cpu=None
-)
+always_ai_core("ConcatD RepeatInterleave RepeatInterleaveV2 Tril Triu")
 row("Expand", "floats i8 i32 i64 u8 bool")
 row("Flatten", "floats ints bool", ai_cpu=None)
 row("MirrorPad", "floats i16 i32 i64", on={"950": "floats f64 ints bool"})
@@ -26,7 +24,7 @@ row(
 )
 row("Roll StridedSliceV3", "any", ai_cpu=None)
 row("SplitV", "floats i8 i64 u8", on={"950": "floats ints bool"})
-row("StridedSliceV3V2", "any", ai_core="StridedSliceV3AiCore_StridedSliceV3", ai_cpu=None)
+always_ai_core("StridedSliceV3V2", "StridedSliceV3AiCore_StridedSliceV3")
 row("Tile", "floats ints bool c64", on={"310P": "f32 f16 ints bool", "910": "f32 f16 i32 i64 bool"})
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
-from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, row, rule
+from opgraph.ascend.kernels.table import ON_AI_CPU, Choice, Request, always_ai_core, row, rule
 from opgraph.ir import TensorSpec
 from opgraph.ir import dtypes as dt
 
@@ -24,7 +24,7 @@ row(
 )
 row("Cumprod", "", ai_cpu="Cumprod_Cumprod")
 row("Cumsum", "floats i32", on={"950": "floats i8 i32 i64 u8"})
-row("CumsumCube", "any", ai_core="CumsumCube_CumsumCube", ai_cpu=None)
+always_ai_core("CumsumCube")
 row("Sort", "floats", on={"910": "f16"})
 row("Topk", "floats", on={"910": "f16"}, ai_core="TopkV2AiCore_TopKV2", ai_cpu="TopkAiCpu_TopK")
 row("Sort", "any", chips="950", ai_core="SortAiCoreForDavid_Sort", ai_cpu=None)

@@ -83,6 +83,11 @@ def row(
             _ROWS.setdefault(op, {})[chip] = made
 
 
+def always_ai_core(ops: str, name: str = "{op}_{op}") -> None:
+    """Declare the row of ops that have one kernel, on AI Core, for whatever their APIs accept."""
+    row(ops, "any", ai_core=name, ai_cpu=None)
+
+
 def rule(*ops: str) -> Callable[[Rule], Rule]:
     """Declare what decides these ops' kernels beside the dtype. None from it follows the row."""
 

@@ -1,6 +1,6 @@
 """The kernels of functions of one number."""
 
-from opgraph.ascend.kernels.table import row
+from opgraph.ascend.kernels.table import always_ai_core, row
 
 row("Abs", "floats i32 i64", on={"950": "floats i8 i16 i32 i64 c64", "310P 910": "f32 f16 i32"})
 row(
@@ -23,5 +23,5 @@ row(
 row("Sign", "floats i32", on={"950": "floats i32 i64"})
 row("Square", "floats i32 i64", on={"310P 910": "f32 f16 i32"})
 row("Tan", "floats i32")
-row("Trunc", "any", ai_core="Trunc_Trunc", ai_cpu=None)
-row("AngleV2", "any", ai_core="{op}", ai_cpu=None)
+always_ai_core("Trunc")
+always_ai_core("AngleV2", "{op}")

@@ -23,8 +23,9 @@ class WorkspaceBuffer(NamedTuple):
         return padded(int(self.spec.nbytes))
 
 
-def padded(size: int) -> int:
-    return -(-(size + 32) // 512) * 512
+def padded(size: int, spare: int = 32) -> int:
+    """CANN's and torch_npu's allocators add `spare` bytes, and hand out blocks of 512."""
+    return -(-(size + spare) // 512) * 512
 
 
 def allocate(lifetimes: Sequence[tuple[TensorSpec, int, int]]) -> tuple[WorkspaceBuffer, ...]:

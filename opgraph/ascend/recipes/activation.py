@@ -38,7 +38,7 @@ def log_sigmoid_forward(chip: Chip, self: Tensor, out: Out, buffer: Out) -> None
 
 @recipe("aclnnElu")
 def elu(
-    chip: Chip, self: Tensor, alpha: Scalar, scale: Scalar, inputScale: Scalar, out: Out
+    chip: Chip, self: Tensor, alpha: Scalar, *, inputScale: Scalar, out: Out
 ) -> Replacements | None:
     """A scaled Threshold stands in for Elu if alpha or inputScale is infinite or NaN."""
     if alpha.is_finite and inputScale.is_finite:
@@ -49,7 +49,7 @@ def elu(
 
 
 @recipe("aclnnThreshold")
-def threshold(chip: Chip, self: Tensor, threshold: Scalar, value: Scalar, out: Out) -> None:
+def threshold(chip: Chip, self: Tensor, *, out: Out) -> None:
     x = self.load()
     if x.dtype is dt.int16 and not chip.is_950:
         x = cast(x, dt.int32, "Threshold takes no int16")
@@ -57,7 +57,7 @@ def threshold(chip: Chip, self: Tensor, threshold: Scalar, value: Scalar, out: O
 
 
 @recipe("aclnnLogSoftmax")
-def log_softmax(chip: Chip, self: Tensor, dim: int, out: Out) -> None:
+def log_softmax(chip: Chip, self: Tensor, *, out: Out) -> None:
     """In the output's type, even if that is the narrower."""
     store(out, launch("LogSoftmaxV2", self.load(spec_of(out).dtype)))
 

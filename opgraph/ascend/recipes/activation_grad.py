@@ -5,6 +5,7 @@ from __future__ import annotations
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.reasons import Reason
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
+from opgraph.ascend.recipes.promotion import FLOAT32_EPSILON
 from opgraph.ascend.recipes.steps import broadcast_all, cast, launch, spec_of, store, store_all
 from opgraph.ir import Value
 from opgraph.ir import dtypes as dt
@@ -12,8 +13,6 @@ from opgraph.l0.families.layout import Contiguous
 from opgraph.lowering.checks import broadcast, promote
 from opgraph.lowering.frames.elementwise import expanded
 from opgraph.lowering.operands import Out, Scalar, Tensor
-
-_FLOAT32_EPSILON = 2.0**-23
 
 
 def _loaded_output(out: Out) -> list[Value]:
@@ -28,9 +27,7 @@ def hardswish_backward(chip: Chip, gradOutput: Tensor, self: Tensor, out: Out) -
 
 
 @recipe("aclnnHardtanhBackward")
-def hardtanh_backward(
-    chip: Chip, gradOutput: Tensor, self: Tensor, min: Scalar, max: Scalar, out: Out
-) -> None:
+def hardtanh_backward(chip: Chip, gradOutput: Tensor, self: Tensor, *, out: Out) -> None:
     """A strided output is gathered, though the kernel only writes it."""
     grad, x = gradOutput.load(), self.load()
     store(out, launch("HardtanhGrad", x, grad, after=_loaded_output(out)))
@@ -51,9 +48,7 @@ def gelu_backward(chip: Chip, gradOutput: Tensor, self: Tensor, gradInput: Out) 
 
 
 @recipe("aclnnGeluBackwardV2")
-def gelu_backward_v2(
-    chip: Chip, gradOutput: Tensor, self: Tensor, approximate: str, gradInput: Out
-) -> None:
+def gelu_backward_v2(chip: Chip, gradOutput: Tensor, self: Tensor, *, gradInput: Out) -> None:
     """Broadcasts come before casts."""
     dtype, shape = promote(gradOutput, self), broadcast(gradOutput, self)
     grad, x = expanded(gradOutput.load(), shape), expanded(self.load(), shape)
@@ -69,27 +64,21 @@ def sigmoid_backward(chip: Chip, gradOutput: Tensor, output: Tensor, gradInput: 
 
 
 @recipe("aclnnHardshrinkBackward")
-def hardshrink_backward(
-    chip: Chip, gradOutput: Tensor, self: Tensor, lambd: Scalar, gradInput: Out
-) -> None:
+def hardshrink_backward(chip: Chip, gradOutput: Tensor, self: Tensor, *, gradInput: Out) -> None:
     dtype, x = promote(gradOutput, self), self.load()
     operands = [operand.to(dtype) for operand in broadcast_all(gradOutput.load(), x)]
     store(gradInput, launch("HardShrinkGrad", *operands))
 
 
 @recipe("aclnnSoftshrinkBackward")
-def softshrink_backward(
-    chip: Chip, gradOutput: Tensor, self: Tensor, lambda_: Scalar, gradInput: Out
-) -> None:
+def softshrink_backward(chip: Chip, gradOutput: Tensor, self: Tensor, *, gradInput: Out) -> None:
     dtype, grad = promote(gradOutput, self), gradOutput.load()
     x, grad = broadcast_all(self.load(), grad)
     store(gradInput, launch("SoftShrinkGrad", grad.to(dtype), x.to(dtype)))
 
 
 @recipe("aclnnSoftplusBackward")
-def softplus_backward(
-    chip: Chip, gradOutput: Tensor, self: Tensor, beta: Scalar, threshold: Scalar, gradInput: Out
-) -> None:
+def softplus_backward(chip: Chip, gradOutput: Tensor, self: Tensor, *, gradInput: Out) -> None:
     """In float32, unless both inputs have the same half type."""
     dtype = self.dtype if self.dtype is gradOutput.dtype and self.dtype.is_half else dt.float32
     operands = [x.to(dtype) for x in (gradOutput.load(), self.load())]
@@ -97,7 +86,7 @@ def softplus_backward(
 
 
 @recipe("aclnnMishBackward")
-def mish_backward(chip: Chip, *operands: Tensor | Out) -> Replacements:
+def mish_backward(chip: Chip) -> Replacements:
     return as_lowered(MishGrad="MishGradWithTanhX") if chip.is_950 else as_lowered()
 
 
@@ -105,7 +94,7 @@ def mish_backward(chip: Chip, *operands: Tensor | Out) -> Replacements:
 def threshold_backward(
     chip: Chip, gradOutput: Tensor, self: Tensor, threshold: Scalar, out: Out
 ) -> None:
-    op = "ReluGrad" if abs(threshold.value) <= _FLOAT32_EPSILON else "ThresholdGradV2D"
+    op = "ReluGrad" if abs(threshold.value) <= FLOAT32_EPSILON else "ThresholdGradV2D"
     store(out, launch(op, gradOutput.load(), self.load(), out=spec_of(out)))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.reasons import Reason
 from opgraph.ascend.recipes.declare import recipe
-from opgraph.ascend.recipes.steps import launch, spec_of, store, transpose
+from opgraph.ascend.recipes.steps import launch, spec_of, store_each, transpose
 from opgraph.ir import Shape, TensorSpec, Value
 from opgraph.l0.core.views import reshaped
 from opgraph.lowering.apis import attention_inference as inference
@@ -115,8 +115,7 @@ def _launch(
         bytes_read=_bytes_read(problem, operands),
     )
     restored = [staging.restored(x, out) for x, (out, staging) in zip(results, outs, strict=True)]
-    for x, (out, _) in zip(restored, outs, strict=True):
-        store(out, x)
+    store_each([out for out, _ in outs], restored)
 
 
 def _bytes_read(problem: Problem, operands: dict[str, Value]) -> int:

@@ -6,7 +6,7 @@ from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import recipe
 from opgraph.ascend.recipes.elementwise import cast_on_device, load_for, pointwise
 from opgraph.ascend.recipes.promotion import as_in_pytorch, as_tensors, by_kind
-from opgraph.ascend.recipes.steps import cast, launch, spec_of, store
+from opgraph.ascend.recipes.steps import broadcast_to_an_axis, cast, launch, spec_of, store
 from opgraph.ir import DType, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.casts import Cast
@@ -149,8 +149,7 @@ def fmod_scalar(chip: Chip, self: Tensor, other: Scalar, out: Out) -> None:
 
 def _with_an_axis(x: Tensor, dtype: DType) -> Value:
     """Before the 950, FloorMod takes no 0-d tensor."""
-    loaded = x.load()
-    return Cast(loaded if x.ndim else BroadcastTo(loaded, shape=(1,)), dtype=dtype)
+    return Cast(broadcast_to_an_axis(x.load()), dtype=dtype)
 
 
 def _spread(scalar: Scalar, dtype: DType, tensor: Tensor) -> Value:

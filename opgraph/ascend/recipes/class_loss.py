@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
-from opgraph.ascend.recipes.steps import cast, fill, launch, leave, spec_of, store, transpose
+from opgraph.ascend.recipes.steps import (
+    as_int32,
+    cast,
+    fill,
+    launch,
+    leave,
+    spec_of,
+    store,
+    transpose,
+)
 from opgraph.ir import Node, TensorSpec, Value
 from opgraph.ir import dtypes as dt
 from opgraph.lowering.operands import Out, Tensor
@@ -16,10 +25,6 @@ def _load(chip: Chip, tensor: Tensor) -> Value:
     is_widened = tensor.dtype is dt.float16 and not chip.is_950
     dtype = dt.float32 if is_widened else tensor.dtype
     return cast(tensor.load(), dtype, "the kernel takes no float16")
-
-
-def _as_int32(target: Value) -> Value:
-    return cast(target, dt.int32, "the kernel takes int32 targets")
 
 
 @recipe("aclnnNLLLoss", "aclnnNLLLoss2d")
@@ -42,7 +47,7 @@ def nll_loss(
     if self.ndim == 4 and self.shape[1] != 1 and not chip.is_950:
         x = transpose(x, (0, 2, 3, 1), _CLASSES_LAST)
     if target.dtype is dt.uint8 and not chip.is_950:
-        classes = _as_int32(classes)
+        classes = as_int32(classes)
     made = [spec_of(out).dense(x.dtype), TensorSpec((), x.dtype)]
     read = x.spec.dense().nbytes // max(1, int(weights.shape[0])) + classes.spec.nbytes
     results = launch("NLLLoss", x, classes, weights, out=made, bytes_read=int(read))
@@ -58,8 +63,7 @@ def nll_loss_backward(
     self: Tensor,
     target: Tensor,
     weight: Tensor,
-    reduction: int,
-    ignoreIndex: int,
+    *,
     totalWeight: Tensor,
     out: Out,
 ) -> None:
@@ -67,16 +71,16 @@ def nll_loss_backward(
     grad, x, weights, total = [_load(chip, v) for v in (gradOutput, self, weight, totalWeight)]
     is_transposed = self.ndim == 4 and not chip.is_950
     x = transpose(x, (0, 2, 3, 1), _CLASSES_LAST) if is_transposed else x
-    classes = target.load() if chip.is_950 else _as_int32(target.load())
+    classes = target.load() if chip.is_950 else as_int32(target.load())
     result = launch("NLLLossGrad", x, grad, classes, weights, total)
     store(out, transpose(result, (0, 3, 1, 2), _CLASSES_LAST) if is_transposed else result)
 
 
 @recipe("aclnnMultilabelMarginLoss")
-def multilabel_margin_loss(chip: Chip, *_: object) -> Replacements:
+def multilabel_margin_loss(chip: Chip) -> Replacements:
     def kernels(node: Node) -> list[Value]:
         (x, target), (loss, marks) = node.operands, node.results
         made = [loss.spec, marks.spec.dense(x.dtype if chip.is_950 else dt.int32)]
-        return list(launch("MultilabelMarginLoss", x, _as_int32(target), out=made))
+        return list(launch("MultilabelMarginLoss", x, as_int32(target), out=made))
 
     return as_lowered(MultilabelMarginLoss=kernels)

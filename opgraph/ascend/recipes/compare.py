@@ -90,18 +90,14 @@ def _member_dtype(tensor: Tensor, scalar: Scalar) -> DType:
 
 
 @recipe("aclnnIsInTensorScalar")
-def is_in_scalar(
-    chip: Chip, element: Tensor, test: Scalar, assume_unique: bool, invert: bool, out: Out
-) -> None:
+def is_in_scalar(chip: Chip, element: Tensor, test: Scalar, *, invert: bool, out: Out) -> None:
     dtype = as_in_pytorch(element, test) if chip.is_950 else _member_dtype(element, test)
     op = "NotEqual" if invert else "Equal"
     store(out, pointwise(op, *load(dtype, element, test), dtype=dt.bool_))
 
 
 @recipe("aclnnIsInScalarTensor")
-def is_in_tensor(
-    chip: Chip, element: Scalar, tests: Tensor, assume_unique: bool, invert: bool, out: Out
-) -> None:
+def is_in_tensor(chip: Chip, element: Scalar, tests: Tensor, *, invert: bool, out: Out) -> None:
     if tests.is_empty or (element.dtype.is_float and math.isnan(element.value)):
         return store(out, filled(invert, dt.bool_, (1,)))
     is_long = int(tests.spec.size) >= _MANY_TEST_ELEMENTS
@@ -125,7 +121,7 @@ def is_one_infinity(chip: Chip, self: Tensor, out: Out) -> Replacements | None:
 
 
 @recipe("aclnnIsInf")
-def is_inf(chip: Chip, x: Tensor, out: Out) -> Replacements:
+def is_inf(chip: Chip, x: Tensor) -> Replacements:
     if x.dtype in dt.CORE_FLOATS:
         return as_lowered()
     note = f"CANN's published operator takes no {x.dtype}, and the API's source is not published"

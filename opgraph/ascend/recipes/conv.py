@@ -5,13 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from opgraph.ascend.chips import Chip
-from opgraph.ascend.recipes.cube import (
-    KEEP_DTYPE,
-    USE_FP16,
-    Product,
-    batch_product,
-    matrix_product,
-)
+from opgraph.ascend.recipes.cube import Product, batch_product, factor_dtype, matrix_product
 from opgraph.ascend.recipes.declare import recipe
 from opgraph.ascend.recipes.formats import from_format, private_shape, to_format
 from opgraph.ascend.recipes.steps import cast, launch, spec_of, store, transpose
@@ -22,6 +16,7 @@ from opgraph.l0.families.matmul import swap_last_axes
 from opgraph.l0.helpers.sliding import Sliding
 from opgraph.lowering.apis.conv import sliding_of
 from opgraph.lowering.checks import promote
+from opgraph.lowering.frames.cube import KEEP_DTYPE
 from opgraph.lowering.operands import Ints, Out, Tensor
 
 _L1_BYTES = 512 * 1024
@@ -30,6 +25,12 @@ FORMATS = {2: ("NC1HWC0", "FRACTAL_Z"), 3: ("NDC1HWC0", "FRACTAL_Z_3D")}  # of i
 _MEMSET_SEEN = "CANN's source does not show the MemSet before it, but profiles of a 910B do"
 _V1_OR_V2 = "for some shapes the older Conv3DTranspose runs"
 _MAY_TRANSPOSE = "for some shapes the 950 transposes the weight or the input first"
+
+
+def has_plain_windows(sliding: Sliding, groups: int, transposed: bool) -> bool:
+    """Whether there are no groups, padding or dilation, so that each window is a plain slice."""
+    is_dense = not any(map(any, sliding.pads)) and max(sliding.dilations) == 1
+    return is_dense and groups == 1 and not transposed
 
 
 class Convolution(NamedTuple):
@@ -46,14 +47,11 @@ class Convolution(NamedTuple):
     @property
     def dtype(self) -> DType:
         """That of the kernel's factors and result."""
-        is_kept = self.chip.multiplies_float32 and self.mode != USE_FP16
-        return promote(self.input, self.weight) if is_kept else dt.float16
+        return factor_dtype(self.chip, self.mode, promote(self.input, self.weight))
 
     @property
     def is_plain_window(self) -> bool:
-        """Whether it has no groups, padding or dilation, so that each window is a plain slice."""
-        is_dense = not any(map(any, self.sliding.pads)) and max(self.sliding.dilations) == 1
-        return is_dense and self.groups == 1 and not self.transposed
+        return has_plain_windows(self.sliding, self.groups, self.transposed)
 
     @property
     def is_pointwise_3d(self) -> bool:

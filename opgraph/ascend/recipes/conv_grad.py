@@ -11,13 +11,14 @@ from opgraph.ascend.recipes.conv import (
     SUFFIXES,
     Convolution,
     convolve,
+    has_plain_windows,
     pack_weight,
     with_rank,
 )
-from opgraph.ascend.recipes.cube import USE_FP16, USE_HF32, Product, batch_product
+from opgraph.ascend.recipes.cube import Product, batch_product, factor_dtype
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
 from opgraph.ascend.recipes.formats import from_format, to_format
-from opgraph.ascend.recipes.steps import fill, launch, spec_of, store, transpose
+from opgraph.ascend.recipes.steps import fill, launch, spec_of, store, store_each, transpose
 from opgraph.ir import DType, TensorSpec, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import reshaped
@@ -27,6 +28,7 @@ from opgraph.l0.helpers.sliding import Sliding
 from opgraph.lowering.apis.conv import sliding_of
 from opgraph.lowering.apis.conv_grad import REVERSED, TO_BCT, TO_TBC
 from opgraph.lowering.checks import promote
+from opgraph.lowering.frames.cube import USE_HF32
 from opgraph.lowering.operands import Ints, Out, Tensor
 
 _V1_OR_V2 = "by shape the older kernel may run, and the 950 may transpose an operand first"
@@ -49,10 +51,6 @@ class _Backward(NamedTuple):
         """Of either gradient."""
         filtered = self.x if self.transposed else self.grad
         return 2 * int(filtered.spec.size * dims.product(self.weight.shape[1:]))
-
-
-def _factor_dtype(chip: Chip, mode: int, *tensors: Tensor) -> DType:
-    return promote(*tensors) if chip.multiplies_float32 and mode != USE_FP16 else dt.float16
 
 
 @recipe("aclnnConvolutionBackward")
@@ -78,12 +76,11 @@ def convolution_backward(
         return fill(*filter(None, (gradInput, gradWeight, gradBias)))
     grad, x, filters = gradOutput.load(), input.load(), weight.load()
     sliding = sliding_of(input, weight, stride, padding, dilation)
-    dtype = _factor_dtype(chip, mode, gradOutput, input, weight)
+    dtype = factor_dtype(chip, mode, promote(gradOutput, input, weight))
     sums = _bias_gradient(grad)
     backward = _Backward(chip, grad, x, filters, sliding, transposed, groups, mode, dtype)
     results = _gradients(backward, only_input=gradWeight is None)
-    for out, result in zip((gradInput, gradWeight, gradBias), (*results, sums), strict=True):
-        store(out, result)
+    store_each((gradInput, gradWeight, gradBias), (*results, sums))
     return None
 
 
@@ -95,8 +92,7 @@ def _bias_gradient(grad: Value) -> Value:
 def _gradients(backward: _Backward, only_input: bool) -> Sequence[Value]:
     """Those of the input and the weight. Windows that tile the image make plain products."""
     chip, grad, x, _, sliding = backward[:5]
-    is_dense = not any(map(any, sliding.pads)) and max(sliding.dilations) == 1
-    is_plain = is_dense and backward.groups == 1 and not backward.transposed
+    is_plain = has_plain_windows(sliding, backward.groups, backward.transposed)
     if not (is_plain and chip.multiplies_float32):
         return _by_kernels(backward)
     if x.shape[2:] == sliding.kernel:
@@ -239,7 +235,7 @@ def conv_tbc_backward(
     tensors = self, input, weight
     grad, x, filters = [_time_last(*pair).value for pair in zip(tensors, moved, strict=False)]
     sums = ReduceSumOp(grad, axes=(0, 1), keepdims=False) if chip.is_950 else _bias_gradient(grad)
-    sliding, dtype = _tbc_sliding(weight, pad), _factor_dtype(chip, mode, *tensors)
+    sliding, dtype = _tbc_sliding(weight, pad), factor_dtype(chip, mode, promote(*tensors))
     backward = _Backward(chip, grad, x, filters, sliding, False, 1, mode, dtype)
     for out, result, order in zip(outputs, _by_kernels(backward), moved[3:], strict=False):
         store(out, transpose(result.to(spec_of(out).dtype), order, _TIME_LAST))

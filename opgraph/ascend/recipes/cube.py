@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.formats import from_format, private_shape, to_format
@@ -12,14 +12,18 @@ from opgraph.ir import DType, TensorSpec, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.families.layout import Contiguous
 from opgraph.l0.families.matmul import swap_last_axes
-
-KEEP_DTYPE, ALLOW_HF32, USE_FP16, USE_HF32, USE_FP32_ADD = range(5)  # of cubeMathType
+from opgraph.lowering.frames.cube import ALLOW_FP32_DOWN_PRECISION, USE_FP16, USE_FP32_ADD, USE_HF32
 
 _NZ = "FRACTAL_NZ"
 _MAX_INNER = 65535  # the longest row that the 910B converts to FRACTAL_NZ as it reads
 _V2_OR_V3 = "a rule that CANN does not publish picks {0}V2 or {0}V3 by shape"
 _IN_PLACE = "the 950 reads some strided factors without the copy before it"
 _MUL_OR_CUBE = "for some sizes of batch the 950 takes the cube unit"
+
+
+def factor_dtype(chip: Chip, mode: int, promoted: DType) -> DType:
+    """The type that the cube unit multiplies in, for factors that promote to `promoted`."""
+    return promoted if chip.multiplies_float32 and mode != USE_FP16 else dt.float16
 
 
 class Product(NamedTuple):
@@ -54,9 +58,7 @@ class Product(NamedTuple):
 
     @property
     def factor_dtype(self) -> DType:
-        if self.has_halves:
-            return self.x.dtype
-        return dt.float32 if self.chip.multiplies_float32 and self.mode != USE_FP16 else dt.float16
+        return self.x.dtype if self.has_halves else factor_dtype(self.chip, self.mode, dt.float32)
 
     @property
     def is_deep(self) -> bool:
@@ -88,7 +90,7 @@ def matrix_product(product: Product, wanted: DType, bias: Value | None = None) -
     if product.y.spec.format == _NZ:
         op, note = ("MatMulV3Nd", "") if chip.is_950 else ("MatMulNdNz", _V2_OR_V3.format("MatMul"))
         spec = product.spec.dense(dtype)
-        return _launch(op, [*operands, *biases], spec, True, product, undecided=note)
+        return _launch(op, [*operands, *biases], spec, True, product, note)
     is_plain = _reads_plain(product) or (chip.is_910b and dtype is not factors)
     if chip.is_910b:
         writes_plain = is_plain or n % 256 == 0
@@ -111,7 +113,7 @@ def matrix_product(product: Product, wanted: DType, bias: Value | None = None) -
     else:
         op, note = "MatMulNd", ""
     operands = operands if is_plain else [to_format(x, _NZ) for x in operands]
-    return _launch(op, [*operands, *biases], spec, writes_plain, product, undecided=note)
+    return _launch(op, [*operands, *biases], spec, writes_plain, product, note)
 
 
 def batch_product(
@@ -147,14 +149,14 @@ def batch_product(
         op = "BatchMatMulNzFp162Fp32" if widens else "BatchMatMulNzFp162Fp16"
     operands = operands if is_plain else [to_format(x, _NZ) for x in operands]
     spec = product.spec.dense(dtype)
-    return _launch(op, [*operands, *biases], spec, is_plain, product, undecided=note)
+    return _launch(op, [*operands, *biases], spec, is_plain, product, note)
 
 
 def _launch(
-    op: str, operands: list[Value], out: TensorSpec, is_plain: bool, product: Product, **said: Any
+    op: str, operands: list[Value], out: TensorSpec, is_plain: bool, product: Product, note: str
 ) -> Value:
     made = out if is_plain else TensorSpec(private_shape(out, _NZ), out.dtype)
-    result = launch(op, *operands, out=made, flops=product.flops, **said)
+    result = launch(op, *operands, out=made, flops=product.flops, undecided=note)
     return result if is_plain else from_format(result, _NZ, out.shape)
 
 
@@ -210,7 +212,7 @@ def accumulates_in_place(product: Product) -> bool:
     chip, (m, k, n), size = product.chip, product.sizes, product.x.dtype.itemsize
     if not (product.has_halves or chip.is_950) or min(m, n) < 512 or k <= 256:
         return False
-    is_exact_single = size == 4 and product.mode not in (ALLOW_HF32, USE_HF32)
+    is_exact_single = size == 4 and product.mode not in (ALLOW_FP32_DOWN_PRECISION, USE_HF32)
     side, cores = 32 if is_exact_single else 256, chip.cube_cores
     tiles = math.ceil(m / side) * math.ceil(n / side)
     splits_all = math.ceil(k / 256) * 256 * size >= max(8192, cores * 256) and tiles <= cores // 2

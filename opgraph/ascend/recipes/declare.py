@@ -1,17 +1,20 @@
 """Registers recipes by API, and finds them.
 
-A recipe takes the chip and then the lowering's operands, which have passed the lowering's checks.
-Absent outputs are None. A recipe either stores every output itself, or returns `as_lowered(...)`.
+A recipe takes the chip and then as many of the lowering's operands as it needs: the first ones by
+position, and after a `*` any others by their C names. They have passed the lowering's checks, and
+absent outputs are None. A recipe either stores every output itself, or returns `as_lowered(...)`.
 """
 
 from __future__ import annotations
 
 import importlib
+import inspect
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from typing import TypeAlias, TypeVar
+from functools import cache, partial
+from typing import Any, TypeAlias, TypeVar
 
+from opgraph.ascend.chips import Chip
 from opgraph.ir import Node, Value
 from opgraph.lowering.signatures.api import Api
 
@@ -44,7 +47,7 @@ def as_lowered(**replacements: Replacement) -> Replacements:
 
 def launched_as(*apis: str, **replacements: Replacement) -> None:
     """Declare a recipe that only replaces ops of the lowering, on every chip."""
-    recipe(*apis)(lambda *_: replacements)
+    recipe(*apis)(lambda: replacements)
 
 
 @cache
@@ -55,10 +58,25 @@ def _import_families() -> None:
 
 
 def find_recipe(api: Api) -> Recipe | None:
-    """The API's recipe, as a function of the chip and the API's own operands."""
+    """The API's recipe, as a function of the chip and all of the API's own operands."""
     _import_families()
-    if api.name in RECIPES or api.twin_of is None or api.twin_of.name not in RECIPES:
-        return RECIPES.get(api.name)
-    shared = RECIPES[api.twin_of.name]
+    if api.name in RECIPES:
+        return partial(_call, RECIPES[api.name], api)
+    if api.twin_of is None or (shared := find_recipe(api.twin_of)) is None:
+        return None
     position = api.twin_of.parameters.index(api.twin_of.outputs[0])
     return lambda chip, *args: shared(chip, *args[:position], args[0], *args[position:])
+
+
+def _call(function: Recipe, api: Api, chip: Chip, *operands: Any) -> Replacements | None:
+    positions, takes_all, names = _wanted(function)
+    named = {item.name: x for item, x in zip(api.parameters, operands, strict=True)}
+    leading = (chip, *operands)[: None if takes_all else positions]
+    return function(*leading, **{name: named[name] for name in names})
+
+
+@cache
+def _wanted(function: Recipe) -> tuple[int, bool, list[str]]:
+    """How many arguments it takes by position, whether it takes any more, and its keywords."""
+    found = inspect.getfullargspec(function)
+    return len(found.args), found.varargs is not None, found.kwonlyargs

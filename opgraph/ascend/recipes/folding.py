@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
-from opgraph.ascend.recipes.formats import from_format
-from opgraph.ascend.recipes.pool import SPECIAL, pack_images, packed_images
+from opgraph.ascend.recipes.formats import SPECIAL, from_format
+from opgraph.ascend.recipes.pool import pack_images, packed_images
 from opgraph.ascend.recipes.steps import cast, launch
 from opgraph.ir import Node, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import reshaped
 from opgraph.lowering.apis.folding import suits_ai_core_2d
-from opgraph.lowering.operands import Ints, Out, Tensor
+from opgraph.lowering.operands import Ints
 
 
 @recipe("aclnnIm2colBackward")
-def im2col_backward(chip: Chip, *_: object) -> Replacements:
+def im2col_backward(chip: Chip) -> Replacements:
     def kernels(node: Node) -> Value:
         (columns,), out = node.operands, node.result.spec
         taps = dims.product(node.attrs["kernel"])
@@ -27,7 +27,7 @@ def im2col_backward(chip: Chip, *_: object) -> Replacements:
 
 
 @recipe(*[f"aclnn{x}Pad{n}dBackward" for x in ("Reflection", "Replication") for n in (1, 2, 3)])
-def pad_backward(chip: Chip, grad: Tensor, self: Tensor, padding: Ints, out: Out) -> Replacements:
+def pad_backward(chip: Chip, *, padding: Ints) -> Replacements:
     """Large pads go to AI CPU. Each rank has its own limit, and its own rule for half types."""
 
     def kernels(node: Node) -> Value:

@@ -8,7 +8,7 @@ from typing import Any
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.kernels.foreach import FOREACH_OPS
 from opgraph.ascend.recipes.declare import recipe
-from opgraph.ascend.recipes.steps import launch, spec_of, store
+from opgraph.ascend.recipes.steps import launch, spec_of, store_each
 from opgraph.ir import Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.structure import leaves
@@ -31,8 +31,7 @@ def _one_kernel(op: str, chip: Chip, *operands: Any) -> None:
     last = operands[-1]
     outs = last.members if isinstance(last, Outs) else [x for x in tensors if isinstance(x, Out)]
     results = launch(op, *inputs, out=[spec_of(out) for out in outs])
-    for out, result in zip(outs, results, strict=True):
-        store(out, result)
+    store_each(outs, results)
 
 
 for _api, _op in FOREACH_OPS.items():

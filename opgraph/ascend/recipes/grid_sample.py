@@ -53,7 +53,7 @@ def _sample_volumes(chip: Chip, node: Node) -> Value:
 
 
 @recipe("aclnnGridSampler2D", "aclnnGridSampler3D")
-def grid_sampler(chip: Chip, *_: object) -> Replacements:
+def grid_sampler(chip: Chip) -> Replacements:
     def kernels(node: Node) -> Value:
         return (_sample_images if node.result.ndim == 4 else _sample_volumes)(chip, node)
 
@@ -87,5 +87,5 @@ def _gradients(chip: Chip, node: Node) -> Sequence[Value]:
 
 
 @recipe("aclnnGridSampler2DBackward", "aclnnGridSampler3DBackward")
-def grid_sampler_backward(chip: Chip, *_: object) -> Replacements:
+def grid_sampler_backward(chip: Chip) -> Replacements:
     return as_lowered(GridSampleGrad=lambda node: _gradients(chip, node))

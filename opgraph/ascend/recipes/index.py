@@ -7,7 +7,14 @@ from collections.abc import Sequence
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
-from opgraph.ascend.recipes.steps import cast, launch, spec_of, store, transpose
+from opgraph.ascend.recipes.steps import (
+    as_int32,
+    launch,
+    spec_of,
+    store,
+    swap_axes,
+    transpose,
+)
 from opgraph.ir import TensorSpec, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.sources import constant
@@ -34,7 +41,7 @@ def embedding(chip: Chip, weight: Tensor, indices: Tensor, out: Out) -> Replacem
 
 
 @recipe("aclnnIndexSelect")
-def index_select(chip: Chip, self: Tensor, *_: object) -> Replacements:
+def index_select(chip: Chip, self: Tensor) -> Replacements:
     has_v3 = chip.is_910b and self.dtype in dt.REAL - {dt.float64}
     return as_lowered(GatherV2="GatherV3") if has_v3 else as_lowered()
 
@@ -56,24 +63,19 @@ def gather(chip: Chip, self: Tensor, dim: int, index: Tensor, out: Out) -> None:
     has_v2 = chip.is_910b and self.dtype in dt.CORE_FLOATS | {dt.int32}
     if has_v2 and axis != last and _v2_gathers_in_place(x.spec, positions.spec, axis):
         return store(out, _gather_elements("GatherElementsV2", x, as_int32(positions)))
-    order, why = list(range(last + 1)), "the kernel gathers along the last axis"
-    order[axis], order[last] = last, axis
-    x, positions = transpose(x, order, why), transpose(positions, order, why)
+    why = "the kernel gathers along the last axis"
+    x, positions = swap_axes(x, axis, last, why), swap_axes(positions, axis, last, why)
     is_long = _has_many_long_rows(positions) and x.dtype is dt.float16
     is_v2 = has_v2 and x.shape[:-1] == positions.shape[:-1]
     if is_v2 or (chip.is_310p and is_long):
         positions = as_int32(positions)
     result = _gather_elements("GatherElementsV2" if is_v2 else "GatherElements", x, positions)
-    return store(out, transpose(result, order, why))
+    return store(out, swap_axes(result, axis, last, why))
 
 
 def _gather_elements(op: str, x: Value, index: Value) -> Value:
     out = index.spec.dense(x.dtype)
     return launch(op, x, index, out=out, bytes_read=int(out.nbytes + index.spec.nbytes))
-
-
-def as_int32(index: Value) -> Value:
-    return cast(index, dt.int32, "the kernel takes only int32 indices")
 
 
 def _has_many_long_rows(index: Value) -> bool:

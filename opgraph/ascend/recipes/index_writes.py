@@ -7,20 +7,20 @@ from collections.abc import Sequence
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, launched_as, recipe
-from opgraph.ascend.recipes.index import as_int32, index_check, swapped_blocks
+from opgraph.ascend.recipes.index import index_check, swapped_blocks
 from opgraph.ascend.recipes.scatter import (
     copy_of,
     sorted_indices,
-    with_axes_swapped,
     write_into,
 )
-from opgraph.ascend.recipes.steps import cast, launch, leave, store, transpose
-from opgraph.ir import Node, Shape, TensorSpec, Value
+from opgraph.ascend.recipes.steps import as_int32, cast, launch, leave, store, swap_axes, transpose
+from opgraph.ir import Node, TensorSpec, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import with_an_axis
-from opgraph.l0.families.layout import BroadcastTo, Empty
+from opgraph.l0.families.layout import Empty
 from opgraph.l0.families.scatter import indexed_shape
 from opgraph.lowering.checks import broadcast
+from opgraph.lowering.frames.elementwise import expanded
 from opgraph.lowering.operands import InOut, Out, Scalar, Tensor, Tensors
 
 _ADDS_ATOMICALLY = dt.CORE_FLOATS | {dt.int32, dt.int8, dt.bool_}
@@ -35,9 +35,9 @@ def index_copy(chip: Chip, self: Tensor, dim: int, index: Tensor, source: Tensor
     x, picks, slices = [with_an_axis(item.load()) for item in (self, index, source)]
     axis, why = dim % x.ndim, "the kernel writes along the first axis"
     if axis and not (chip.is_950 and self.dtype is not dt.complex128):
-        x, slices = [with_axes_swapped(item, 0, axis, why) for item in (x, slices)]
+        x, slices = [swap_axes(item, 0, axis, why) for item in (x, slices)]
         made = write_into("ScatterUpdate", x, picks, slices)
-        return store(out, with_axes_swapped(made, 0, axis, why))
+        return store(out, swap_axes(made, 0, axis, why))
     if not isinstance(out, InOut) and self.spec.is_contiguous:
         x = copy_of(x)
     return store(out, write_into("IndexPutV2" if axis else "ScatterUpdate", x, picks, slices))
@@ -66,7 +66,7 @@ def index_add(
 
 
 @recipe("aclnnIndexFill")
-def index_fill(chip: Chip, self: Tensor, dim: int, index: Tensor, value: Scalar, out: Out) -> None:
+def index_fill(chip: Chip, self: Tensor, dim: int, index: Tensor, *, out: Out) -> None:
     """Before the 950, int64 and bool are not filled along the last axis."""
     if index.is_empty:
         return store(out, self.load())
@@ -75,8 +75,8 @@ def index_fill(chip: Chip, self: Tensor, dim: int, index: Tensor, value: Scalar,
         return store(out, write_into("InplaceIndexFill", x, picks))
     moves = not chip.is_950 and self.dtype in (dt.int64, dt.bool_) and dim % x.ndim == x.ndim - 1
     last, why = moves * (x.ndim - 1), f"the kernel fills no last axis of {self.dtype}"
-    made = launch("IndexFill", with_axes_swapped(x, 0, last, why), picks)
-    return store(out, with_axes_swapped(made, 0, last, why))
+    made = launch("IndexFill", swap_axes(x, 0, last, why), picks)
+    return store(out, swap_axes(made, 0, last, why))
 
 
 @recipe("aclnnIndexFillTensor")
@@ -107,9 +107,7 @@ def scatter_pa_kv_cache(*_: object) -> Replacements:
 
 
 @recipe("aclnnIndexPutImpl")
-def index_put(
-    chip: Chip, self: InOut, indices: Tensors, values: Tensor, accumulate: bool, unsafe: bool
-) -> None:
+def index_put(chip: Chip, self: InOut, indices: Tensors, values: Tensor, accumulate: bool) -> None:
     """Masks go to AI CPU, and on the 910B large sums go by sorted indices."""
     used = [item for item in indices if not item.is_empty]
     if values.is_empty or not used:
@@ -130,8 +128,8 @@ def index_put(
     if not is_on_core:
         return store(self, write_into("IndexPut", x, new, *picks, after=checks))
     index_shape = broadcast(*used)
-    picks = [_broadcast(item, index_shape) for item in picks]
-    new = _broadcast(new, indexed_shape(self.shape, index_shape, axes))
+    picks = [expanded(item, index_shape) for item in picks]
+    new = expanded(new, indexed_shape(self.shape, index_shape, axes))
     if is_sorted:
         flat = TensorSpec((picks[0].spec.size,), dt.int32)
         order = sorted_indices(launch("LinearIndexV2", *picks, out=flat, after=checks))
@@ -143,10 +141,6 @@ def index_put(
     ]
     made = write_into("IndexPutV2", x, new, *picks, after=checks)
     return store(self, transpose(made, swapped_blocks(x.ndim - skipped, skipped, x.ndim), why))
-
-
-def _broadcast(x: Value, shape: Shape) -> Value:
-    return x if x.shape == shape else BroadcastTo(x, shape=shape)
 
 
 def _fits_ai_core(

@@ -37,7 +37,7 @@ def _squared_error(x: Value, target: Value, result: TensorSpec) -> Value:
 
 
 @recipe("aclnnMseLoss")
-def mse_loss(chip: Chip, self: Tensor, target: Tensor, reduction: int, out: Out) -> None:
+def mse_loss(chip: Chip, self: Tensor, target: Tensor, *, out: Out) -> None:
     if self.is_empty or target.is_empty:
         return fill(out)
     shape = broadcast(self, target)
@@ -55,7 +55,7 @@ def mse_loss_out(chip: Chip, self: Tensor, target: Tensor, reduction: int, out: 
 
 @recipe("aclnnSmoothL1Loss")
 def smooth_l1_loss(
-    chip: Chip, self: Tensor, target: Tensor, reduction: int, beta: float, result: Out
+    chip: Chip, self: Tensor, target: Tensor, reduction: int, *, result: Out
 ) -> None:
     """Before the 950, an unreduced loss of two NCHW tensors is computed in NC1HWC0."""
     if self.is_empty or target.is_empty:
@@ -70,7 +70,7 @@ def smooth_l1_loss(
 
 
 @recipe("aclnnSoftMarginLoss")
-def soft_margin_loss(chip: Chip, self: Tensor, target: Tensor, reduction: int, out: Out) -> None:
+def soft_margin_loss(chip: Chip, self: Tensor, target: Tensor, *, out: Out) -> None:
     if self.is_empty or target.is_empty:
         return fill(out)
     dtype = promote(self, target)
@@ -79,9 +79,7 @@ def soft_margin_loss(chip: Chip, self: Tensor, target: Tensor, reduction: int, o
 
 
 @recipe("aclnnKlDiv")
-def kl_div(
-    chip: Chip, self: Tensor, target: Tensor, reduction: int, logTarget: bool, out: Out
-) -> None:
+def kl_div(chip: Chip, self: Tensor, target: Tensor, *, out: Out) -> None:
     """Both inputs are broadcast, even if their shapes are equal."""
     if self.is_empty or target.is_empty:
         return fill(out)
@@ -91,9 +89,7 @@ def kl_div(
 
 
 @recipe("aclnnBinaryCrossEntropy")
-def binary_cross_entropy(
-    chip: Chip, self: Tensor, target: Tensor, weight: Tensor | None, reduction: int, out: Out
-) -> Replacements | None:
+def binary_cross_entropy(chip: Chip, self: Tensor, *, out: Out) -> Replacements | None:
     if not self.is_empty:
         return as_lowered()
     fill(out)
@@ -123,9 +119,7 @@ def binary_cross_entropy_with_logits(
 
 
 @recipe("aclnnCdist")
-def cdist(
-    chip: Chip, x1: Tensor, x2: Tensor, p: float, compute_mode: int, out: Out
-) -> Replacements | None:
+def cdist(chip: Chip, x1: Tensor, x2: Tensor, *, out: Out) -> Replacements | None:
     """The 950's kernel takes bfloat16, and pairs the rows itself."""
     if not chip.is_950 or x1.is_empty:
         return as_lowered()
@@ -136,6 +130,6 @@ def cdist(
 
 
 @recipe("aclnnCdistBackward")
-def cdist_backward(chip: Chip, *operands: Tensor | float | Out) -> Replacements:
+def cdist_backward(chip: Chip) -> Replacements:
     """The 950's kernel takes bfloat16, so nothing is cast."""
     return as_lowered(Cast=lambda node: node.operands) if chip.is_950 else as_lowered()

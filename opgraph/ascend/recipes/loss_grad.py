@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import recipe
+from opgraph.ascend.recipes.elementwise import gather_then_cast
 from opgraph.ascend.recipes.steps import launch, leave, spec_of, store
-from opgraph.ir import DType, Value
+from opgraph.ir import Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.sources import constant
 from opgraph.l0.core.transcendental import Exp, Log
@@ -19,14 +20,9 @@ from opgraph.lowering.frames.elementwise import expanded
 from opgraph.lowering.operands import Out, Tensor
 
 
-def _gather_then_cast(dtype: DType, *tensors: Tensor) -> list[Value]:
-    gathered = [tensor.load() for tensor in tensors]
-    return [x.to(dtype) for x in gathered]
-
-
 @recipe("aclnnL1LossBackward")
 def l1_loss_backward(
-    chip: Chip, gradOutput: Tensor, self: Tensor, target: Tensor, reduction: int, gradInput: Out
+    chip: Chip, gradOutput: Tensor, self: Tensor, target: Tensor, *, gradInput: Out
 ) -> None:
     """Broadcasts come before casts. The 950 leaves a 0-d gradient as it is."""
     dtype, shape = promote(gradOutput, self, target), broadcast(gradOutput, self, target)
@@ -40,10 +36,10 @@ def l1_loss_backward(
 
 @recipe("aclnnSoftMarginLossBackward")
 def soft_margin_loss_backward(
-    chip: Chip, gradOutput: Tensor, self: Tensor, target: Tensor, reduction: int, out: Out
+    chip: Chip, gradOutput: Tensor, self: Tensor, target: Tensor, *, out: Out
 ) -> None:
     tensors = gradOutput, self, target
-    operands = _gather_then_cast(promote(*tensors), *tensors)
+    operands = gather_then_cast(promote(*tensors), *tensors)
     grad, x, y = (expanded(operand, broadcast(*tensors)) for operand in operands)
     store(out, launch("SoftMarginLossGrad", x, y, grad))
 
@@ -52,7 +48,7 @@ def soft_margin_loss_backward(
 def smooth_l1_loss_backward(
     chip: Chip, gradOut: Tensor, self: Tensor, target: Tensor, reduction: int, beta: float, out: Out
 ) -> None:
-    grad, x, y = _gather_then_cast(promote(gradOut, self, target), gradOut, self, target)
+    grad, x, y = gather_then_cast(promote(gradOut, self, target), gradOut, self, target)
     store(out, launch("SmoothL1LossGradV2", x, y, grad, out=spec_of(out).dense(x.dtype)))
 
 
@@ -67,13 +63,7 @@ def _weighted(op: str, tensors: Sequence[Tensor], weights: Sequence[Tensor | Non
 
 @recipe("aclnnBinaryCrossEntropyBackward")
 def binary_cross_entropy_backward(
-    chip: Chip,
-    gradOutput: Tensor,
-    self: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    reduction: int,
-    out: Out,
+    chip: Chip, gradOutput: Tensor, self: Tensor, target: Tensor, weight: Tensor | None, *, out: Out
 ) -> None:
     store(out, _weighted("BinaryCrossEntropyGrad", [gradOutput, self, target], [weight]))
 
@@ -86,7 +76,7 @@ def with_logits_backward(
     target: Tensor,
     weight: Tensor | None,
     posWeight: Tensor | None,
-    reduction: int,
+    *,
     out: Out,
 ) -> None:
     tensors = [gradOutput, self, target]
@@ -116,18 +106,12 @@ def with_logits_target_backward(
 
 @recipe("aclnnKlDivBackward")
 def kl_div_backward(
-    chip: Chip,
-    gradOutput: Tensor,
-    self: Tensor,
-    target: Tensor,
-    reduction: int,
-    logTarget: bool,
-    out: Out,
+    chip: Chip, gradOutput: Tensor, self: Tensor, target: Tensor, *, out: Out
 ) -> None:
     """In float32, unless all three are float16. Only self is broadcast."""
     is_float16 = gradOutput.dtype is self.dtype is target.dtype is dt.float16
     dtype = dt.float16 if is_float16 else dt.float32
-    grad, x, y = _gather_then_cast(dtype, gradOutput, self, target)
+    grad, x, y = gather_then_cast(dtype, gradOutput, self, target)
     x = expanded(x, broadcast(self, target))
     store(out, summed_to(launch("KlDivLossGrad", grad, x, y, out=x), self.shape))
 
@@ -147,7 +131,7 @@ def kl_div_target_backward(
         return leave(gradTarget)
     keeps_dtype = chip.is_950 and gradOutput.dtype is self.dtype is target.dtype
     dtype = self.dtype if keeps_dtype else dt.float32
-    grad, x, y = _gather_then_cast(dtype, gradOutput, self, target)
+    grad, x, y = gather_then_cast(dtype, gradOutput, self, target)
     y = expanded(y, broadcast(self, target))
     if chip.is_950:
         gradient = launch("KlDivTargetLossGrad", grad, x, y, out=y)

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.cube import (
-    KEEP_DTYPE,
-    USE_FP32_ADD,
-    USE_HF32,
     Product,
     accumulates_in_place,
     as_stored,
@@ -22,6 +19,8 @@ from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.layout import BroadcastTo, filled
 from opgraph.l0.families.matmul import Dot, swap_last_axes
 from opgraph.lowering.checks import promote
+from opgraph.lowering.frames.cube import KEEP_DTYPE, USE_FP32_ADD, USE_HF32
+from opgraph.lowering.frames.elementwise import expanded
 from opgraph.lowering.operands import Out, Scalar, Tensor
 from opgraph.lowering.promotion import promote_types
 
@@ -59,12 +58,12 @@ def mv(chip: Chip, self: Tensor, vec: Tensor, out: Out, mode: int) -> None:
 
 
 @recipe("aclnnDot")
-def dot(chip: Chip, self: Tensor, tensor: Tensor, out: Out) -> Replacements:
+def dot(chip: Chip, self: Tensor) -> Replacements:
     return as_lowered(Dot=lambda _: filled(0, self.dtype, ())) if self.is_empty else as_lowered()
 
 
 @recipe("aclnnGer")
-def ger(chip: Chip, self: Tensor, vec2: Tensor, out: Out) -> Replacements:
+def ger(chip: Chip, self: Tensor, vec2: Tensor) -> Replacements:
     dtype = promote(self, vec2)
     has_kernel = dtype in (dt.float32, dt.float16) or (chip.is_950 and dtype is dt.bfloat16)
     return as_lowered(Mul="Ger") if has_kernel else as_lowered()
@@ -298,8 +297,7 @@ def _gemm(op: str, product: Product, addend: Tensor, dtype: DType) -> Value:
 
 
 def _expanded(x: Value, out: Out) -> Value:
-    shape = spec_of(out).shape
-    return x if x.shape == shape else BroadcastTo(x, shape=shape)
+    return expanded(x, spec_of(out).shape)
 
 
 def _scaled(x: Value, factor: Number, op: str = "Muls") -> Value:

@@ -6,16 +6,14 @@ from collections.abc import Sequence
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
-from opgraph.ascend.recipes.formats import from_format, to_format
-from opgraph.ascend.recipes.steps import cast, fill, launch, spec_of, store, transpose
+from opgraph.ascend.recipes.formats import SPECIAL, from_format, to_format
+from opgraph.ascend.recipes.steps import cast, fill, launch, spec_of, store, store_each, transpose
 from opgraph.ir import DType, Node, TensorSpec, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.layout import Contiguous, Fill, filled
 from opgraph.lowering.operands import InOut, Ints, Out, Tensor
 from opgraph.lowering.promotion import promote_types
-
-_SPECIAL = "TransDataSpecial_TransData"
 
 
 @recipe("aclnnLayerNorm", "aclnnLayerNormWithImplMode")
@@ -29,7 +27,6 @@ def layer_norm(
     out: Out,
     mean: Out | None,
     rstd: Out | None,
-    *_: int,
 ) -> Replacements | None:
     """LayerNormV3, except on the 950 and for the rows that V4 has a special kernel for."""
     if input.is_empty:
@@ -66,17 +63,24 @@ def _store_for_empty(input: Tensor, out: Out, mean: Out | None, rstd: Out | None
 
 @recipe("aclnnGroupNorm")
 def group_norm(
-    chip: Chip, self: Tensor, gamma: Tensor | None, beta: Tensor | None, *others: Out
+    chip: Chip,
+    self: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    *,
+    out: Out,
+    meanOut: Out,
+    rstdOut: Out,
 ) -> None:
     """GroupNormSilu without its activation. The 910's kernel gives the variance, not rstd."""
-    *_, out, mean, rstd = others
+    outs = out, meanOut, rstdOut
     if self.is_empty:
-        return _store_for_empty(self, out, mean, rstd)
+        return _store_for_empty(self, *outs)
     by_channel = TensorSpec(self.shape[1:2], self.dtype)
     operands = [self.load()]
     for given, neutral in (gamma, "OnesLike"), (beta, "ZerosLike"):
         operands.append(given.load() if given else launch(neutral, out=by_channel))
-    specs = [spec_of(target) for target in (out, mean, rstd)]
+    specs = [spec_of(target) for target in outs]
     if chip.is_910:
         operands = [cast(x, dt.float32, "the kernel takes only float32") for x in operands]
         wide = launch("GroupNorm", *operands, out=[spec.dense(dt.float32) for spec in specs])
@@ -84,9 +88,7 @@ def group_norm(
         results.append(launch("Rsqrt", launch("Add", variance)))
     else:
         results = list(launch("GroupNormSilu", *operands, out=specs))
-    for target, result in zip((out, mean, rstd), results, strict=True):
-        store(target, result)
-    return None
+    return store_each(outs, results)
 
 
 @recipe("aclnnBatchNorm")
@@ -98,8 +100,7 @@ def batch_norm(
     runningMean: InOut | None,
     runningVar: InOut | None,
     training: bool,
-    momentum: float,
-    eps: float,
+    *,
     output: Out,
     saveMean: Out | None,
     saveInvstd: Out | None,
@@ -120,7 +121,7 @@ def batch_norm(
     stores = list(zip(targets, statistics, strict=True))
     for target, statistic in stores if _has_v3(chip, x) else stores[2:] + stores[:2]:
         if target and statistic.ndim > 1:
-            statistic = from_format(statistic, "NDC1HWC0", x.shape[1:2], name=_SPECIAL)
+            statistic = from_format(statistic, "NDC1HWC0", x.shape[1:2], name=SPECIAL)
         store(target, statistic)
     return store(output, result)
 
@@ -133,7 +134,7 @@ def batch_norm_elemt(
     bias: Tensor | None,
     mean: Tensor,
     invstd: Tensor,
-    eps: float,
+    *,
     output: Out,
 ) -> None:
     """It works the variance out of invstd, for aclnnBatchNorm's kernel."""
@@ -187,9 +188,9 @@ def _train(chip: Chip, x: Value, vectors: Sequence[Value]) -> Sequence[Value]:
     sums = launch(f"{prefix}TrainingReduce", x, out=vectors[:2])
     result, *statistics = launch(f"{prefix}TrainingUpdate", x, *sums, *vectors, out=[x, *vectors])
     if is_packed:
-        result = from_format(result, "NDC1HWC0", shape, name=_SPECIAL)
+        result = from_format(result, "NDC1HWC0", shape, name=SPECIAL)
     return result, *statistics
 
 
 def _pack_3d(x: Value) -> Value:
-    return to_format(x, "NDC1HWC0", name=_SPECIAL)
+    return to_format(x, "NDC1HWC0", name=SPECIAL)

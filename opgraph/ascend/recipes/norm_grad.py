@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import recipe
-from opgraph.ascend.recipes.steps import cast, fill, launch, spec_of, store, transpose
+from opgraph.ascend.recipes.steps import cast, fill, launch, spec_of, store, store_each, transpose
 from opgraph.ir import DType, Shape, TensorSpec, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import reshaped
@@ -16,11 +16,6 @@ from opgraph.l0.families.reduce import ReduceSumOp
 from opgraph.lowering.operands import InOut, Ints, Out, Tensor
 
 _BEFORE_910B = "the older chips also convert formats, and work the variance out of rstd"
-
-
-def _store_each(outputs: Iterable[Out | None], results: Iterable[Value]) -> None:
-    for out, result in zip(outputs, results, strict=True):
-        store(out, result)
 
 
 def _wide(x: Value) -> Value:
@@ -63,11 +58,11 @@ def layer_norm_backward(
         statistics = list(map(_wide, statistics))
     if chip.is_910b or chip.is_950:
         results = launch("LayerNormGradV3", grad, x, *statistics, scale, out=[x, vector, vector])
-        return _store_each(outputs, results)
+        return store_each(outputs, results)
     made = [x.spec, x.spec.dense(dt.float32)]
     grad_input, normalized = launch("LayerNormXBackpropV3", grad, x, *statistics, scale, out=made)
     vectors = launch("LayerNormBetaGammaBackpropV2", grad, normalized, out=[vector, vector])
-    return _store_each(outputs, (grad_input, *vectors))
+    return store_each(outputs, (grad_input, *vectors))
 
 
 @recipe("aclnnGroupNormBackward")
@@ -90,14 +85,14 @@ def group_norm_backward(
     centre, scale = mean.load(), _or_filled(gamma, 1, x.dtype, (C,))
     if chip.is_910b or chip.is_950:
         operands = grad, centre, rstd.load(), x, scale
-        return _store_each(outputs, launch("GroupNormGrad", *operands, out=[x, scale, scale]))
+        return store_each(outputs, launch("GroupNormGrad", *operands, out=[x, scale, scale]))
     scaled, statistics = launch("Mul", grad, scale), (centre, rstd.load())
     sums = launch("BNTrainingUpdateGrad", scaled, x, *statistics, out=statistics)
     grad_input = launch("BNTrainingReduceGrad", scaled, x, *sums, undecided=_BEFORE_910B)
     normalized = launch("Mul", launch("Sub", x, centre), statistics[1])
     terms = launch("Mul", grad, normalized), grad
     by_plane = [ReduceSumOp(term, axes=(2,), keepdims=False) for term in terms]
-    return _store_each(outputs, [grad_input, *map(_channel_sums, by_plane)])
+    return store_each(outputs, [grad_input, *map(_channel_sums, by_plane)])
 
 
 @recipe("aclnnBatchNormBackward")
@@ -120,7 +115,7 @@ def batch_norm_backward(
     neutrals = (runningMean, 0), (runningVar, 1), (weight, 1), (saveMean, 0), (saveInvstd, 1)
     vectors = [_or_filled(given, neutral, dt.float32, x.shape[1:2]) for given, neutral in neutrals]
     if chip.is_950:
-        return _store_each(outputs, _gradients_on_950(grad, x, vectors, training))
+        return store_each(outputs, _gradients_on_950(grad, x, vectors, training))
     scale, *statistics = map(_wide, [vectors[2], *(vectors[3:] if training else vectors[:2])])
     prefix = "BN3D" if training and x.ndim > 4 else "BN"
     order = (0, 2, 1, *range(3, x.ndim)) if x.ndim > 4 and not training else range(x.ndim)
@@ -132,7 +127,7 @@ def batch_norm_backward(
         grad_input = launch(f"{prefix}TrainingReduceGrad", grad, x, *sums, scale, *statistics)
     else:
         grad_input = launch("BNInferGrad", grad, scale, statistics[1])
-    return _store_each(outputs, (transpose(grad_input, order, why), *sums))
+    return store_each(outputs, (transpose(grad_input, order, why), *sums))
 
 
 def _gradients_on_950(
@@ -150,13 +145,13 @@ def _gradients_on_950(
 
 
 @recipe("aclnnBatchNormStats")
-def batch_norm_stats(chip: Chip, input: Tensor, eps: float, mean: Out, invstd: Out) -> None:
+def batch_norm_stats(chip: Chip, input: Tensor, *, mean: Out, invstd: Out) -> None:
     if input.is_empty:
         return fill(mean, invstd)
     x, vector = _wide(input.load()), spec_of(mean)
     if chip.is_950:
         variance, centre = launch("ReduceVar", x, out=[vector, vector])
-        return _store_each((invstd, mean), (launch("Pow", launch("Add", variance)), centre))
+        return store_each((invstd, mean), (launch("Pow", launch("Add", variance)), centre))
     centre = launch("ReduceMean", x, out=vector)
     store(mean, centre)
     return store(invstd, launch("ReduceStdWithMean", x, _spread(centre, x), out=vector))
@@ -184,7 +179,7 @@ def batch_norm_gather_stats_with_counts(
         operands = mean.load(), invstd.load(), _wide(counts.load()), *running
         made = [vector.dense(x.dtype) for x in (mean.value, mean.value, *running)]
         results = launch("SyncBatchNormGatherStatsFused", *operands, out=made)
-        return _store_each((*outputs, *updated), results)
+        return store_each((*outputs, *updated), results)
     old_mean, old_variance = map(_wide, running)
     means, rstds, sizes = [_wide(tensor.load()) for tensor in (mean, invstd, counts)]
     sizes = _spread(sizes, means)
@@ -192,8 +187,8 @@ def batch_norm_gather_stats_with_counts(
     centre = launch("ReduceMeanWithCount", means, sizes, _spread(total, means), out=vector)
     gathered = means, rstds, sizes, _spread(centre, means), total, old_variance
     rstd, variance = launch("SyncBatchNormGatherStatsWithCounts", *gathered, out=[vector, vector])
-    _store_each(updated, (launch("SyncBNTrainingUpdate", centre, old_mean), variance))
-    return _store_each(outputs, (centre, rstd))
+    store_each(updated, (launch("SyncBNTrainingUpdate", centre, old_mean), variance))
+    return store_each(outputs, (centre, rstd))
 
 
 @recipe("aclnnBatchNormReduceBackward")
@@ -204,7 +199,7 @@ def batch_norm_reduce_backward(chip: Chip, *operands: Any) -> None:
     unread = _wide(_or_filled(weight, 1, dt.float32, centre.shape))
     moment, total = _channel_sums(launch("Mul", grad, x, after=[unread])), _channel_sums(grad)
     sums = launch("SyncBatchNormBackwardReduce", total, moment, centre, rstd, out=[total, total])
-    _store_each(operands[-4:], (total, *sums, total))
+    store_each(operands[-4:], (total, *sums, total))
 
 
 @recipe("aclnnBatchNormElemtBackward")

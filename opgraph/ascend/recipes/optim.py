@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import launched_as, recipe
-from opgraph.ascend.recipes.steps import launch, leave, store, store_all
+from opgraph.ascend.recipes.steps import launch, leave, store_all, store_each
 from opgraph.ir import Node, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.sources import Constant
@@ -17,14 +15,7 @@ from opgraph.lowering.operands import InOut, InOuts, Tensor
 
 @recipe("aclnnApplyAdamWV2")
 def apply_adam_w(
-    chip: Chip,
-    var: InOut,
-    m: InOut,
-    v: InOut,
-    max_v: InOut | None,
-    grad: Tensor,
-    step: Tensor,
-    *_: Any,
+    chip: Chip, var: InOut, m: InOut, v: InOut, max_v: InOut | None, grad: Tensor, step: Tensor
 ) -> None:
     states = [var, m, v, *filter(None, [max_v])]
     dtype = None if adam_takes_as_given(*states, grad) else dt.float32
@@ -35,7 +26,7 @@ def apply_adam_w(
 
 @recipe("aclnnFusedSgd")
 def fused_sgd(
-    chip: Chip, params: InOuts, grads: InOuts, buffers: InOuts | None, scale: Tensor | None, *_: Any
+    chip: Chip, params: InOuts, grads: InOuts, buffers: InOuts | None, scale: Tensor | None
 ) -> None:
     scales = [scale.load(dt.float32)] if scale and not scale.is_empty else []
     tensors = [*params, *grads, *(buffers or ())]
@@ -43,8 +34,7 @@ def fused_sgd(
         leave(x)
     filled = [x for x in tensors if not x.is_empty]
     flat = [reshaped(x.load(), (x.spec.size,)) for x in filled]
-    for x, result in zip(filled, launch("FusedSgd", *flat, *scales, out=flat), strict=True):
-        store(x, result)
+    store_each(filled, launch("FusedSgd", *flat, *scales, out=flat))
 
 
 def without_numbers(node: Node) -> tuple[Value, ...]:

@@ -6,24 +6,24 @@ import math
 from collections.abc import Sequence
 
 from opgraph.ascend.chips import Chip
-from opgraph.ascend.recipes.cube import ALLOW_HF32, USE_FP16, Product, batch_product
+from opgraph.ascend.recipes.cube import Product, batch_product
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
-from opgraph.ascend.recipes.formats import from_format, private_shape, to_format
+from opgraph.ascend.recipes.formats import SPECIAL, from_format, private_shape, to_format
 from opgraph.ascend.recipes.steps import cast, launch, spec_of, store, store_all, transpose
 from opgraph.ir import DType, Node, Shape, TensorSpec, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.matmul import swap_last_axes
 from opgraph.lowering.apis.pool import averages_in_3d, fits_cube
+from opgraph.lowering.frames.cube import ALLOW_FP32_DOWN_PRECISION, USE_FP16
 from opgraph.lowering.frames.spatial import per_axis
 from opgraph.lowering.operands import Ints, Out, Tensor
 
 _MAX_POOL_3D = "MaxPool3DWithArgmaxV2Ncdhw"
-SPECIAL = "TransDataSpecial_TransData"  # keeps 16 channels in a block, whatever the dtype
 
 
 @recipe("aclnnMaxPool")
-def max_pool(chip: Chip, *_: object) -> Replacements:
+def max_pool(chip: Chip) -> Replacements:
     def kernels(node: Node) -> Value:
         (x,), out = node.operands, node.result.spec
         is_symmetric = all(before == after for before, after in node.attrs["pads"])
@@ -36,30 +36,30 @@ def max_pool(chip: Chip, *_: object) -> Replacements:
 
 
 @recipe("aclnnMaxPool2dWithIndices")
-def max_pool2d_with_indices(chip: Chip, self: Tensor, *others: Out) -> None:
-    *_, out, indices = others
+def max_pool2d_with_indices(chip: Chip, self: Tensor, *, out: Out, indices: Out) -> None:
     if chip.is_950:
         return _store_maxima("MaxPoolWithArgmaxV3", self, out, indices, spec_of(indices).dtype)
     return _store_maxima(_MAX_POOL_3D, self, out, indices, dt.int32)
 
 
 @recipe("aclnnMaxPool3dWithArgmax")
-def max_pool3d_with_argmax(chip: Chip, self: Tensor, *others: Out) -> None:
-    *_, out, indices = others
+def max_pool3d_with_argmax(chip: Chip, self: Tensor, *, out: Out, indices: Out) -> None:
     _store_maxima(_MAX_POOL_3D, self, out, indices, spec_of(indices).dtype)
 
 
 @recipe("aclnnMaxPool2dWithMask")
-def max_pool2d_with_mask(chip: Chip, self: Tensor, kernelSize: Ints, *others: Out) -> None:
-    *_, out, mask = others
+def max_pool2d_with_mask(
+    chip: Chip, self: Tensor, kernelSize: Ints, *, out: Out, indices: Out
+) -> None:
+    """Here `indices` is a mask of bits."""
     if chip.is_910b and max(kernelSize) > 1:
-        return _store_maxima(_MAX_POOL_3D, self, out, mask, dt.int8)
+        return _store_maxima(_MAX_POOL_3D, self, out, indices, dt.int8)
     dtype = dt.float16 if chip.is_910 else dt.float32 if self.dtype is dt.bfloat16 else self.dtype
     x = pack_images(cast(self.load(), dtype, f"the kernel takes no {self.dtype}"), SPECIAL)
-    made = [packed_images(spec_of(out).dense(dtype)), spec_of(mask)]
+    made = [packed_images(spec_of(out).dense(dtype)), spec_of(indices)]
     maxima, bits = launch("MaxPoolWithArgmaxV1", x, out=made)
     store(out, from_format(maxima, "NC1HWC0", spec_of(out).shape, name=SPECIAL))
-    return store(mask, bits)
+    return store(indices, bits)
 
 
 @recipe("aclnnAdaptiveMaxPool2d", "aclnnAdaptiveMaxPool3d")
@@ -125,7 +125,7 @@ def avg_pool2d(
 
 
 @recipe("aclnnAvgPool3d")
-def avg_pool3d(chip: Chip, *_: object) -> Replacements:
+def avg_pool3d(chip: Chip) -> Replacements:
     def kernels(node: Node) -> Value:
         (x,), out, attrs = node.operands, node.result.spec, node.attrs
         x, shape = reshaped(x, _batched(x.shape, 3)), _batched(out.shape, 3)
@@ -145,7 +145,7 @@ def avg_pool3d(chip: Chip, *_: object) -> Replacements:
 
 
 @recipe("aclnnAdaptiveAvgPool2d", "aclnnAdaptiveAvgPool3d")
-def adaptive_avg_pool(chip: Chip, self: Tensor, counts: Ints, out: Out) -> Replacements:
+def adaptive_avg_pool(chip: Chip, self: Tensor, counts: Ints) -> Replacements:
     rank = len(counts)
 
     def kernels(node: Node) -> Value:
@@ -169,7 +169,7 @@ def _averaging_products(chip: Chip, x: Value, out: TensorSpec) -> Value:
     left, right, weights = launch("AdaptiveAvgPool2dAssistMatrix", x, out=matrices)
     left, right = left.to(x.dtype), right.to(x.dtype)
     for y in swap_last_axes(left), right:
-        product = Product(chip, swap_last_axes(x), y, ALLOW_HF32)
+        product = Product(chip, swap_last_axes(x), y, ALLOW_FP32_DOWN_PRECISION)
         x = batch_product(product, out.dtype).to(out.dtype)
     return launch("Mul", x, weights.to(x.dtype), out=out)
 

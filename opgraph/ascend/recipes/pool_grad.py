@@ -5,11 +5,11 @@ from __future__ import annotations
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.conv import pack_weight
 from opgraph.ascend.recipes.conv_grad import input_gradient_2d
-from opgraph.ascend.recipes.cube import ALLOW_HF32, USE_FP16, Product, batch_product
+from opgraph.ascend.recipes.cube import Product, batch_product
 from opgraph.ascend.recipes.declare import recipe
-from opgraph.ascend.recipes.formats import from_format
-from opgraph.ascend.recipes.pool import SPECIAL, channels_last, pack_images
-from opgraph.ascend.recipes.steps import cast, launch, spec_of, store
+from opgraph.ascend.recipes.formats import SPECIAL, from_format
+from opgraph.ascend.recipes.pool import channels_last, pack_images
+from opgraph.ascend.recipes.steps import as_int32, cast, launch, spec_of, store
 from opgraph.ir import Shape, TensorSpec, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import reshaped
@@ -17,6 +17,7 @@ from opgraph.l0.families.layout import filled
 from opgraph.l0.families.matmul import swap_last_axes
 from opgraph.l0.helpers.sliding import Sliding
 from opgraph.lowering.apis.pool import fits_cube, pool_window
+from opgraph.lowering.frames.cube import ALLOW_FP32_DOWN_PRECISION, USE_FP16
 from opgraph.lowering.operands import Ints, Out, Tensor
 
 _MAX_POOL_3D = "MaxPool3DGradWithArgmax"
@@ -24,16 +25,16 @@ _MAX_POOL_3D = "MaxPool3DGradWithArgmax"
 
 @recipe("aclnnMaxPool2dWithMaskBackward")
 def max_pool2d_with_mask_backward(
-    chip: Chip, grad: Tensor, self: Tensor, mask: Tensor, kernelSize: Ints, *others: Out
+    chip: Chip, grad: Tensor, self: Tensor, mask: Tensor, kernelSize: Ints, *, gradInput: Out
 ) -> None:
-    x, slopes, out = self.load(), grad.load(), others[-1]
+    x, slopes = self.load(), grad.load()
     if chip.is_910b and max(kernelSize) > 1:
-        return store(out, launch(_MAX_POOL_3D, x, slopes, mask.load()))
+        return store(gradInput, launch(_MAX_POOL_3D, x, slopes, mask.load()))
     dtype = dt.float16 if chip.is_910 else dt.float32 if x.dtype is dt.bfloat16 else x.dtype
     slopes, x = [cast(value, dtype, f"the kernel takes no {x.dtype}") for value in (slopes, x)]
     slopes, x = pack_images(slopes, SPECIAL), pack_images(x, SPECIAL)
     result = launch("MaxPoolGradWithArgmaxV1", x, slopes, mask.load())
-    return store(out, from_format(result, "NC1HWC0", self.shape, name=SPECIAL))
+    return store(gradInput, from_format(result, "NC1HWC0", self.shape, name=SPECIAL))
 
 
 @recipe("aclnnAvgPool2dBackward")
@@ -54,7 +55,11 @@ def avg_pool2d_backward(
     sliding = pool_window(2, ceilMode, kernelSize=kernelSize, stride=stride or (), padding=padding)
     grad, x, spec = gradOutput.load(), self.load(), spec_of(out)
     channels, *image = map(int, self.shape[-3:])
-    dtype = dt.float16 if mode in (ALLOW_HF32, USE_FP16) or x.dtype is dt.float16 else dt.float32
+    dtype = (
+        dt.float16
+        if mode in (ALLOW_FP32_DOWN_PRECISION, USE_FP16) or x.dtype is dt.float16
+        else dt.float32
+    )
     why = f"the kernel computes in {dtype}"
     is_global = sliding.kernel == tuple(image) and grad.shape[-2:] == (1, 1)
     if is_global and min(image) >= 10 and not divisor:
@@ -91,27 +96,27 @@ def _with_planes_last(op: str, grad: Value, shape: Shape, rank: int) -> Value:
 
 @recipe("aclnnAvgPool3dBackward")
 def avg_pool3d_backward(
-    chip: Chip, gradOutput: Tensor, self: Tensor, kernelSize: Ints, stride: Ints, *others: Out
+    chip: Chip, gradOutput: Tensor, self: Tensor, kernelSize: Ints, stride: Ints, *, output: Out
 ) -> None:
-    out, sliding = others[-1], pool_window(3, False, kernelSize=kernelSize, stride=stride, pad=(0,))
+    sliding = pool_window(3, False, kernelSize=kernelSize, stride=stride, pad=(0,))
     only_depth = {*sliding.kernel[1:], *sliding.strides[1:]} == {1}
     if only_depth or 12 <= int(dims.product(self.shape[:-3])) < 256:
-        return store(out, launch("AvgPool3DGrad", gradOutput.load(), out=spec_of(out)))
-    return store(out, _with_planes_last("AvgPool3DGrad", gradOutput.load(), self.shape, 3))
+        return store(output, launch("AvgPool3DGrad", gradOutput.load(), out=spec_of(output)))
+    return store(output, _with_planes_last("AvgPool3DGrad", gradOutput.load(), self.shape, 3))
 
 
 def _declare(rank: int, indexed: str) -> None:
     @recipe(f"aclnn{indexed}Backward")
-    def maximum(chip: Chip, grad: Tensor, self: Tensor, indices: Tensor, *others: Out) -> None:
+    def maximum(chip: Chip, grad: Tensor, self: Tensor, indices: Tensor, *, gradInput: Out) -> None:
         """The kernels take self, which they need only for its shape."""
         op = "MaxPoolGradWithArgmaxV3" if chip.is_950 and rank == 2 else _MAX_POOL_3D
-        store(others[-1], launch(op, self.load(), grad.load(), indices.load()))
+        store(gradInput, launch(op, self.load(), grad.load(), indices.load()))
 
     @recipe(f"aclnnAdaptiveMaxPool{rank}dBackward")
     def adaptive_maximum(chip: Chip, grad: Tensor, self: Tensor, indices: Tensor, out: Out) -> None:
         """Windows of one size make it a plain maximum pool."""
         x, slopes = self.load(), grad.load()
-        places = cast(indices.load(), dt.int32, "the kernel takes int32 indices")
+        places = as_int32(indices.load())
         pairs = zip(self.shape[-rank:], grad.shape[-rank:], strict=True)
         is_plain = not (chip.is_950 or any(size % (count or 1) for size, count in pairs))
         store(out, launch(_MAX_POOL_3D if is_plain else "AdaptiveMaxPool3DGrad", x, slopes, places))
@@ -136,7 +141,7 @@ def _spreading_products(chip: Chip, grad: Value, x: Value) -> Value:
     *factors, weights = launch("AdaptiveAvgPool2dAssistMatrix", x, out=matrices)
     grad = launch("Mul", grad, weights.to(grad.dtype))
     for factor in factors:
-        product = Product(chip, swap_last_axes(grad), factor.to(x.dtype), ALLOW_HF32)
+        product = Product(chip, swap_last_axes(grad), factor.to(x.dtype), ALLOW_FP32_DOWN_PRECISION)
         grad = batch_product(product, x.dtype).to(x.dtype)
     return grad
 

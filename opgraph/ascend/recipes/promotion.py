@@ -9,7 +9,8 @@ from opgraph.ir import dtypes as dt
 from opgraph.lowering.operands import Argument, Out, Scalar, Tensor
 from opgraph.lowering.promotion import promote_types, promote_with_scalar, promote_with_zero_d
 
-_FLOAT32_EPSILON = 2.0**-23
+FLOAT32_EPSILON = 2.0**-23
+EXACT_IN_FLOAT32 = 2**24  # up to which float32 holds every integer
 
 
 def as_tensors(x: Argument, y: Argument) -> DType:
@@ -49,7 +50,7 @@ def by_rank(chip: Chip, x: Tensor, y: Tensor) -> DType:
 
 def nearly_survives(scalar: Scalar, dtype: DType) -> bool:
     """CANN's test of whether a float type holds a value. Infinities fail it."""
-    return bool(abs(dtype.convert(scalar.value) - scalar.value) <= _FLOAT32_EPSILON)
+    return bool(abs(dtype.convert(scalar.value) - scalar.value) <= FLOAT32_EPSILON)
 
 
 def widened_for(dtype: DType, *scalars: Scalar) -> DType:

@@ -7,7 +7,7 @@ from typing import Any
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, launched_as, recipe
-from opgraph.ascend.recipes.steps import launch, leave, spec_of, store, swap_axes
+from opgraph.ascend.recipes.steps import launch, leave, spec_of, store, store_each, swap_axes
 from opgraph.ir import Node, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import reshaped
@@ -21,7 +21,7 @@ def _fake_quantize(x: Value, *parameters: Value) -> Sequence[Value]:
 
 
 @recipe("aclnnFakeQuantPerTensorAffineCachemask")
-def fake_quant_per_tensor(chip: Chip, *_: Any) -> Replacements:
+def fake_quant_per_tensor(chip: Chip) -> Replacements:
     """The kernel takes parameters for each place on the first axis."""
 
     def by_row(node: Node) -> Sequence[Value]:
@@ -33,12 +33,12 @@ def fake_quant_per_tensor(chip: Chip, *_: Any) -> Replacements:
 
 
 @recipe("aclnnFakeQuantPerChannelAffineCachemask")
-def fake_quant_per_channel(
-    chip: Chip, self: Tensor, scale: Tensor, zeroPoint: Tensor, axis: int, *_: Any
-) -> Replacements:
+def fake_quant_per_channel(chip: Chip, *, axis: int) -> Replacements:
     def channels_first(node: Node) -> Sequence[Value]:
         def swap(x: Value) -> Value:
-            return swap_axes(x, 0, axis, "the kernel takes the channels on the first axis")
+            return swap_axes(
+                x, 0, axis, "the kernel takes the channels on the first axis", always=True
+            )
 
         x, *parameters = node.operands
         return list(map(swap, _fake_quantize(swap(x), *parameters)))
@@ -49,12 +49,12 @@ def fake_quant_per_channel(
 
 
 @recipe("aclnnDynamicQuant", "aclnnDynamicQuantV2")
-def dynamic_quant(chip: Chip, *_: Any) -> Replacements:
+def dynamic_quant(chip: Chip) -> Replacements:
     return as_lowered(DynamicQuant="DynamicQuantV2") if chip.is_950 else as_lowered()
 
 
 @recipe("aclnnQuantMatmulV5", "aclnnQuantMatmulWeightNz")
-def quant_matmul(chip: Chip, x1: Tensor, x2: Tensor, *_: Any) -> Replacements:
+def quant_matmul(chip: Chip, x1: Tensor, x2: Tensor) -> Replacements:
     is_a8w4 = (x1.dtype, x2.dtype) == (dt.int8, dt.int32)
     return as_lowered(QuantBatchMatmulV3="QuantBatchMatmulV4") if is_a8w4 else as_lowered()
 
@@ -82,8 +82,7 @@ def grouped_matmul(chip: Chip, x: Tensors, weight: Tensors, *others: Any) -> Non
     flops = sum(2 * int(spec.size * depth) for spec, depth in zip(specs, depths, strict=False))
     stored = [factor.stored for factor in factors]
     results = launch("GroupedMatmul", *stored, *parameters, out=specs, flops=flops)
-    for out, result in zip(outs, results, strict=True):
-        store(out, result)
+    store_each(outs, results)
 
 
 @recipe("aclnnNpuFormatCast")

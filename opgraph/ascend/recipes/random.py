@@ -137,9 +137,7 @@ def random(chip: Chip, selfRef: InOut, low: int, high: int, seeding: Seeding) ->
 
 
 @recipe("aclnnBernoulli")
-def bernoulli(
-    chip: Chip, self: Tensor, prob: Scalar, seed: Scalar, offset: Scalar, out: Out
-) -> None:
+def bernoulli(chip: Chip, self: Tensor, prob: Scalar, *, out: Out) -> None:
     x = self.load()
     if not chip.is_910b:
         drawn = launch("StatelessBernoulli", x)
@@ -153,9 +151,7 @@ def bernoulli(
 
 
 @recipe("aclnnBernoulliTensor")
-def bernoulli_tensor(
-    chip: Chip, self: Tensor, prob: Tensor, seed: Scalar, offset: Scalar, out: Out
-) -> None:
+def bernoulli_tensor(chip: Chip, self: Tensor, prob: Tensor, *, out: Out) -> None:
     x, chances = self.load(), prob.load()
     if chip.is_950:
         chances = cast(chances, dt.float32, "the kernel takes probabilities in float32")
@@ -163,7 +159,7 @@ def bernoulli_tensor(
 
 
 @recipe("aclnnSimThreadExponential")
-def exponential(chip: Chip, selfRef: InOut, *_: Any) -> None:
+def exponential(chip: Chip, selfRef: InOut) -> None:
     store(selfRef, launch("SimThreadExponential", selfRef.load()))
 
 

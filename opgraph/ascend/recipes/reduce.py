@@ -6,6 +6,7 @@ import itertools
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
+from opgraph.ascend.recipes.promotion import EXACT_IN_FLOAT32
 from opgraph.ascend.recipes.steps import fill, launch, spec_of, store
 from opgraph.ir import DType, TensorSpec, Value
 from opgraph.ir import dtypes as dt
@@ -13,9 +14,7 @@ from opgraph.l0.core.accumulate import count
 from opgraph.l0.core.sources import constant
 from opgraph.l0.families.layout import Empty
 from opgraph.lowering.frames.reduction import Reduction
-from opgraph.lowering.operands import Ints, Out, Scalar, Tensor
-
-_EXACT_IN_FLOAT32 = 2**24
+from opgraph.lowering.operands import Ints, Out, Tensor
 
 
 def reduced(op: str, x: Value, out: Out, dtype: DType | None = None) -> Value:
@@ -56,15 +55,13 @@ def reduce_sum(
     if self.ndim == 0:
         return store(out, self.load(dtype))
     is_count = (self.dtype, dtype) == (dt.bool_, dt.int64)
-    if is_count and int(count(self.value, over.axes)) < _EXACT_IN_FLOAT32:
+    if is_count and int(count(self.value, over.axes)) < EXACT_IN_FLOAT32:
         dtype = dt.float32
     return store(out, _sum(_load(chip, over, dtype), out))
 
 
 @recipe("aclnnReduceNansum")
-def reduce_nansum(
-    chip: Chip, self: Tensor, dim: Ints, keepDim: bool, dtype: DType | None, out: Out
-) -> None:
+def reduce_nansum(chip: Chip, self: Tensor, *, out: Out) -> None:
     """The input's own type decides whether NaN is looked for."""
     if self.is_empty:
         return fill(out)
@@ -74,8 +71,8 @@ def reduce_nansum(
     return store(out, reduced("ReduceNansum", x, out) if x.ndim else x)
 
 
-@recipe("aclnnProd")
-def prod(chip: Chip, self: Tensor, dtype: DType | None, out: Out) -> None:
+@recipe("aclnnProd", "aclnnProdDim")
+def prod(chip: Chip, self: Tensor, *, out: Out) -> None:
     """float16 is multiplied in float32, and so are bools before the 950."""
     if self.is_empty:
         return fill(out)
@@ -86,13 +83,6 @@ def prod(chip: Chip, self: Tensor, dtype: DType | None, out: Out) -> None:
         dtype = self.dtype
     x = self.load(dtype)
     return store(out, reduced("ReduceProd", x, out) if x.ndim else x)
-
-
-@recipe("aclnnProdDim")
-def prod_dim(
-    chip: Chip, self: Tensor, dim: int, keepDim: bool, dtype: DType | None, out: Out
-) -> None:
-    prod(chip, self, dtype, out)
 
 
 @recipe("aclnnMean")
@@ -122,7 +112,7 @@ def _truth(op: str, chip: Chip, self: Tensor, takes_floats: bool, out: Out) -> N
 
 
 @recipe("aclnnAll")
-def all_(chip: Chip, self: Tensor, dim: Ints, keepdim: bool, out: Out) -> None:
+def all_(chip: Chip, self: Tensor, *, out: Out) -> None:
     _truth("ReduceAll", chip, self, chip.is_910b or chip.is_950, out)
 
 
@@ -134,7 +124,7 @@ def any_(chip: Chip, self: Tensor, dim: Ints, keepdim: bool, out: Out) -> None:
 
 
 @recipe("aclnnLogSumExp")
-def log_sum_exp(chip: Chip, self: Tensor, dim: Ints, keepDim: bool, out: Out) -> Replacements:
+def log_sum_exp(chip: Chip, self: Tensor) -> Replacements:
     return as_lowered() if self.ndim else as_lowered(ReduceLogSumExp=lambda node: node.operands)
 
 
@@ -161,14 +151,12 @@ def _norm(chip: Chip, self: Tensor, out: Out) -> None:
 
 
 @recipe("aclnnNorm")
-def norm(chip: Chip, self: Tensor, pScalar: Scalar, dim: Ints, keepdim: bool, out: Out) -> None:
+def norm(chip: Chip, self: Tensor, *, out: Out) -> None:
     return fill(out) if self.is_empty else _norm(chip, self, out)
 
 
 @recipe("aclnnLinalgVectorNorm")
-def linalg_vector_norm(
-    chip: Chip, self: Tensor, ord: Scalar, dims: Ints, keepDims: bool, dtype: DType | None, out: Out
-) -> None:
+def linalg_vector_norm(chip: Chip, self: Tensor, *, out: Out) -> None:
     if not self.is_empty:
         return _norm(chip, self, out)
     return store(

@@ -5,16 +5,10 @@ from __future__ import annotations
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import recipe
 from opgraph.ascend.recipes.reduce import reduced
-from opgraph.ascend.recipes.steps import cast, fill, launch, spec_of, store, store_all
-from opgraph.ir import DType, Value
+from opgraph.ascend.recipes.steps import bool_as, cast, fill, launch, spec_of, store, store_all
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import with_an_axis
-from opgraph.lowering.operands import Ints, Out, Tensor
-
-
-def load_as_numbers(self: Tensor, for_bools: DType) -> Value:
-    x = self.load()
-    return cast(x, for_bools, "the kernel takes no bool") if x.dtype is dt.bool_ else x
+from opgraph.lowering.operands import Out, Tensor
 
 
 def _declare(stem: str, *like_amax: str) -> None:
@@ -22,13 +16,11 @@ def _declare(stem: str, *like_amax: str) -> None:
 
     @recipe(f"aclnn{stem}")
     def over_all(chip: Chip, self: Tensor, out: Out) -> None:
-        store(out, reduced(f"Reduce{stem}", load_as_numbers(self, dt.float32), out))
+        store(out, reduced(f"Reduce{stem}", bool_as(dt.float32, self.load()), out))
 
     @recipe(f"aclnnA{stem.lower()}", *like_amax)
-    def over_axes(chip: Chip, self: Tensor, *others: Ints | bool | Out) -> None:
+    def over_axes(chip: Chip, self: Tensor, *, out: Out) -> None:
         """Unlike `over_all`, it copies a 0-d input."""
-        out = others[-1]
-        assert isinstance(out, Out)
         if self.ndim:
             over_all(chip, self, out)
         else:
@@ -36,7 +28,7 @@ def _declare(stem: str, *like_amax: str) -> None:
 
     @recipe(f"aclnn{stem}Dim")
     def with_index(chip: Chip, self: Tensor, dim: int, keep: bool, out: Out, indices: Out) -> None:
-        x = load_as_numbers(self, dt.float32)
+        x = bool_as(dt.float32, self.load())
         if chip.is_310p and x.dtype is dt.int64:
             x = cast(x, dt.float32, "the 310P's kernel takes no int64")
         index = spec_of(indices).dtype if chip.is_950 else dt.int32
@@ -50,23 +42,22 @@ _declare("Min")
 
 
 @recipe("aclnnAminmax", "aclnnAminmaxDim", "aclnnAminmaxAll")
-def aminmax(chip: Chip, self: Tensor, *others: Ints | int | Out) -> None:
-    minOut, maxOut = (operand for operand in others if isinstance(operand, Out))
+def aminmax(chip: Chip, self: Tensor, *, minOut: Out, maxOut: Out) -> None:
     if self.ndim == 0:
         return store_all((minOut, self.load()), (maxOut, self.load()))
-    x = load_as_numbers(self, dt.uint8)
+    x = bool_as(dt.uint8, self.load())
     low, high = reduced("ReduceMin", x, minOut), reduced("ReduceMax", x, maxOut)
     return store_all((minOut, low), (maxOut, high))
 
 
 @recipe("aclnnArgMax")
-def arg_max(chip: Chip, self: Tensor, dim: int, keepdim: bool, out: Out) -> None:
+def arg_max(chip: Chip, self: Tensor, *, out: Out) -> None:
     index = spec_of(out).dtype if chip.is_950 else dt.int32
     store(out, reduced("ArgMaxV2", with_an_axis(self.load()), out, index))
 
 
 @recipe("aclnnArgMin")
-def arg_min(chip: Chip, self: Tensor, dim: int, keepdim: bool, out: Out) -> None:
+def arg_min(chip: Chip, self: Tensor, *, out: Out) -> None:
     """Unlike ArgMaxV2, its kernel can write int64 indices, and wants integers as int64."""
     if self.ndim == 0:
         return fill(out)

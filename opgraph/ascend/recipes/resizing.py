@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.reasons import Reason
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
-from opgraph.ascend.recipes.formats import from_format, private_shape, to_format
+from opgraph.ascend.recipes.formats import SPECIAL, from_format, private_shape, to_format
 from opgraph.ascend.recipes.steps import cast, launch, transpose
 from opgraph.ir import DType, Node, Shape, TensorSpec, Value
 from opgraph.ir import dtypes as dt
@@ -21,8 +21,6 @@ from opgraph.lowering.frames.resizing import Resizing
 # library converts that too where a kernel is handed it.
 Route: TypeAlias = Callable[[Value, Value], Value]
 Chooser: TypeAlias = Callable[[Chip, Resizing], Route]
-
-SPECIAL = "TransDataSpecial_TransData"
 
 
 def routes(*apis: str) -> Callable[[Chooser], Chooser]:

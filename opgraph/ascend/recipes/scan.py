@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
-from opgraph.ascend.recipes.reduce_extremes import load_as_numbers
-from opgraph.ascend.recipes.steps import cast, launch, spec_of, store, swap_axes
+from opgraph.ascend.recipes.steps import bool_as, cast, launch, spec_of, store, swap_axes
 from opgraph.ir import DType, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import with_an_axis
@@ -17,7 +16,7 @@ _FIRST_AXIS = "Cummin works along the first axis"
 
 
 @recipe("aclnnCumsum")
-def cumsum(chip: Chip, self: Tensor, dim: int, dtype: DType | None, out: Out) -> Replacements:
+def cumsum(chip: Chip, self: Tensor, dim: int, *, out: Out) -> Replacements:
     """The 910B sums many long rows of floats on its cube unit."""
     *rows, length = [int(size) for size in self.shape] or [1]
     is_large = int(dims.product(rows)) >= _CUBE_MIN_ROWS and length >= _CUBE_MIN_LENGTH
@@ -31,8 +30,8 @@ def _running(op: str, x: Value, index: DType) -> tuple[Value, ...]:
 
 
 @recipe("aclnnCummax")
-def cummax(chip: Chip, self: Tensor, dim: int, valuesOut: Out, indicesOut: Out) -> None:
-    values, indices = _running("Cummax", load_as_numbers(self, dt.uint8), spec_of(indicesOut).dtype)
+def cummax(chip: Chip, self: Tensor, *, valuesOut: Out, indicesOut: Out) -> None:
+    values, indices = _running("Cummax", bool_as(dt.uint8, self.load()), spec_of(indicesOut).dtype)
     store(valuesOut, values)
     store(indicesOut, indices)
 
@@ -40,7 +39,7 @@ def cummax(chip: Chip, self: Tensor, dim: int, valuesOut: Out, indicesOut: Out) 
 @recipe("aclnnCummin")
 def cummin(chip: Chip, self: Tensor, dim: int, valuesOut: Out, indicesOut: Out) -> None:
     """Before the 950, AI Core works along axis 0 and writes int32 indices."""
-    x, index = with_an_axis(load_as_numbers(self, dt.uint8)), spec_of(indicesOut).dtype
+    x, index = with_an_axis(bool_as(dt.uint8, self.load())), spec_of(indicesOut).dtype
     if chip.is_950 and x.dtype.itemsize == 1:
         x = cast(x, dt.float16, "the 950's Cummin takes no 8-bit type")
     if chip.is_950 or x.dtype not in _CUMMIN_ON_AI_CORE:
@@ -48,7 +47,7 @@ def cummin(chip: Chip, self: Tensor, dim: int, valuesOut: Out, indicesOut: Out) 
     elif dim == 0:
         results = _running("Cummin", x, dt.int32)
     else:  # even for the negative dim that means axis 0
-        results = _running("Cummin", swap_axes(x, 0, dim, _FIRST_AXIS), dt.int32)
-        results = tuple([swap_axes(result, 0, dim, _FIRST_AXIS) for result in results])
+        results = _running("Cummin", swap_axes(x, 0, dim, _FIRST_AXIS, always=True), dt.int32)
+        results = tuple([swap_axes(y, 0, dim, _FIRST_AXIS, always=True) for y in results])
     store(valuesOut, results[0])
     store(indicesOut, results[1])

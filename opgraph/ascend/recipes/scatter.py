@@ -7,8 +7,17 @@ from typing import Any
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.reasons import Reason
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, launched_as, recipe
-from opgraph.ascend.recipes.index import as_int32
-from opgraph.ascend.recipes.steps import cast, launch, leave, spec_of, store, transpose
+from opgraph.ascend.recipes.promotion import EXACT_IN_FLOAT32
+from opgraph.ascend.recipes.steps import (
+    as_int32,
+    cast,
+    launch,
+    leave,
+    spec_of,
+    store,
+    store_each,
+    swap_axes,
+)
 from opgraph.ir import DType, TensorSpec, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.sources import constant
@@ -20,7 +29,6 @@ from opgraph.l0.families.scatter import flattened
 from opgraph.lowering.operands import InOut, Out, Scalar, Tensor
 
 _ON_AI_CORE = dt.CORE_FLOATS | {dt.int32, dt.int8, dt.uint8}
-_EXACT_IN_FLOAT32 = 2**24
 
 
 def write_into(op: str, x: Value, *operands: Value, **details: Any) -> Value:
@@ -43,12 +51,6 @@ def sorted_indices(index: Value, keys: DType = dt.float32) -> tuple[Value, ...]:
         return index, constant(0, dt.int32)
     bits = Reinterpret(flattened(index), dtype=keys)
     return launch("Sort", bits, out=[bits, bits.spec.dense(dt.int32)], attrs={"axis": 0})
-
-
-def with_axes_swapped(x: Value, first: int, second: int, why: str) -> Value:
-    order = list(range(x.ndim))
-    order[first], order[second] = order[second], order[first]
-    return transpose(x, order, why)
 
 
 @recipe("aclnnScatter", "aclnnScatterValue", "aclnnScatterAdd", "aclnnScatterReduce")
@@ -74,20 +76,20 @@ def scatter(
             return store(out, write_into(op, x, _unexpanded(index), updates))
     last = x.ndim - 1 if is_on_core and not chip.is_950 else axis
     why, picks = "the kernel scatters along the last axis", with_an_axis(index.load())
-    x, picks, updates = [with_axes_swapped(item, axis, last, why) for item in (x, picks, updates)]
+    x, picks, updates = [swap_axes(item, axis, last, why) for item in (x, picks, updates)]
     if is_on_core and chip.is_910b:
         picks = launch("LinearIndex", picks, out=picks.spec.dense(dt.int32))
     if (chip.is_950 or (is_on_core and chip.is_910b)) and out.destination is not self.value:
         x = copy_of(x)
     made = write_into("ScatterElements", x, picks, updates)
-    return store(out, with_axes_swapped(made, axis, last, why))
+    return store(out, swap_axes(made, axis, last, why))
 
 
 def _names_rows(index: TensorSpec, axis: int) -> bool:
     """Whether the index is a vector or matrix, expanded along a last axis that is not scattered."""
     if index.ndim not in (2, 3) or axis == index.ndim - 1 or index.strides[-2:] != (1, 0):
         return False
-    return index.strides[0] != 0 and int(index.size) // int(index.shape[-1]) < _EXACT_IN_FLOAT32
+    return index.strides[0] != 0 and int(index.size) // int(index.shape[-1]) < EXACT_IN_FLOAT32
 
 
 def _unexpanded(index: Tensor) -> Value:
@@ -113,15 +115,13 @@ def _zeros_like(spec: TensorSpec) -> Value:
 
 
 @recipe("aclnnInplacePut")
-def put(
-    chip: Chip, selfRef: InOut, index: Tensor, source: Tensor, accumulate: bool
-) -> Replacements:
+def put(chip: Chip, *, accumulate: bool) -> Replacements:
     op = "ScatterNdAdd" if accumulate else "ScatterNdUpdate"
     return as_lowered(IndexPut=lambda node: write_into(op, *node.operands))
 
 
 @recipe("aclnnHistc")
-def histc(chip: Chip, self: Tensor, bins: int, min: Scalar, max: Scalar, out: Out) -> None:
+def histc(chip: Chip, self: Tensor, *, min: Scalar, max: Scalar, out: Out) -> None:
     """The 910B and the 950 find an open range by two reductions."""
     if self.is_empty:
         return store(out, _zeros_like(spec_of(out)))
@@ -151,14 +151,14 @@ def embedding_dense_backward(
     is_wide = width > 2048 and (rows > 5 * width or (by_frequency and width < 2 * rows))
     if not (chip.is_910b or (chip.is_950 and (is_long or is_wide))):
         return store(out, launch("EmbeddingDenseGrad", terms, picks, out=table))
-    if chip.is_910b and width <= 512 and rows <= _EXACT_IN_FLOAT32:
+    if chip.is_910b and width <= 512 and rows <= EXACT_IN_FLOAT32:
         return store(out, launch("EmbeddingDenseGradV2", terms, picks, out=table, memset=True))
     order = sorted_indices(picks, picks.dtype if chip.is_950 else dt.float32)
     return store(out, write_into("EmbeddingDenseGradV2", _zeros_like(table), terms, *order))
 
 
 @recipe("aclnnEmbeddingRenorm")
-def embedding_renorm(chip: Chip, selfRef: InOut, indices: Tensor, *_: float) -> None:
+def embedding_renorm(chip: Chip, selfRef: InOut, indices: Tensor) -> None:
     """The rows' factors pass through a gather that changes nothing."""
     if indices.is_empty:
         return leave(selfRef)
@@ -184,7 +184,4 @@ def embedding_bag(
     specs = [spec_of(outs[0]), *[spec_of(out).dense(dtype) for out in outs[1:]]]
     read = int(indices.spec.size) * int(weight.shape[1]) * weight.dtype.itemsize
     operands = table, *numbers, *([factors.load()] if factors else [])
-    for out, made in zip(
-        outs, launch("EmbeddingBag", *operands, out=specs, bytes_read=read), strict=True
-    ):
-        store(out, made)
+    store_each(outs, launch("EmbeddingBag", *operands, out=specs, bytes_read=read))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
+from opgraph.ascend.recipes.promotion import EXACT_IN_FLOAT32
 from opgraph.ascend.recipes.sort import sorted_with, to_last, works_along
-from opgraph.ascend.recipes.steps import fill, launch, spec_of, store, swap_axes
+from opgraph.ascend.recipes.steps import fill, launch, spec_of, store, store_each, swap_axes
 from opgraph.ir import DType, TensorSpec, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.arithmetic import Equal, NotEqual, SelectV2
@@ -21,9 +21,8 @@ _SHORT_ROW = 16  # up to which the 310P has a kernel for medians
 
 
 @recipe("aclnnSearchSorted", "aclnnSearchSorteds")
-def search_sorted(chip: Chip, sortedSequence: Tensor, *others: Any) -> Replacements | None:
+def search_sorted(chip: Chip, sortedSequence: Tensor, *, out: Out) -> Replacements | None:
     if sortedSequence.is_empty:
-        out = others[-1]
         store(out, launch("ZerosLike", constant(0, spec_of(out).dtype), out=spec_of(out)))
         return None
     return as_lowered()
@@ -51,18 +50,13 @@ def _by_kth_value(chip: Chip, x: Value, axis: int) -> Sequence[Value]:
     return [to_last(result, axis) for result in launch("KthValue", x, out=specs)]
 
 
-def _store_each(outs: Sequence[Out], results: Sequence[Value]) -> None:
-    for out, result in zip(outs, results, strict=True):
-        store(out, result)
-
-
 @recipe("aclnnKthvalue")
 def kthvalue(chip: Chip, self: Tensor, k: int, dim: int, keepdim: bool, *outs: Out) -> None:
     x = with_an_axis(self.load())
     axis = dim % x.ndim
     if chip.is_950:
-        return _store_each(outs, _by_kth_value(chip, x, axis))
-    return _store_each(outs, [_picked(result, axis) for result in _sorted(x, axis)])
+        return store_each(outs, _by_kth_value(chip, x, axis))
+    return store_each(outs, [_picked(result, axis) for result in _sorted(x, axis)])
 
 
 def _ends_in_nan(ordered: Value, axis: int) -> Value:
@@ -85,12 +79,12 @@ def median_dim(chip: Chip, self: Tensor, dim: int, keepDim: bool, *outs: Out) ->
     x = with_an_axis(self.load())
     axis = dim % x.ndim
     if chip.is_950:
-        return _store_each(outs, _by_kth_value(chip, x, axis))
+        return store_each(outs, _by_kth_value(chip, x, axis))
     if chip.is_310p and x.ndim > 1 and x.dtype is dt.float32 and x.shape[axis] <= _SHORT_ROW:
         why = "the kernel works along the first axis"
-        x = swap_axes(x, axis, 0, why) if axis else x
+        x = swap_axes(x, axis, 0, why)
         results = launch("MedianDim", x, out=[_one_along(x, 0), _one_along(x, 0, dt.int32)])
-        return _store_each(outs, [swap_axes(y, axis, 0, why) if axis else y for y in results])
+        return store_each(outs, [swap_axes(y, axis, 0, why) for y in results])
     ordered, order = _sorted(x, axis)
     value, index = _picked(ordered, axis), _picked(order, axis)
     if x.dtype.is_float:
@@ -99,14 +93,14 @@ def median_dim(chip: Chip, self: Tensor, dim: int, keepDim: bool, *outs: Out) ->
         has_nan = _ends_in_nan(ordered, axis)
         value = SelectV2(has_nan, filled(0, x.dtype, value.shape), value)
         index = SelectV2(has_nan, first_nan, index)
-    return _store_each(outs, [value, index])
+    return store_each(outs, [value, index])
 
 
 def _middle_of_numbers(x: Value, axis: int) -> Value:
     is_number = Equal(x, x).to(dt.int32)
     counted = _one_along(is_number, axis)
     last = launch("ReduceSumOp", is_number, out=counted, attrs={"axes": (axis,)}) - 1
-    return launch("RightShift" if x.shape[axis] >= 2**24 else "Div", last, last.like(1))
+    return launch("RightShift" if x.shape[axis] >= EXACT_IN_FLOAT32 else "Div", last, last.like(1))
 
 
 @recipe("aclnnNanMedian")
@@ -121,7 +115,7 @@ def nan_median(chip: Chip, self: Tensor, out: Out) -> None:
 def nan_median_dim(chip: Chip, self: Tensor, dim: int, keepDim: bool, *outs: Out) -> None:
     x = self.load()
     if not x.ndim:
-        return _store_each(outs, [x, launch("ZerosLike", constant(0, dt.int64))])
+        return store_each(outs, [x, launch("ZerosLike", constant(0, dt.int64))])
     axis = dim % x.ndim
     middle = _middle_of_numbers(x, axis)
-    return _store_each(outs, [_picked(y, axis, middle, "GatherElements") for y in _sorted(x, axis)])
+    return store_each(outs, [_picked(y, axis, middle, "GatherElements") for y in _sorted(x, axis)])

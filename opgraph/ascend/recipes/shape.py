@@ -9,12 +9,18 @@ from opgraph.ascend.chips import Chip
 from opgraph.ascend.kernels.shape import has_concat_v2, has_split_v2
 from opgraph.ascend.kernels.table import all_rows
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
-from opgraph.ascend.recipes.steps import cast, launch, spec_of, store, swap_axes
-from opgraph.ir import TensorSpec, Value, dims
+from opgraph.ascend.recipes.steps import (
+    bool_as,
+    broadcast_to_an_axis,
+    launch,
+    spec_of,
+    store,
+    store_each,
+    swap_axes,
+)
+from opgraph.ir import TensorSpec, Value
 from opgraph.ir import dtypes as dt
-from opgraph.l0.core.sources import constant
 from opgraph.l0.core.views import replaced
-from opgraph.l0.families.layout import BroadcastTo
 from opgraph.l0.families.shape import ConcatD, Pack, SplitV
 from opgraph.lowering.checks import promote
 from opgraph.lowering.operands import Ints, Out, Outs, Tensor, Tensors
@@ -22,7 +28,6 @@ from opgraph.lowering.operands import Ints, Out, Outs, Tensor, Tensors
 _Item = TypeVar("_Item")
 
 _MAX_OPERANDS = 32  # of one kernel, in general
-_NO_BOOL = "the kernel takes no bool"
 
 
 @recipe("aclnnCat")
@@ -102,16 +107,13 @@ def _split(
         part = TensorSpec(replaced(x.shape, axis, sum(sizes)), x.dtype)
         details = {"attrs": {"last_start": start if axis == x.ndim - 1 else 0}}
         source = x if is_whole else launch("Slice", x, out=part, bytes_read=part.nbytes, **details)
-        for target, piece in zip(
-            group, SplitV.results(source, sizes=sizes, axis=axis), strict=True
-        ):
-            store(target, piece)
+        store_each(group, SplitV.results(source, sizes=sizes, axis=axis))
         start += sum(sizes)
     return None
 
 
 @recipe("aclnnExpand")
-def expand(chip: Chip, self: Tensor, size: Ints, out: Out) -> Replacements:
+def expand(chip: Chip, *, size: Ints) -> Replacements:
     return as_lowered() if size else as_lowered(Expand=lambda node: node.operands)
 
 
@@ -119,52 +121,20 @@ def expand(chip: Chip, self: Tensor, size: Ints, out: Out) -> Replacements:
 def repeat(chip: Chip, self: Tensor, repeats: Ints, out: Out) -> None:
     store(
         out,
-        launch("Tile", _with_an_axis(self.load()), out=spec_of(out)) if repeats else self.load(),
+        launch("Tile", broadcast_to_an_axis(self.load()), out=spec_of(out))
+        if repeats
+        else self.load(),
     )
 
 
-@recipe("aclnnRepeatInterleaveInt")
-def repeat_interleave(chip: Chip, self: Tensor, repeats: int, outputSize: int, out: Out) -> None:
-    store(out, _interleaved(chip, "RepeatInterleave", self, repeats, out))
-
-
-@recipe("aclnnRepeatInterleaveIntWithDim")
-def repeat_interleave_with_dim(
-    chip: Chip, self: Tensor, repeats: int, dim: int, outputSize: int, out: Out
-) -> None:
-    slices = int(dims.product(spec_of(out).shape[: dim % self.ndim + 1]))
-    is_single = self.shape == (1,) and self.dtype is not dt.int64
-    has_v2 = chip.is_910b and self.dtype.itemsize > 1 and slices >= 256 and not is_single
-    op = "RepeatInterleaveV2" if has_v2 else "RepeatInterleave"
-    store(out, _interleaved(chip, op, self, repeats, out))
-
-
-def _interleaved(chip: Chip, op: str, self: Tensor, repeats: int, out: Out) -> Value:
-    if repeats == 1:
-        return self.load()
-    x, count = _with_an_axis(self.load()), constant(repeats, dt.int64)
-    count = count if chip.is_950 else _with_an_axis(count)
-    x = _without_bool(x)
-    return launch(op, x, count, out=spec_of(out).dense(x.dtype))
-
-
-def _with_an_axis(x: Value) -> Value:
-    """CANN gives a 0-d tensor an axis by a kernel."""
-    return x if x.ndim else BroadcastTo(x, shape=(1,))
-
-
-def _without_bool(x: Value) -> Value:
-    return cast(x, dt.int8, _NO_BOOL) if x.dtype is dt.bool_ else x
-
-
 @recipe("aclnnFlatten")
-def flatten(chip: Chip, self: Tensor, axis: int, out: Out) -> None:
+def flatten(chip: Chip, self: Tensor, *, out: Out) -> None:
     x = self.load()
     store(out, x if chip.is_950 else launch("Flatten", x, out=spec_of(out)))
 
 
 @recipe("aclnnFlip")
-def flip(chip: Chip, self: Tensor, flipped: Ints, out: Out) -> None:
+def flip(chip: Chip, self: Tensor, *, out: Out) -> None:
     """The kernel runs even for no axes."""
     store(out, launch("ReverseV2", self.load()))
 
@@ -174,11 +144,10 @@ def roll(chip: Chip, self: Tensor, shifts: Ints, rolled: Ints, out: Out) -> None
     """Before the 950, the kernel rolls only the first axis."""
     if not self.ndim:
         return store(out, self.load())
-    x, axes = _without_bool(self.load()), [dim % self.ndim for dim in rolled]
+    x, axes = bool_as(dt.int8, self.load()), [dim % self.ndim for dim in rolled]
     if chip.is_950 or not axes or (self.shape[:-1] == (1,) and 1 in axes):
         return store(out, launch("Roll", x))
     why = "the kernel rolls the first axis"
     for axis in axes:
-        x = launch("Roll", swap_axes(x, 0, axis, why) if axis else x)
-        x = swap_axes(x, 0, axis, why) if axis else x
+        x = swap_axes(launch("Roll", swap_axes(x, 0, axis, why)), 0, axis, why)
     return store(out, x)

@@ -9,11 +9,11 @@ from opgraph.ir import TensorSpec
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.arithmetic import Mul
 from opgraph.l0.families.layout import BroadcastTo
-from opgraph.lowering.operands import Out, Scalar, Tensor
+from opgraph.lowering.operands import Out, Tensor
 
 
 @recipe("aclnnRenorm")
-def renorm(chip: Chip, self: Tensor, p: Scalar, dim: int, maxNorm: Scalar, out: Out) -> None:
+def renorm(chip: Chip, self: Tensor, *, dim: int, out: Out) -> None:
     x = self.load()
     if chip.is_950:
         x = cast(x, dt.float32, "the 950 renormalizes in float32")

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import recipe
-from opgraph.ascend.recipes.reduce_extremes import load_as_numbers
-from opgraph.ascend.recipes.steps import cast, fill, launch, store, store_all, swap_axes
+from opgraph.ascend.recipes.steps import bool_as, cast, fill, launch, store, store_all, swap_axes
 from opgraph.ir import DType, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import Reshape
@@ -18,7 +17,7 @@ _BLOCK_BYTES = 32
 
 def to_last(x: Value, axis: int) -> Value:
     """Swap `axis` with the last one. Doing so again swaps them back."""
-    return x if axis == x.ndim - 1 else swap_axes(x, axis, -1, _LAST_AXIS)
+    return swap_axes(x, axis, -1, _LAST_AXIS)
 
 
 def works_along(chip: Chip, x: Value, axis: int) -> bool:
@@ -35,22 +34,14 @@ def sorted_with(x: Value, index: DType, axis: int = -1) -> tuple[Value, ...]:
 
 
 @recipe("aclnnSort")
-def sort(
-    chip: Chip,
-    self: Tensor,
-    stable: bool,
-    dim: int,
-    descending: bool,
-    valuesOut: Out,
-    indicesOut: Out,
-) -> None:
+def sort(chip: Chip, self: Tensor, *, dim: int, valuesOut: Out, indicesOut: Out) -> None:
     if self.ndim == 0:
         x = self.load()
         return store_all((valuesOut, x), (indicesOut, launch("ZerosLike", x)))
     if self.shape[dim] == 1:
         store(valuesOut, self.load())
         return fill(indicesOut)
-    x, axis = load_as_numbers(self, dt.uint8), dim % self.ndim
+    x, axis = bool_as(dt.uint8, self.load()), dim % self.ndim
     if x.dtype is dt.bfloat16 and not chip.is_950:
         x = cast(x, dt.float32, "aclnnSort widens bfloat16")
     if x.ndim > _MAX_RANK:
@@ -68,7 +59,7 @@ def sort(
 
 
 @recipe("aclnnArgsort")
-def argsort(chip: Chip, self: Tensor, dim: int, descending: bool, out: Out) -> None:
+def argsort(chip: Chip, self: Tensor, dim: int, *, out: Out) -> None:
     """A 0-d input is not sorted: it and its index of 0 are moved into Sort's outputs."""
     x = self.load()
     if x.ndim == 0:

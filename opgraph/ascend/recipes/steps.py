@@ -5,13 +5,14 @@ Kernels launch in the order in which they are written, if an output depends on t
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
 
 from opgraph.ascend.reasons import Reason
 from opgraph.ir import DType, Kind, Node, Primitive, TensorSpec, Value
 from opgraph.ir.dims import broadcast_shapes
+from opgraph.ir.dtypes import bool_, int32
 from opgraph.l0.core.casts import Cast
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.layout import BroadcastTo, Empty, Transpose, ViewCopy, filled
@@ -80,22 +81,35 @@ def cast(x: Value, dtype: DType, why: str, reason: Reason = Reason.INPUT_DTYPE) 
     return launch("Cast", x, out=x.spec.dense(dtype), reason=reason, cause=cause)
 
 
-def transpose(x: Value, order: Sequence[int], why: str) -> Value:
-    """A Transpose that the working kernel needs, unless no axis moves. `why` follows "since"."""
-    if list(order) == sorted(order):
-        return x
-    node = Transpose(x, order=tuple(order)).node
-    return launch_as("Transpose", node, reason=Reason.FORMAT, cause=f"is transposed, since {why}")[
-        0
-    ]
+def bool_as(dtype: DType, x: Value) -> Value:
+    """`x`, cast if it is bool."""
+    return cast(x, dtype, "the kernel takes no bool") if x.dtype is bool_ else x
 
 
-def swap_axes(x: Value, first: int, second: int, why: str) -> Value:
-    """A Transpose that swaps two axes. It is launched even if they are the same."""
-    order = list(range(x.ndim))
-    order[first], order[second] = order[second], order[first]
+def as_int32(index: Value) -> Value:
+    return cast(index, int32, "the kernel takes only int32 indices")
+
+
+def _transposed(x: Value, order: Sequence[int], why: str) -> Value:
     node, cause = Transpose(x, order=tuple(order)).node, f"is transposed, since {why}"
     return launch_as("Transpose", node, reason=Reason.FORMAT, cause=cause)[0]
+
+
+def transpose(x: Value, order: Sequence[int], why: str) -> Value:
+    """A Transpose that the working kernel needs, unless no axis moves. `why` follows "since"."""
+    return x if list(order) == sorted(order) else _transposed(x, order, why)
+
+
+def swap_axes(x: Value, first: int, second: int, why: str, always: bool = False) -> Value:
+    """A Transpose that swaps two axes. With `always`, it is launched even if they are the same."""
+    order = list(range(x.ndim))
+    order[first], order[second] = order[second], order[first]
+    return (_transposed if always else transpose)(x, order, why)
+
+
+def broadcast_to_an_axis(x: Value) -> Value:
+    """A kernel that gives a 0-d tensor an axis, where CANN does not just view it so."""
+    return x if x.ndim else BroadcastTo(x, shape=(1,))
 
 
 def broadcast_all(*values: Value) -> Sequence[Value]:
@@ -117,6 +131,11 @@ def store(out: Out | None, result: Value) -> None:
     if out is not None:
         spec = spec_of(out)
         out.stored = ViewCopy(Cast(reshaped(result, spec.shape), dtype=spec.dtype), out=spec)
+
+
+def store_each(outs: Iterable[Out | None], results: Iterable[Value]) -> None:
+    for out, result in zip(outs, results, strict=True):
+        store(out, result)
 
 
 def store_all(*pairs: tuple[Out, Value]) -> None:

@@ -57,7 +57,7 @@ def clamp_max(chip: Chip, self: Tensor, high: Argument, out: Out) -> None:
 
 @recipe("aclnnAddcmul")
 def addcmul(
-    chip: Chip, self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar, out: Out
+    chip: Chip, self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar
 ) -> Replacements:
     """With a value of 1, the 910B takes tensor2 as the alpha of an AxpyV2."""
     has_kernel = chip.is_910b and promote(self, tensor1, tensor2) in dt.CORE_FLOATS | {dt.int32}

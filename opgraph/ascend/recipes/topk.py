@@ -23,14 +23,7 @@ _SORTED_WHOLE = {1: 128, 2: 192, 4: 1024, 8: 1024}
 
 @recipe("aclnnTopk")
 def topk(
-    chip: Chip,
-    self: Tensor,
-    k: int,
-    dim: int,
-    largest: bool,
-    sorted: bool,
-    valuesOut: Out,
-    indicesOut: Out,
+    chip: Chip, self: Tensor, k: int, dim: int, *, sorted: bool, valuesOut: Out, indicesOut: Out
 ) -> None:
     x = with_an_axis(self.load())
     axis = dim % x.ndim

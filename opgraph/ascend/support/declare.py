@@ -15,6 +15,8 @@ from typing import NamedTuple, TypeAlias
 from opgraph.ascend.kernels.table import dtype_set
 from opgraph.ir import dtypes as dt
 
+OLDER = "310P 910"  # the chips before the 910B
+
 Key: TypeAlias = tuple[str, str]  # an API's C name, and an architecture
 # Takes a lowering's inputs and then its outputs. It may refuse one, or change its dtype.
 Adjustment: TypeAlias = Callable[..., None]

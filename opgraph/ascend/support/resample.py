@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from opgraph.ascend.support.declare import adjusts, dtypes, lacks
+from opgraph.ascend.support.declare import OLDER, adjusts, dtypes, lacks
 from opgraph.lowering.frames.resizing import BEFORE_THE_950
 from opgraph.lowering.operands import Tensor
 
-_OLDER = "310P 910"
 _NEWER_ONLY = (
     "UpsampleBicubic2dAA UpsampleBicubic2dAAGrad UpsampleBilinear2dAA UpsampleBilinear2dAABackward"
     " UpsampleNearestExact1dBackward UpsampleNearestExact2dBackward UpsampleNearestExact3dBackward"
@@ -29,9 +28,9 @@ lacks(
 
 dtypes("GridSampler2DBackward", "910", "gradOutput input grid inputGrad gridGrad", unlisted="f64")
 dtypes("UpsampleBilinear2dBackward", "950", "gradOut out", takes="bf16")
-dtypes("UpsampleNearest1dBackward", _OLDER, "gradOut out", unlisted="f32 f64")
-dtypes("UpsampleNearest2d UpsampleNearest2dV2", _OLDER, "self out", unlisted="f32")
-dtypes("UpsampleNearest2dBackward", _OLDER, "gradOut gradInput", unlisted="f32")
+dtypes("UpsampleNearest1dBackward", OLDER, "gradOut out", unlisted="f32 f64")
+dtypes("UpsampleNearest2d UpsampleNearest2dV2", OLDER, "self out", unlisted="f32")
+dtypes("UpsampleNearest2dBackward", OLDER, "gradOut gradInput", unlisted="f32")
 dtypes("UpsampleNearest3d UpsampleTrilinear3d", "310P", "self out", refuses="f64")
 dtypes("UpsampleNearest3d", "950", "self out", takes="u8")
 dtypes("UpsampleNearestExact1d UpsampleNearestExact2d", "310P", "self out", unlisted="u8")

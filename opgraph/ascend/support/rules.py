@@ -10,11 +10,11 @@ from opgraph.ascend.support.declare import adjusts
 from opgraph.ir import dtypes as dt
 from opgraph.lowering.checks import promote
 from opgraph.lowering.errors import AclnnError
+from opgraph.lowering.frames.cube import ALLOW_FP32_DOWN_PRECISION, USE_FP16, USE_FP32_ADD
 from opgraph.lowering.operands import Out, Scalar, Tensor, Tensors
 from opgraph.lowering.promotion import promote_with_zero_d
 from opgraph.lowering.signatures.api import Api
 
-ALLOW_FP32_DOWN_PRECISION, _USE_FP16, _USE_FP32_ADD = 1, 2, 4
 _REFUSE_FP32_ADD = ("aclnnAddmm", "aclnnBaddbmm")  # whatever the dtypes
 
 
@@ -82,13 +82,13 @@ def with_cube_mode(api: Api, chip: Chip, operands: Sequence[Any]) -> list[Any]:
 
 def _mode_without_float32(api: Api, operands: Mapping[str, Any]) -> int:
     mode: int = operands["cubeMathType"]
-    if mode in (ALLOW_FP32_DOWN_PRECISION, _USE_FP16):
-        return _USE_FP16
+    if mode in (ALLOW_FP32_DOWN_PRECISION, USE_FP16):
+        return USE_FP16
     required = [item.name for item in api.inputs if item.is_tensor and not item.optional]
     factors = [operands[name] for name in required if name != "C"][-2:]  # C is Gemm's addend
     if any(x.dtype is dt.float32 for x in factors):
         reason = "this chip multiplies float32 only as float16; expected 1 or 2"
         raise AclnnError("cubeMathType", f"is {mode}, but {reason}")
-    if mode == _USE_FP32_ADD and (api.twin_of or api).name in _REFUSE_FP32_ADD:
+    if mode == USE_FP32_ADD and (api.twin_of or api).name in _REFUSE_FP32_ADD:
         raise AclnnError("cubeMathType", f"is {mode}, which this chip does not have")
     return mode
