@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from opgraph.ascend.memory import device_memory as device_memory
     from opgraph.backends.cpu import get_num_threads as get_num_threads
     from opgraph.backends.cpu import set_num_threads as set_num_threads
+    from opgraph.driver.cann_stand_in import cann_stand_in as cann_stand_in
     from opgraph.driver.compiled import compile as compile
     from opgraph.driver.eager import call as call
     from opgraph.driver.export import to_onnx as to_onnx
@@ -57,6 +58,7 @@ _HOMES = {
     "aclnn": "aclnn",
     "apis": "driver.inspection",
     "call": "driver.eager",
+    "cann_stand_in": "driver.cann_stand_in",
     "check": "driver.inspection",
     "compare_chips": "views.chips",
     "compile": "driver.compiled",

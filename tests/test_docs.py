@@ -1,8 +1,10 @@
-"""Every example in the manual runs, page by page, in one namespace and an empty folder."""
+"""Every example in the manual runs, page by page, in one namespace and an empty folder.
+
+So none needs the checkout, which a user of the wheel lacks.
+"""
 
 import doctest
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,9 @@ from opgraph.lowering import registry
 from tests.command_line import opgraph
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# A block that opens with a name after its language, as in "csv rows.csv", is a file to save.
+CODE_BLOCK = re.compile(r"^```(\w*) ?([\w.]*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
@@ -65,16 +69,42 @@ def own_declarations():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, tmp_path, monkeypatch, own_declarations):
     text = page.read_text("utf-8")
-    for link in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", text):
-        assert (page.parent / link).exists(), f"broken link to {link}"
     if "import onnxruntime" in text:
         pytest.importorskip("onnxruntime")
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__docs__"}
-    for language, source in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-        if language in RUNNERS:
+    for language, name, source in CODE_BLOCK.findall(text):
+        if name:
+            Path(name).write_text(source, "utf-8")
+        elif language in RUNNERS:
             RUNNERS[language](source, namespace, page)
+
+
+def prose(page):
+    return CODE_BLOCK.sub("", page.read_text("utf-8"))
+
+
+def links(page):
+    """The file and the anchor of each link within the project."""
+    found = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", re.sub("`.*?`", "", prose(page)))
+    return [((page.parent / (path or page.name)).resolve(), anchor) for path, anchor in found]
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_resolve(page):
+    for path, anchor in links(page):
+        assert path.exists() and (not anchor or anchor in anchors(path)), f"{path}#{anchor}"
+
+
+def test_the_readme_links_to_every_page():
+    readme, *manual = (page.resolve() for page in PAGES)
+    assert set(manual) - {path for path, _ in links(readme)} == set()
 
 
 @pytest.mark.parametrize("path", GENERATED, ids=lambda path: path.name)

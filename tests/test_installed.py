@@ -42,6 +42,7 @@ def test_a_wheel_works_beside_the_users_own_backends_module(tmp_path):
     assert python("-c", program, cwd=home, path=site) == "[3.0, 3.0]\n"
     python(site / "bin" / "opgraph", "explore", "gt_tensor", "-o", "plan.html", cwd=home, path=site)
     assert "Greater" in (home / "plan.html").read_text("utf-8")
+    assert (site / "opgraph/backends/npu/stand_in/standin.h").is_file()
 
 
 def test_showing_a_call_imports_nothing_heavy(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 from opgraph import backends
 from opgraph.backends.npu.device import open_device
 from opgraph.backends.npu.errors import Unavailable
+from opgraph.cli.stand_in import UseStandIn
 from opgraph.cli.terminal import working
 from opgraph.driver.compiled import Compiled
 from opgraph.driver.inspection import lower
@@ -16,7 +17,7 @@ from opgraph.lowering.registry import all_apis
 _SHOWN = 8  # of the APIs that a CANN release lacks
 
 
-def command() -> None:
+def command(stand_in: UseStandIn = False) -> None:
     """Try a small call on each back end, and say what stops those that fail."""
     for backend in backends.NAMES:
         with working(f"Trying {backend}"):

@@ -11,6 +11,7 @@ import typer
 
 from opgraph.cli.options import Arguments, Force, Target, protect_inputs, require_format
 from opgraph.cli.passes import Passes, pass_files, read_passes
+from opgraph.cli.stand_in import UseStandIn
 from opgraph.cli.terminal import working
 from opgraph.driver.compiled import Compiled
 from opgraph.files import replacing, write_npy
@@ -31,6 +32,7 @@ def command(
     passes: Passes = None,
     seed: Annotated[int, typer.Option(min=0, help="For the random values of a spec.")] = 0,
     force: Force = False,
+    stand_in: UseStandIn = False,
 ) -> None:
     """Run a call or program. A tensor given as a spec gets random values; a .pt2 has its own."""
     with working("Running"):

@@ -12,6 +12,7 @@ from opgraph import backends
 from opgraph.backends.npu.device import open_device
 from opgraph.backends.npu.errors import DeviceError
 from opgraph.cli.options import Arguments
+from opgraph.cli.stand_in import UseStandIn
 from opgraph.cli.terminal import working
 from opgraph.driver.comparison import TOLERANCES, Disagreement, first_difference
 from opgraph.ir import OpgraphError
@@ -30,6 +31,7 @@ def command(
     backend: str = "npu",
     slack: Annotated[float, typer.Option(min=0, help="Multiplies the tolerances.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, help="For the random values of a spec.")] = 0,
+    stand_in: UseStandIn = False,
 ) -> None:
     """Run calls on a back end and on numpy, and name the first that departs. Exits with 1 then."""
     backend = backends.canonical(backend)

@@ -5,10 +5,10 @@ import pytest
 
 import opgraph as og
 from opgraph import aclnn
+from opgraph.backends.npu.stand_in.calls import FRACTAL_NZ
 from opgraph.lowering.registry import find_api
 from opgraph.targets.examples import example_arguments
 from tests.arrays import Maker
-from tests.npu.standin import FRACTAL_NZ
 
 pytestmark = pytest.mark.parametrize("layout", ["recording"])
 make = Maker("float16")

@@ -1,4 +1,4 @@
-/* A stand-in for CANN's libraries, for tests. It has their C signatures and none of their code.
+/* A stand-in for CANN's libraries. It has their C signatures and none of their code.
  *
  * Device addresses cannot be dereferenced, kernels run only when their stream is synchronised,
  * and every misuse is recorded as a fault, which the tests read back. */
@@ -6,7 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MAX_RANK = 25, MAX_ARGUMENTS = 48, NCHW = 0, ND = 2, NCDHW = 30, NCL = 47 };
+enum { MAX_RANK = 25, MAX_ARGUMENTS = 48, MAX_DESCRIPTORS = 512 };
+enum { NCHW = 0, ND = 2, NCDHW = 30, NCL = 47 };
 enum { NULL_POINTER = 161001, INVALID = 161002, NO_CONTEXT = 107002, MISUSE = 100000 };
 enum { F32, F16, I8, I32, U8, I16 = 6, U16, U32, I64, U64, F64, BOOL, C64 = 16, C128, BF16 = 27 };
 enum { INT4 = 29 };       /* a dtype */
@@ -43,9 +44,9 @@ typedef struct aclOpExecutor {
     const char *api;
     int64_t count;
     Argument arguments[MAX_ARGUMENTS];
-    void (*kernel)(Argument *); /* if null, the test's handler does the work */
+    void (*kernel)(Argument *); /* if null, the handler in Python does the work */
     int status, descriptor_count;
-    struct { const void *pointer; Kind kind; } descriptors[128];
+    struct { const void *pointer; Kind kind; } descriptors[MAX_DESCRIPTORS];
     uint64_t workspace_size;
     uintptr_t workspace;
     struct aclOpExecutor *next;

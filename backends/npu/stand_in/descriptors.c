@@ -61,7 +61,7 @@ aclScalar *aclCreateScalar(void *value, int dtype) {
 
 #define SEQUENCE_MAKER(name, kind, type, field) \
     acl##name *aclCreate##name(type const *given, uint64_t count) { \
-        ENTER_MAKER(count <= 64); \
+        ENTER_MAKER(count <= 64 || !refuse(INVALID, "the stand-in's lists hold 64 items")); \
         acl##name *sequence = create(kind, sizeof *sequence); \
         memcpy(sequence->field, given, (sequence->count = count) * sizeof *given); \
         return made(sequence); \
@@ -122,6 +122,8 @@ static bool is_usable(aclOpExecutor *call, Argument *argument, const void *descr
     }
     if (!is_live(descriptor, kind))
         return call->status = fault("%s: argument %ld is of another kind", call->api, call->count), 0;
+    if (call->descriptor_count == MAX_DESCRIPTORS)
+        return call->status = fault("%s has too many tensors for the stand-in", call->api), 0;
     call->descriptors[call->descriptor_count].pointer = descriptor;
     call->descriptors[call->descriptor_count++].kind = kind;
     return true;

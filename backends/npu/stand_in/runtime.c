@@ -22,7 +22,7 @@ static __thread char message[512], taken_message[512];
 char standin_faults[4096], standin_trace[1 << 16], standin_failed[128];
 int64_t standin_initialized, standin_devices = DEVICES, standin_tracing;
 int64_t standin_steps, standin_fail_at, standin_no_executor;
-void (*standin_handler)(aclOpExecutor *);
+int (*standin_handler)(aclOpExecutor *);
 
 void lock(void) { pthread_mutex_lock(&mutex); }
 int unlock(int status) { return pthread_mutex_unlock(&mutex), status; }
@@ -127,15 +127,14 @@ void release(aclOpExecutor *call) {
     for (int i = 0; i < call->count; i++) free(call->arguments[i].tensors);
 }
 
-static void run(aclOpExecutor *call) {
+static int run(aclOpExecutor *call) {
     for (Argument *given = call->arguments; given < call->arguments + call->count; given++)
         for (aclTensor *x = given->tensors; x < given->tensors + given->count; x++)
-            if (!(x->host = host_bytes(x->address, x->storage * item_size(x->dtype)))) return;
+            if (!(x->host = host_bytes(x->address, x->storage * item_size(x->dtype)))) return MISUSE;
     char *scratch = call->workspace_size ? host_bytes(call->workspace, call->workspace_size) : NULL;
     if (scratch) memset(scratch, 0xAB, call->workspace_size);
-    if (call->kernel) call->kernel(call->arguments);
-    else if (standin_handler) standin_handler(call);
-    else fault("%s has no kernel", call->api);
+    if (call->kernel) return call->kernel(call->arguments), 0;
+    return standin_handler ? standin_handler(call) : fault("%s has no kernel", call->api);
 }
 
 int aclInit(const char *config) {
@@ -216,7 +215,7 @@ int aclrtSynchronizeStream(void *pointer) {
         return unlock(fault("not a stream of the current context"));
     for (Stream *stream = pointer; stream->first;) {
         aclOpExecutor *call = stream->first;
-        if (!status) run(call);
+        if (!status) status = run(call);
         stream->first = call->next;
         release(call);
         free(call);
@@ -227,7 +226,8 @@ int aclrtSynchronizeStream(void *pointer) {
 int aclrtMalloc(void **address, size_t size, int policy) {
     ENTER(true);
     if (!size || policy != 0) return unlock(fault("aclrtMalloc of %zu, policy %d", size, policy));
-    if (size > 1 << 28) return unlock(refuse(207001, "out of device memory"));
+    if (size > 1 << 28)
+        return unlock(refuse(207001, "out of device memory: the stand-in has 256 MiB"));
     Object *memory = find(memset(create(MEMORY, size), 0xCD, size), MEMORY);
     *address = (void *)(memory->address = next_address);
     next_address += (size / 64 + 2) * 64;
