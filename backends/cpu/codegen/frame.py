@@ -59,7 +59,7 @@ class Variant(NamedTuple):
     short_blocks: bool = False  # in COLUMNS, a batch of float32 terms spans several blocks
     narrow: bool = False  # in ROWS, each row is a short piece of a longer one
     period: int = 0  # in TRANSPOSE, the length of the tensor's lines, if short and back to back
-    ragged: bool = False  # in PRODUCT, X has vectors, and may end within one
+    ragged: bool = False  # in PRODUCT, the columns of X or of the sums may end within a vector
     padded: bool = False  # there is only the `wide` loop, whose last turn may overshoot
     overlaps: bool = False  # the last vector is whole, and begins within the one before
     limited: int | None = None  # a loop whose first turn and end are the scratch's first two words

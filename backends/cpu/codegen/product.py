@@ -5,7 +5,7 @@ the depth and the columns, and its slots are those of `body.multiplying`:
 
     X        read where it lies, at the sum of a row's offset and a depth's offset
     Y        packed, with the columns side by side and room for whole vectors
-    SUMS     laid out like Y, with room for whole tiles of rows
+    SUMS     laid out like Y; with `ragged`, it needs no such room
     ROWS, DEPTHS   the two tables of offsets, in bytes
     AHEAD    memory that a later task needs, which is prefetched a little at a time
 
@@ -184,7 +184,7 @@ class Product:
         spans: Sequence[Span],
         height: int,
     ) -> None:
-        """Rows past the last repeat it, and their sums go to the spare room."""
+        """Rows past the last repeat it."""
         b, strides = self.b, self.frame.strides
         x, y = [b.offset(matrix[slot], column, self.dtype.itemsize) for slot in (X, Y)]
         x = x if self.variant.steps[X] else matrix[X]
@@ -213,7 +213,8 @@ class Product:
         _, *sums = b.loop(chain.stop, partial(steps, 1), carried, start=start)
         corner = b.offset(matrix[SUMS], column, self.sums_dtype.itemsize)
         sums = [b.convert("sitofp", total, element_of(self.sums_dtype)) for total in sums]
-        self.add_to_totals(b.offset(corner, row, strides[SUMS][_ROW]), sums, spans, chain)
+        lines = [b.offset(corner, number, strides[SUMS][_ROW]) for number in numbers]
+        self.add_to_totals(lines, sums, spans, chain)
 
     def prefetch(self) -> None:
         ahead = self.b.load("ptr", 0, self.ahead)
@@ -245,21 +246,22 @@ class Product:
         return new
 
     def add_to_totals(
-        self, corner: Reg, sums: Sequence[Reg], spans: Sequence[Span], chain: _Chain
+        self, lines: Sequence[Reg], sums: Sequence[Reg], spans: Sequence[Span], chain: _Chain
     ) -> None:
-        b, places = self.b, list[Reg]()
-        while len(places) < len(sums):
-            size = self.variant.lanes * self.sums_dtype.itemsize
-            places += [b.offset(corner, n * size) for n in range(len(spans))]
-            corner = b.offset(corner, self.frame.strides[SUMS][_ROW])
+        b, size = self.b, self.sums_dtype.itemsize
+        places = [
+            (Run(b.offset(line, n * span.lanes * size), self.sums_dtype, 1, size), span)
+            for line in lines
+            for n, span in enumerate(spans)
+        ]
 
         def store(totals: Sequence[Reg]) -> None:
             for total, place in zip(totals, places, strict=True):
-                b.store(total, place)
+                access.store(b, *place, (total,))
 
         def add() -> None:
-            """Loads come first, since a lone row has no stride, and its repeats share its place."""
+            """Loads come first, since a row and its repeats share their place."""
             pairs = zip(sums, places, strict=True)
-            store([b.op("fadd", b.load(x.element, x.lanes, place), x) for x, place in pairs])
+            store([b.op("fadd", access.load(b, *place)[0], x) for x, place in pairs])
 
         b.branch(b.compare("eq", b.op("add", self.done, chain.start), 0), partial(store, sums), add)

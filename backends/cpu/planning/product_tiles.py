@@ -140,7 +140,8 @@ class _Tiling:
         task = Task(self.sizes, tiles, self.target)
         task.work += cycles
         x = self._x(task)
-        sums = task.tile([batch, rows, columns], self.stages.product.itemsizes[SUMS])
+        result = self._result_in_place(task)
+        sums = result or task.tile([batch, rows, columns], self.stages.product.itemsizes[SUMS])
         row_table, depth_table = task.offsets(x, rows), task.offsets(x, depth)
         ahead, size = self._ahead(task) or (row_table, 0)
         deep, panels = self._count(depth), task.extent(columns) // (self.vectors * self.lanes)
@@ -151,8 +152,19 @@ class _Tiling:
             further = ahead._replace(offset=ahead.offset + pace * turns * start // deep)
             operands = [x, y, sums, row_table, table, further]
             task.multiply(self.stages.product, operands, [batch, rows, along, columns], start, pace)
-        self._run(task, self.stages.epilogue, sums, [batch, rows, columns])
+        if not result:
+            self._run(task, self.stages.epilogue, sums, [batch, rows, columns])
         return task.grid()
+
+    def _result_in_place(self, task: Task) -> Operand | None:
+        """The result, if the sums can go straight there: a shallow product is mostly stores."""
+        batch, columns, rows, depth = self.roles
+        epilogue = self.stages.epilogue
+        is_plain = epilogue.is_copy and len(columns) == 1 and max(len(batch), len(rows)) <= 1
+        if not is_plain or self._count(depth) > CHAIN:
+            return None
+        result = self.operands[epilogue.slots[1]]
+        return result if result.strides[columns[0]] == epilogue.itemsizes[1] else None
 
     def _ahead(self, task: Task) -> tuple[Operand, int] | None:
         """What each task prefetches, and its bytes: X's next rows, or a share of Y's next panel."""

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opgraph.backends.cpu.body import BATCH, KernelBody, X, copying
+from opgraph.backends.cpu.body import BATCH, SUMS, KernelBody, X, copying
 from opgraph.backends.cpu.codegen.frame import Reach, Style, Variant
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import IN_SCRATCH, KernelCall, TaskGrid
@@ -144,7 +144,8 @@ class Task:
         x_step = int(any(operands[X].strides[axis] for axis in groups[-1]))
         is_ragged = any(n * joined % lanes for n in (self.tiles[axis], self.sizes[axis]))
         steps = x_step, 1, 1, 0, 0, 0
-        variant = Variant(Style.PRODUCT, 3, 0, lanes, steps, ragged=is_ragged and x_step == 1)
+        has_room = x_step == 0 and operands[SUMS].region is IN_SCRATCH
+        variant = Variant(Style.PRODUCT, 3, 0, lanes, steps, ragged=is_ragged and not has_room)
         self.call(body, variant, loops, operands, 0, [done, pace])
 
     def pointwise(
@@ -178,6 +179,10 @@ class Task:
                     copy()
                 else:
                     after.append(copy)
+            elif _is_gathered_again(term, real, others, vector):
+                line = [[], [axis for axis in axes if real.strides[axis]]]
+                staged[position] = tile = self.tile(line, term.dtype.itemsize)
+                self.pointwise(copying(term.dtype), [real, tile], line, (), shared_from)
         steps = tuple(
             1 if vector == self.unit else step_of(term.op, size, vector.stride(x), self.target)
             for term, size, x in zip(body.accesses, body.itemsizes, staged, strict=True)
@@ -272,6 +277,12 @@ def _dense_elsewhere(
     if not can_transpose or vector.stride(operand) in (0, itemsize):
         return None
     return next((loop for loop in loops if loop.stride(operand) == itemsize), None)
+
+
+def _is_gathered_again(term: Term, operand: Operand, others: Sequence[Loop], vector: Loop) -> bool:
+    """Whether each turn of the other loops would load the same scattered elements."""
+    is_scattered = term.op == "Load" and vector.stride(operand) not in (0, term.dtype.itemsize)
+    return is_scattered and {loop.stride(operand) for loop in others} == {0}
 
 
 @functools.lru_cache(maxsize=256)
