@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Mapping, Sequence
 from typing import Protocol, cast
@@ -44,7 +45,17 @@ class Backend(Protocol):
         """Take the graph as it is, optimized or not, or raise `Unsupported`."""
 
 
-def canonical(name: str) -> str:
+@functools.cache
+def default() -> str:
+    """`cpu` where generated code can run, and `numpy` elsewhere."""
+    from opgraph.backends.cpu.native.probe import obstacle
+
+    return "numpy" if obstacle() else "cpu"
+
+
+def canonical(name: str | None) -> str:
+    if name is None:
+        return default()
     wanted = str(name).strip().lower()
     if wanted not in NAMES:
         raise OpgraphError(unknown("back end", name, NAMES, _OTHER_WORDS.items()))

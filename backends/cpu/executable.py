@@ -9,7 +9,8 @@ from opgraph.backends.cpu.codegen import kernel_text
 from opgraph.backends.cpu.codegen.arithmetic import COMPLEX_OPS, OPS
 from opgraph.backends.cpu.math import expand
 from opgraph.backends.cpu.native.llvm import processor
-from opgraph.backends.cpu.native.runtime import runtime
+from opgraph.backends.cpu.native.probe import require_native_code
+from opgraph.backends.cpu.native.runtime import get_num_threads
 from opgraph.backends.cpu.planning.binding import Binding, DimValues
 from opgraph.backends.cpu.planning.grid import TaskGrid
 from opgraph.backends.cpu.planning.plan import Plan
@@ -24,6 +25,7 @@ _NOT_POINTWISE = ACCESSES | ACCUMULATIONS | {"Sort", "Attend", "Scatter", "Check
 
 class Executable:
     def __init__(self, graph: Graph) -> None:
+        require_native_code()
         self.graph = graph
         self.target = processor()  # which the expansions are chosen for
         self.schedule = schedule(graph, expand)
@@ -35,7 +37,7 @@ class Executable:
             # The schedule has no loops over nothing, so empty tensors get one of their own.
             return Executable(self.graph.at(sizes)).plan(inputs, {})
         results = [(known.of(value.shape), value.dtype.numpy) for value in self.graph.results]
-        threads = max(2, runtime().threads.value)
+        threads = max(2, get_num_threads())
         return Plan(self.bind([x.strides for x in inputs], known, threads), results)
 
     def bind(self, strides: Sequence[Sequence[int]], sizes: DimValues, threads: int) -> Binding:

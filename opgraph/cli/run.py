@@ -28,7 +28,7 @@ def command(
         list[Path] | None,
         typer.Option("--output", "-o", help="A .npy file for each output. Default: print them."),
     ] = None,
-    backend: str = "cpu",
+    backend: str | None = None,
     passes: Passes = None,
     seed: Annotated[int, typer.Option(min=0, help="For the random values of a spec.")] = 0,
     force: Force = False,

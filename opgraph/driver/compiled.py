@@ -38,7 +38,7 @@ class Compiled:
     def __init__(
         self,
         graph: Graph,
-        backend: str = "cpu",
+        backend: str | None = None,
         optimize: bool = True,
         passes: Sequence[pipeline.Choice] | None = None,
     ) -> None:
@@ -180,7 +180,7 @@ def _storage(member: Array, view: TensorSpec) -> Array:
     return np.asarray(as_strided(first, (int(view.storage),), (size,)).view(member.dtype))
 
 
-def compile(graph: Graph, backend: str = "cpu", *, optimize: bool = True) -> Compiled:
+def compile(graph: Graph, backend: str | None = None, *, optimize: bool = True) -> Compiled:
     """A function with the traced one's tensor arguments and results."""
     if not isinstance(graph, Graph):
         raise WrongArguments(f"compile takes a graph, not a {type(graph).__name__}; see og.jit")

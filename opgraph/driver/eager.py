@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opgraph import backends
 from opgraph.driver.any_size import AnySize, named_shapes
 from opgraph.driver.compiled import Compiled
 from opgraph.driver.inspection import lower_arguments
@@ -58,9 +59,9 @@ _VERSIONS: Versions[_Version] = Versions(1024)
 class Invocation:
     """A checked call, ready to run on the tensors that it was given."""
 
-    def __init__(self, api: Api, args: Sequence[Any], backend: str = "cpu") -> None:
+    def __init__(self, api: Api, args: Sequence[Any], backend: str | None = None) -> None:
         self.api = api
-        self.backend = backend
+        self.backend = backends.canonical(backend)
         self.given: list[Any] = []
         self.names: list[str] = []
 
@@ -74,7 +75,7 @@ class Invocation:
         self.twins: list[tuple[int, int]] = []  # inputs that are an output itself
         self._find_overlaps(_written(api, self.slots))
         constants, self.scalars = split_numbers(self.slots)
-        self.bounds, version = self._find_version((api, backend, constants, *self.twins))
+        self.bounds, version = self._find_version((api, self.backend, constants, *self.twins))
         self.compiled, self.variables = version.compiled, version.variables
 
     def _find_overlaps(self, written: list[int]) -> None:
@@ -215,7 +216,7 @@ def function_for(api: Api) -> Callable[..., Any]:
         return api.arrange(args, inputs, keywords.get("out"))
 
     def checked(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Route | None]:
-        invocation = Invocation(api, arrange(args, keywords), keywords.get("backend", "cpu"))
+        invocation = Invocation(api, arrange(args, keywords), keywords.get("backend"))
         inputs = invocation.inputs({i: invocation.tensors[i].copy() for i in invocation.overlapped})
         return invocation.run(inputs), invocation.route(inputs, (args, keywords), arrange)
 
@@ -238,6 +239,6 @@ def _function_named(name: str) -> Callable[..., Any]:
 def call(name: str, /, *inputs: Any, **keywords: Any) -> Any:
     """Run an API by its C name, or record it while tracing. Returns its output, or a tuple.
 
-    Outputs are allocated unless `out=` gives them. `backend=` is "cpu" by default.
+    Outputs are allocated unless `out=` gives them. `backend=` is "cpu" by default, where it runs.
     """
     return _function_named(name)(*inputs, **keywords)

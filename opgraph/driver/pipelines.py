@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from opgraph import backends
 from opgraph.ascend.model import with_sizes
 from opgraph.backends.cpu import get_num_threads
 from opgraph.driver.stopwatch import Stopwatch, race
@@ -38,7 +39,7 @@ def compare_pipelines(
         if not graph.opaque_calls:
             after = after if before is modelled else optimize(before, passes)
             with _noting_failure(f"No bits were compared after {title}", caveats):
-                found = verify(before, after, "cpu")
+                found = verify(before, after, backends.default())
                 difference = repr(found) if found else None
                 contender = replace(contender, bits_changed=bool(found), difference=difference)
             with _noting_failure(f"No time was measured after {title}", caveats):

@@ -36,7 +36,7 @@ def python_signature(api: Api) -> inspect.Signature:
             )
         )
     single = len(api.outputs) == 1 and api.outputs[0].ctype is c_types.TENSOR
-    keywords: list[tuple[str, str | None, str]] = [("backend", "cpu", "str")]
+    keywords: list[tuple[str, None, str]] = [("backend", None, "str | None")]
     if api.outputs:
         keywords.insert(0, ("out", None, "Tensor | None" if single else "Outputs"))
     parameters += [

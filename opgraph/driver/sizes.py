@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Mapping, Sequence
 
 from opgraph.ir import Expr, Graph, Node, OpgraphError, Value, dims
@@ -18,7 +20,16 @@ from opgraph.lowering.tracing.arrays import storage_offset
 
 COMPILED = "compiled graph"
 
-_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+def _physical_memory() -> int:
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size, then the total
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+_MEMORY = _physical_memory()
 
 
 class OutOfMemory(OpgraphError, MemoryError):

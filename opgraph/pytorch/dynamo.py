@@ -36,7 +36,7 @@ def backend(module: Any, examples: Sequence[Any], options: dict[str, Any] | None
     """`options={"backend": "numpy"}` picks another of opgraph's back ends."""
     if unknown := set(options or {}) - {"backend"}:
         raise OpgraphError(f"unknown options {sorted(unknown)}; the only one is 'backend'")
-    forward = partial(_compile, (options or {}).get("backend", "cpu"))
+    forward = partial(_compile, (options or {}).get("backend"))
     aliases.remove_idle_dropouts(module)
     written_nodes = aliases.written_nodes(module, examples)
     aliases.refuse_strides_of_written(module, written_nodes)
@@ -119,7 +119,7 @@ def _form(arg: Any) -> Hashable:
     return (arg.shape, arg.stride(), arg.storage_offset()) if torch.is_tensor(arg) else repr(arg)
 
 
-def _compile(backend: str, module: Any) -> Runner:
+def _compile(backend: str | None, module: Any) -> Runner:
     placeholders = module.graph.find_nodes(op="placeholder")
     outputs = module.graph.output_node().args[0]
     assertions = [node for node in module.graph.nodes if "_assert_async" in str(node.target)]

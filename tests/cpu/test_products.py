@@ -222,8 +222,8 @@ def test_dot_instructions_compile(narrow, name):
     variant = Variant(Style.PRODUCT, 3, 0, 16, (0, 1, 1, 0, 0, 0))
     text = kernel_text(multiplying(dt.float32, narrow), variant, with_bfloat16_dot())
     host = llvm._machine(processor())
-    machine = llvm.binding.Target.from_triple(host.triple).create_target_machine("znver5")
-    assert name in machine.emit_assembly(llvm.binding.parse_assembly(text))
+    machine = llvm.llvmlite().Target.from_triple(host.triple).create_target_machine("znver5")
+    assert name in machine.emit_assembly(llvm.llvmlite().parse_assembly(text))
 
 
 @pytest.mark.parametrize("depth", [128, 4608, 4609, 10**6])

@@ -43,15 +43,13 @@ class Shortcut(NamedTuple):
     keeps: Any = None  # what the addresses in the key and the words belong to
 
 
-@functools.cache
-def _method() -> int:
+def entry_constants() -> dict[str, Any]:
     cases = [
         f"i64 {id(kind)}, label %{'float' if kind in FLOAT_TYPES else 'integer'}"
         for kind in NUMBER_TYPES
     ]
     types: dict[str, Any] = {name: id(kind) for name, kind in _TYPES.items()}
-    module = load_permanently(
-        "entry.ll",
+    return dict(
         MAX_WORDS=12288,
         MAX_NUMBERS=512,
         MAX_ARRAYS=MAX_ARRAYS,
@@ -61,7 +59,11 @@ def _method() -> int:
         NUMBER_CASES="\n".join(cases),
         **types,
     )
-    return module.address("method")
+
+
+@functools.cache
+def _method() -> int:
+    return load_permanently("entry.ll", **entry_constants()).address("method")
 
 
 def entry_for(table: dict[Any, Any]) -> Callable[..., Any]:

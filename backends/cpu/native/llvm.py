@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import importlib
 import itertools
 import os
-import platform
+import sys
 import threading
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
-
-from llvmlite import binding
 
 from opgraph.ir import OpgraphError
 from opgraph.ir.errors import Unsupported
@@ -25,10 +25,28 @@ _X86_LEVELS = {
 }
 # A linker leaks some kilobytes for each module, so it is replaced after this many.
 _MODULES_PER_LINKER = 64
+# What generated code may call in the C library, by name or as LLVM's stand-in for an instruction.
+C_FUNCTIONS = (
+    *("malloc", "calloc", "realloc", "free", "memcpy", "memset"),
+    *("sin", "cos", "tan", "pow", "erf", "erfc"),
+    *(name + kind for name in ("floor", "ceil", "trunc", "rint", "fmod") for kind in ("", "f")),
+)
 
 LOCK = threading.RLock()
 _serials = itertools.count()
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
+    )
+
+
+@functools.cache
+def llvmlite() -> Any:
+    """Imported late, since a system may lack it and still ask for the number of threads."""
+    binding = importlib.import_module("llvmlite.binding")
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +55,7 @@ class Processor:
 
     name: str
     features: frozenset[str]
+    triple: str = field(default_factory=lambda: llvmlite().get_process_triple())
 
     @property
     def is_x86(self) -> bool:
@@ -57,7 +76,7 @@ class Processor:
 
     @property
     def converts_float16(self) -> bool:
-        return "f16c" in self.features or platform.machine() in ("aarch64", "arm64")
+        return "f16c" in self.features or self.triple.startswith(("aarch64", "arm64"))
 
     @property
     def vector_bytes(self) -> int:
@@ -75,15 +94,21 @@ def processor() -> Processor:
 
 
 @functools.cache
-def _processor(name: str) -> Processor:
+def host_processor() -> Processor:
+    """LLVM may list no features, as for Apple's processors. The name then implies them."""
     with LOCK:
-        host = frozenset(name for name, on in binding.get_host_cpu_features().items() if on)
-        if name in ("", "native"):
-            return Processor(binding.get_host_cpu_name(), host)
+        features = llvmlite().get_host_cpu_features()
+        return Processor(llvmlite().get_host_cpu_name(), frozenset(filter(features.get, features)))
+
+
+@functools.cache
+def _processor(name: str) -> Processor:
+    if name in ("", "native"):
+        return host_processor()
     runnable, features = {}, frozenset[str]()
     for level, added in _X86_LEVELS.items():
         features = features.union(added)
-        if features <= host:
+        if features <= host_processor().features:
             runnable[level] = features
     if name not in runnable:
         expected = ", ".join(["native", *runnable])
@@ -93,17 +118,30 @@ def _processor(name: str) -> Processor:
 
 @functools.cache
 def _machine(target: Processor, level: int = 2) -> Any:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    features = "" if target.name in _X86_LEVELS else binding.get_host_cpu_features().flatten()
-    return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-        target.name, features, opt=level, reloc="pic", codemodel="small"
+    binding = llvmlite()
+    is_host = target.name not in _X86_LEVELS and target.triple == binding.get_process_triple()
+    features = binding.get_host_cpu_features().flatten() if is_host else ""
+    # The linker on Windows may put a module's parts far apart, and is sound only for ELF objects.
+    # Both are what llvmlite means by "jitdefault".
+    reloc, model = ("static", "jitdefault") if "windows" in target.triple else ("pic", "small")
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        target.name, features, opt=level, reloc=reloc, codemodel=model
     )
 
 
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    has_jit_link = sys.platform != "win32"
+    return llvmlite().create_lljit_compiler(use_jit_link=has_jit_link, suppress_errors=True)
+
+
+@functools.cache
+def _pinned_symbols() -> dict[str, int | None]:
+    """A Windows process holds several C libraries, each with a heap and a `sin` of its own."""
+    if sys.platform != "win32":
+        return {}
+    library = ctypes.CDLL("ucrtbase")  # which Python itself uses
+    return {name: ctypes.cast(library[name], ctypes.c_void_p).value for name in C_FUNCTIONS}
 
 
 class MachineCode:
@@ -133,18 +171,13 @@ def compile_ir(
 
     What it declares is looked up in this process: the C library and Python's C API are there.
     """
-    with LOCK, binding.create_context() as context:
-        machine = _machine(target or processor(), 2 if optimized else 0)
-        with binding.parse_assembly(text, context) as module:
-            module.triple, module.data_layout = machine.triple, str(machine.target_data)
-            module.verify()
-            if "alloca" in text and optimized:
-                _promote_variables(module, machine)
-            library = binding.JITLibraryBuilder().add_current_process()
-            for symbol in (*module.functions, *module.global_variables):
-                if not symbol.is_declaration and symbol.linkage == binding.Linkage.external:
-                    library.export_symbol(symbol.name)
-            library.add_object_img(machine.emit_object(module))
+    with LOCK:
+        image, exported = object_file(text, target or processor(), optimized)
+        library = llvmlite().JITLibraryBuilder().add_current_process().add_object_img(image)
+        for name in exported:
+            library.export_symbol(name)
+        for name, address in _pinned_symbols().items():
+            library.import_symbol(name, address)
         serial = next(_serials)
         linker = _linker(serial // _MODULES_PER_LINKER)
         try:
@@ -153,7 +186,21 @@ def compile_ir(
             raise Unsupported(f"generated code needs a missing symbol: {error}") from None
 
 
+def object_file(text: str, target: Processor, optimized: bool = True) -> tuple[bytes, list[str]]:
+    """The machine code before it is linked, and the names that it exports."""
+    binding, machine = llvmlite(), _machine(target, 2 if optimized else 0)
+    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        if "alloca" in text and optimized:
+            _promote_variables(module, machine)
+        defined = [x for x in (*module.functions, *module.global_variables) if not x.is_declaration]
+        exported = [x.name for x in defined if x.linkage == binding.Linkage.external]
+        return machine.emit_object(module), exported
+
+
 def _promote_variables(module: Any, machine: Any) -> None:
+    binding = llvmlite()
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()
     options = binding.create_pipeline_tuning_options(speed_level=0)

@@ -10,13 +10,18 @@ from typing import Any
 from opgraph.backends.cpu.native.llvm import MachineCode, compile_ir
 
 
+def filled_in(name: str, /, **constants: Any) -> str:
+    """A file of this folder, with values for its $names."""
+    text = resources.files("opgraph.backends.cpu.native").joinpath(name).read_text("utf-8")
+    return Template(text).substitute(constants)
+
+
 def load_permanently(name: str, /, *, optimized: bool = True, **constants: Any) -> MachineCode:
-    """Compile a file of this folder with its $names filled in, and never free the code.
+    """Compile a file of this folder, and never free the code.
 
     Python objects point into it even while the interpreter shuts down.
     """
-    text = resources.files("opgraph.backends.cpu.native").joinpath(name).read_text("utf-8")
-    module = compile_ir(Template(text).substitute(constants), optimized=optimized)
+    module = compile_ir(filled_in(name, **constants), optimized=optimized)
     python_function("Py_IncRef", None, ctypes.py_object)(module)
     return module
 

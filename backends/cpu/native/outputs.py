@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import math
+import mmap
 from collections.abc import Callable
 from ctypes import c_void_p, py_object
 from typing import Any
@@ -24,10 +25,20 @@ _LARGE = 128 * 2**10  # from here on, malloc gives memory back to the system
 _SET_HANDLER = 304  # PyDataMem_SetHandler's place in NumPy's C API
 
 
+def outputs_constants() -> dict[str, Any]:
+    advice = getattr(mmap, "MADV_HUGEPAGE", None)  # only Linux has it
+    call = f"call i32 @madvise(ptr %made, i64 %size, i32 {advice})"
+    return {
+        "KEPT_BYTES": KEPT_BYTES,
+        "HUGE_ALIGNMENT": 2**21 if advice else 64,
+        "ASK_FOR_HUGE_PAGES": call if advice else "",
+    }
+
+
 @functools.cache
 def _reusing() -> contextvars.Context:
     """A context in which NumPy allocates through outputs.ll."""
-    module = load_permanently("outputs.ll", KEPT_BYTES=KEPT_BYTES)
+    module = load_permanently("outputs.ll", **outputs_constants())
     new_capsule = python_function("PyCapsule_New", py_object, c_void_p, c_void_p, c_void_p)
     set_handler = numpy_function(_SET_HANDLER, py_object, py_object)
     context = contextvars.Context()

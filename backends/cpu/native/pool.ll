@@ -1,8 +1,11 @@
 ; A pool of threads. Each has a share of a grid's tasks, and then helps with the others' shares,
 ; so the caller never waits for a thread that has not begun. runtime.py fills in the $$ names.
+; Threads, locks and the clock are Python's, which work alike on every system and need no GIL.
 
-; One for each thread, 0 being the caller: the next task of its share, padding, asleep, a semaphore.
-%Worker = type { i64, [7 x i64], i64, [7 x i64] }
+; One for each thread, 0 being the caller: the next task of its share, padding, asleep, a lock.
+; The lock is always held. A worker sleeps by asking for it, and whoever clears "asleep" for the
+; worker releases it, exactly once.
+%Worker = type { i64, [7 x i64], i64, ptr, [6 x i64] }
 ; launch, data, workspace, tasks, threads, status
 %Job = type { ptr, ptr, i64, i64, i64, i64 }
 
@@ -12,13 +15,15 @@
 ; The low 16 bits count the workers inside. Then come the bit "open" and the job's serial number.
 @gate = global i64 0, align 64
 
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @sem_init(ptr, i32, i32)
-declare i32 @sem_wait(ptr)
-declare i32 @sem_post(ptr)
-declare i32 @sched_yield()
-declare i32 @clock_gettime(i32, ptr)
-declare ptr @aligned_alloc(i64, i64)
+declare void @PyThread_start_new_thread(ptr, ptr)
+declare ptr @PyThread_allocate_lock()
+declare i32 @PyThread_acquire_lock(ptr, i32)
+declare void @PyThread_release_lock(ptr)
+declare i32 @PyTime_PerfCounterRaw(ptr)
+declare i64 @_PyTime_GetPerfCounter()
+declare i32 @$yield()
+; Not PyMem_RawMalloc: under tracemalloc it waits for the GIL, which the caller may hold.
+declare ptr @malloc(i64)
 declare void @free(ptr)
 
 define i64 @share(ptr %launch, ptr %data, i64 %workspace, i64 %scratch, i64 %tasks, i64 %threads) nounwind {
@@ -75,7 +80,7 @@ entry:
   %due = icmp eq i64 %phase, 0
   br i1 %due, label %yield, label %exit
 yield:
-  call i32 @sched_yield()
+  call i32 @$yield()
   br label %exit
 exit:
   ret void
@@ -84,28 +89,30 @@ exit:
 ; Start the worker, or wake it. If it cannot be started, the others do its share.
 define internal void @rouse(i64 %worker) nounwind {
 entry:
-  %handle = alloca i64
   %asleep.at = getelementptr %Worker, ptr @workers, i64 %worker, i32 2
-  %semaphore = getelementptr %Worker, ptr @workers, i64 %worker, i32 3
+  %lock.at = getelementptr %Worker, ptr @workers, i64 %worker, i32 3
   %started = load i64, ptr @started
   %new = icmp ugt i64 %worker, %started
   br i1 %new, label %prepare, label %look
 prepare:
   store i64 %worker, ptr @started
   store i64 0, ptr %asleep.at
-  %refused = call i32 @sem_init(ptr %semaphore, i32 0, i32 0)
-  %ready = icmp eq i32 %refused, 0
+  %new.lock = call ptr @PyThread_allocate_lock()
+  %ready = icmp ne ptr %new.lock, null
   br i1 %ready, label %start, label %exit
 start:
+  store ptr %new.lock, ptr %lock.at
+  call i32 @PyThread_acquire_lock(ptr %new.lock, i32 0)
   %argument = inttoptr i64 %worker to ptr
-  call i32 @pthread_create(ptr %handle, ptr null, ptr @serve, ptr %argument)
+  call void @PyThread_start_new_thread(ptr @serve, ptr %argument)
   br label %exit
 look:
   %asleep = atomicrmw xchg ptr %asleep.at, i64 0 seq_cst
   %awake = icmp eq i64 %asleep, 0
   br i1 %awake, label %exit, label %wake
 wake:
-  call i32 @sem_post(ptr %semaphore)
+  %lock = load ptr, ptr %lock.at
+  call void @PyThread_release_lock(ptr %lock)
   br label %exit
 exit:
   ret void
@@ -163,18 +170,13 @@ exit:
 }
 
 define internal i64 @nanoseconds() nounwind {
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 $clock, ptr %time)
-  %seconds = load i64, ptr %time
-  %fraction.at = getelementptr i64, ptr %time, i64 1
-  %fraction = load i64, ptr %fraction.at
-  %whole = mul i64 %seconds, 1000000000
-  %now = add i64 %whole, %fraction
+  %time = alloca i64
+  $read_clock
   ret i64 %now
 }
 
 ; A worker's life: watch the gate for a while after each job, then sleep.
-define internal ptr @serve(ptr %argument) nounwind {
+define internal void @serve(ptr %argument) nounwind {
 entry:
   %seen = alloca i64
   %scratch = alloca ptr
@@ -184,13 +186,13 @@ entry:
   store i64 0, ptr %capacity
   %worker = ptrtoint ptr %argument to i64
   %asleep.at = getelementptr %Worker, ptr @workers, i64 %worker, i32 2
-  %semaphore = getelementptr %Worker, ptr @workers, i64 %worker, i32 3
+  %lock.at = getelementptr %Worker, ptr @workers, i64 %worker, i32 3
   br label %idle
 idle:
   %since = call i64 @nanoseconds()
   br label %watch
 watch:
-  %spins = phi i64 [0, %idle], [%spins.next, %pause], [%spins, %enter], [%spins, %excused], [%spins.next, %doze]
+  %spins = phi i64 [0, %idle], [%spins.next, %pause], [%spins, %enter], [%spins, %excused], [%spins.next, %recant]
   %gate = load atomic i64, ptr @gate seq_cst, align 8
   %serial = lshr i64 %gate, 16
   %open = trunc i64 %serial to i1
@@ -216,7 +218,8 @@ measure:
   %enough = icmp ule i64 %needed, %held
   br i1 %enough, label %work, label %grow
 grow:
-  %larger = call ptr @aligned_alloc(i64 64, i64 %needed)
+  %alignable = add i64 %needed, 63
+  %larger = call ptr @malloc(i64 %alignable)
   %failed = icmp eq ptr %larger, null
   br i1 %failed, label %excused, label %grown
 grown:
@@ -226,9 +229,10 @@ grown:
   store i64 %needed, ptr %capacity
   br label %work
 work:
-  %own = load ptr, ptr %scratch
-  %own.address = ptrtoint ptr %own to i64
-  call void @work(i64 %worker, i64 %own.address)
+  %own = load i64, ptr %scratch
+  %padded = add i64 %own, 63
+  %aligned = and i64 %padded, -64
+  call void @work(i64 %worker, i64 %aligned)
   atomicrmw sub ptr @gate, i64 1 release
   br label %idle
 excused:
@@ -247,8 +251,13 @@ doze:
   %again = load atomic i64, ptr @gate seq_cst, align 8
   %again.serial = lshr i64 %again, 16
   %quiet = icmp eq i64 %again.serial, %serial
-  br i1 %quiet, label %sleep, label %watch
+  br i1 %quiet, label %sleep, label %recant
+recant:
+  %asleep = atomicrmw xchg ptr %asleep.at, i64 0 seq_cst
+  %released = icmp eq i64 %asleep, 0
+  br i1 %released, label %sleep, label %watch
 sleep:
-  call i32 @sem_wait(ptr %semaphore)
+  %lock = load ptr, ptr %lock.at
+  call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
   br label %idle
 }

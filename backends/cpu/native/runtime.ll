@@ -1,6 +1,5 @@
-; Runs the grids of a plan. runtime.py describes their words.
+; Runs the grids of a plan. runtime.py describes their words, and fills in the $$ names.
 
-@threads = global i64 1, align 64
 @busy = global i64 0, align 64
 ; The pool's @share, from the time when a plan first has work for several threads.
 @share = global ptr null
@@ -49,7 +48,7 @@ entry:
   %tasks = load i64, ptr %tasks.at
   %useful.at = getelementptr i64, ptr %launch, i64 2
   %useful = load i64, ptr %useful.at
-  %allowed = load atomic i64, ptr @threads monotonic, align 8
+  %allowed = load atomic i64, ptr inttoptr (i64 $threads to ptr) monotonic, align 8
   %threads = call i64 @llvm.umin(i64 %useful, i64 %allowed)
   %several = icmp ugt i64 %threads, 1
   br i1 %several, label %claim, label %alone

@@ -19,9 +19,10 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
-import time
+import sys
+from typing import Any
 
-from opgraph.backends.cpu.native.llvm import LOCK, MachineCode, processor
+from opgraph.backends.cpu.native.llvm import LOCK, MachineCode, Processor, processor
 from opgraph.backends.cpu.native.loader import load_permanently
 from opgraph.ir import OpgraphError
 
@@ -30,20 +31,41 @@ MOST_THREADS = 256
 STACK_SCRATCH = 2**14  # a caller needs no workspace for this much
 # Waking a thread takes tens of microseconds, so a worker watches for more work this long.
 _SPIN_NANOSECONDS = 200_000
+# Python's clock has been public since 3.13.
+_READ_CLOCK = (
+    "call i32 @PyTime_PerfCounterRaw(ptr %time)\n%now = load i64, ptr %time"
+    if sys.version_info >= (3, 13)
+    else "%now = call i64 @_PyTime_GetPerfCounter()"
+)
+_threads = ctypes.c_int64(0)  # native code reads it; 0 until the default is looked up
+
+
+def runtime_constants() -> dict[str, Any]:
+    return {"stack_scratch": STACK_SCRATCH, "threads": ctypes.addressof(_threads)}
+
+
+def pool_constants(target: Processor, task: int) -> dict[str, Any]:
+    return {
+        "task": task,
+        "most_threads": MOST_THREADS,
+        "spin_nanoseconds": _SPIN_NANOSECONDS,
+        "read_clock": _READ_CLOCK,
+        "yield": "SwitchToThread" if "windows" in target.triple else "sched_yield",
+        "relax": "call void @llvm.x86.sse2.pause()" if target.is_x86 else "",
+    }
 
 
 class Runtime:
     """There is one, and it is never freed: workers run its code until the process ends."""
 
     def __init__(self) -> None:
-        threads = _default_threads()
-        self._module = load_permanently("runtime.ll", stack_scratch=STACK_SCRATCH)
+        get_num_threads()  # which sets `_threads`
+        self._module = load_permanently("runtime.ll", **runtime_constants())
         self._pool: MachineCode | None = None
         self.address = self._module.address("run")
         self.run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)(self.address)
-        self.threads = _variable(self._module, "threads")
-        self.threads.value = threads
-        os.register_at_fork(after_in_child=self._forget_workers)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_workers)
 
     def need_pool(self) -> None:
         """Call this before running a grid that is worth several threads."""
@@ -51,15 +73,9 @@ class Runtime:
             return
         with LOCK:
             if not self._pool:
-                pool = load_permanently(
-                    "pool.ll",
-                    optimized=False,  # it is compiled while a first result is awaited
-                    task=self._module.address("task"),
-                    most_threads=MOST_THREADS,
-                    spin_nanoseconds=_SPIN_NANOSECONDS,
-                    clock=time.CLOCK_MONOTONIC,
-                    relax="call void @llvm.x86.sse2.pause()" if processor().is_x86 else "",
-                )
+                constants = pool_constants(processor(), self._module.address("task"))
+                # Not optimized, since it is compiled while a first result is awaited.
+                pool = load_permanently("pool.ll", optimized=False, **constants)
                 _variable(self._module, "share").value = pool.address("share")
                 self._pool = pool
 
@@ -103,8 +119,10 @@ def set_num_threads(count: int | None) -> None:
     None restores the default: OPGRAPH_NUM_THREADS, or else the process's CPU affinity.
     """
     chosen = _default_threads() if count is None else _checked(count, "the number of threads")
-    runtime().threads.value = chosen
+    _threads.value = chosen
 
 
 def get_num_threads() -> int:
-    return runtime().threads.value
+    if not _threads.value:
+        set_num_threads(None)
+    return _threads.value

@@ -99,17 +99,17 @@ class Jitted(Wrapper, Generic[Parameters, Result]):
 
 @overload
 def jit(
-    function: Callable[Parameters, Result], backend: str = "cpu", *, passes: Passes = None
+    function: Callable[Parameters, Result], backend: str | None = None, *, passes: Passes = None
 ) -> Jitted[Parameters, Result]: ...
 
 
 @overload
 def jit(
-    *, backend: str = "cpu", passes: Passes = None
+    *, backend: str | None = None, passes: Passes = None
 ) -> Callable[[Callable[Parameters, Result]], Jitted[Parameters, Result]]: ...
 
 
-def jit(function: Any = None, backend: str = "cpu", *, passes: Passes = None) -> Any:
+def jit(function: Any = None, backend: str | None = None, *, passes: Passes = None) -> Any:
     """`function`, with its calls compiled and fused. Also a decorator, with or without arguments.
 
     Each call gives what the function would now. Its Python is skipped only where it has no side

@@ -84,7 +84,7 @@ def values(name: str, schema: Any, arguments: Arguments) -> Any:
         tracer, results = trace(name, schema, arguments, _as_array)
         made = [x for x in pytree.tree_leaves(results) if isinstance(x, Traced)]
         graph = tracer.run(lambda: [] if written else made)
-        compiled = Compiled(graph, "cpu") if written else Compiled(graph, "numpy", optimize=False)
+        compiled = Compiled(graph) if written else Compiled(graph, "numpy", optimize=False)
         specs = pytree.tree_map_only(Traced, lambda x: x.spec, results)
         return _Program(compiled, specs, reseeder(compiled.graph))
 
