@@ -63,8 +63,13 @@ def _rank(given: list[str], known: list[str]) -> int | None:
     if set(given) <= set(known) or (len(typed) > 3 and real.startswith(typed)):
         return _BY_WORDS
     extends = given[: len(known)] == known and 2 * len(real) >= len(typed)
-    misspelt = all(any(x == y or (len(x) > 5 and _slips(x, y)) for y in known) for x in given)
+    misspelt = all(any(_is_word(x, y) for y in known) for x in given)
     return _BY_WORDS + 1 if extends or misspelt else None
+
+
+def _is_word(typed: str, real: str) -> bool:
+    """Only a long word of letters may be misspelt: float4 is not the float8 of float8_e5m2."""
+    return typed == real or (len(typed) > 5 and typed.isalpha() and _slips(typed, real) > 0)
 
 
 def _stem(name: str) -> str:
