@@ -99,7 +99,6 @@ def test_an_input_is_replaced_only_when_asked():
         ("show gt_tensor f32[2]", r"aclnnGtTensor(aclTensor self, aclTensor other, aclTensor out)"),
         ("show gt_tensor f32[2] f32[2] f32[2] f32[2]", "too many"),
         ("show gt_tensor f32[2] f32[3]", "other has shape [3]"),
-        ("show gt_tensor f32[2] f32[2] --colour", "no such option"),
         ("show missing.txt", "missing.txt"),
         ("show x.npy", "x.npy: line 1: not UTF-8"),
         ("show program.py:absent", "defines no 'absent'"),

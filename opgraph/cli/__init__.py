@@ -1,54 +1,48 @@
-"""The `opgraph` command. Each subcommand is the function `command` in a module of its own."""
+"""The `opgraph` command. `commands.py` lists the subcommands."""
 
 from __future__ import annotations
 
-import importlib
+import os
 import sys
 from collections.abc import Sequence
 
-import typer
-
-from opgraph.ir import OpgraphError
-
-COMMANDS = {
-    "list": "listing",
-    "show": "show",
-    "check": "check",
-    "run": "run",
-    "explore": "explore",
-    "export": "export",
-    "opt": "opt",
-    "record": "record",
-    "report": "report",
-    "compare": "compare",
-    "launches": "launches",
-    "profile": "profile",
-    "diff": "diff",
-    "chips": "chips",
-    "doctor": "doctor",
-    "verify": "verify",
-}
-
-
-def application(names: Sequence[str]) -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
-    @app.callback()
-    def overview() -> None:
-        """Inspect, optimize, run and export CANN's aclnn operator calls."""
-
-    for name in names:
-        module = importlib.import_module(f"{__name__}.{COMMANDS[name]}")
-        # Unknown options pass as arguments, so that `-1` is a number.
-        app.command(name, context_settings={"ignore_unknown_options": True})(module.command)
-    return app
+# As a shell reports a program that SIGINT or SIGPIPE ended.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    words = list(sys.argv[1:] if arguments is None else arguments)
-    chosen = [word for word in words[:1] if word in COMMANDS]  # importing the rest takes time
     try:
-        application(chosen or list(COMMANDS))(words, prog_name="opgraph")
-    except (OpgraphError, OSError, MemoryError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+        code = _run(list(sys.argv[1:] if arguments is None else arguments))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        code = _INTERRUPTED
+    except BrokenPipeError:  # as under `| head`; Python would flush again at exit, and complain
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = _PIPE_CLOSED
+    sys.exit(code)
+
+
+def _run(words: list[str]) -> int:
+    from opgraph.cli import parsing  # here, so that Ctrl-C during the imports is quiet too
+
+    try:
+        return parsing.run(words)
+    except parsing.UsageError as error:
+        return _fail(error, 2)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
+    except MemoryError as error:
+        return _fail(str(error) or "out of memory")
+    except Exception as error:
+        from opgraph.ir import OpgraphError  # which imports NumPy, and help need not wait for that
+
+        if not isinstance(error, OpgraphError):
+            raise
+        return _fail(error)
+
+
+def _fail(cause: object, code: int = 1) -> int:
+    print(f"error: {cause}", file=sys.stderr)
+    return code

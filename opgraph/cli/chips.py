@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ import typer
 from opgraph.ascend.chips import SERIES_NAMES
 from opgraph.cli.options import Arguments, AsJson, Target
 from opgraph.cli.sizes import Sizes, read_sizes
-from opgraph.cli.terminal import show, working
+from opgraph.cli.terminal import show, show_json, working
 from opgraph.targets.loading import load_target
 from opgraph.views.chips import Problem, compare_chips, render
 
@@ -19,9 +18,7 @@ def command(
     target: Target,
     arguments: Arguments = None,
     size: Sizes = None,
-    chip: Annotated[
-        list[str] | None, typer.Option(help="Only this chip; may be repeated.", show_default=False)
-    ] = None,
+    chip: Annotated[list[str] | None, typer.Option(help="Only this chip; may be repeated.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List the calls that fail or leave the AI Core on each chip. Exits with 1 if any fails."""
@@ -29,7 +26,7 @@ def command(
         graph = load_target(target, arguments)
         comparison = compare_chips(graph, read_sizes(size), chip or SERIES_NAMES)
     if as_json:
-        print(json.dumps(comparison.to_dict(), indent=2))
+        show_json(comparison.to_dict())
     else:
         show(*render(comparison))
     if any(finding.problem is Problem.REFUSED for finding in comparison.findings):

@@ -22,7 +22,6 @@ def command(
         list[str] | None,
         typer.Option(
             help=f"Once for each pipeline. {PIPELINE_HELP} Left out: none against default.",
-            show_default=False,
         ),
     ] = None,
     size: Sizes = None,

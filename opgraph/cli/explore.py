@@ -27,9 +27,7 @@ def command(
     profile: Annotated[
         Path | None, typer.Option(help="A profile of the program, for measured times.")
     ] = None,
-    source: Annotated[
-        bool, typer.Option(help="Quote the lines of a Python program that made the calls.")
-    ] = True,
+    source: Annotated[bool, typer.Option(help="Keep your source lines out of the page.")] = True,
     force: Force = False,
 ) -> None:
     """Write one offline page that steps from the documented graph to the fused kernels."""

@@ -35,7 +35,7 @@ def command(
         "model.onnx"
     ),
     opset: Annotated[int, typer.Option(help=f"{OPSETS[0]} to {OPSETS[-1]}.")] = DEFAULT_OPSET,
-    optimize: Annotated[bool, typer.Option(help="Run the passes first.")] = True,
+    optimize: Annotated[bool, typer.Option(help="Leave out the passes.")] = True,
     passes: Passes = None,
     functions: Annotated[
         bool, typer.Option("--functions", help="Keep each l0 primitive as an ONNX function.")

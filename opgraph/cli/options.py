@@ -9,17 +9,26 @@ from typing import Annotated
 
 import typer
 
+from opgraph import backends
 from opgraph.ir import OpgraphError
 from opgraph.targets import arguments
 from opgraph.targets.loading import files_of
 
-Target = Annotated[
-    str, typer.Argument(help="An API's name, a graph file, program.py:function, .pt2 or .onnx.")
+TARGET_HELP = "An API's name, program.py:function, or a graph, .pt2 or .onnx file."
+Target = Annotated[str, typer.Argument(help=TARGET_HELP)]
+Arguments = Annotated[
+    list[str] | None,
+    typer.Argument(
+        help="In order, or as name=value. A tensor is a .npy file, or a spec such as"
+        ' "float16[2,3]" or "float32[4,3]{strides=[6,2]}"; join a list of them with +.'
+        ' Other values: null, 0.5, float32:0.5, "[0,1]". Outputs may be left out.'
+    ),
 ]
-Arguments = Annotated[list[str] | None, typer.Argument(help=arguments.HELP, show_default=False)]
 ChipName = Annotated[
     str, typer.Option("--chip", help="910B, A3, 950, 310P or 910, or a variant such as 910B4.")
 ]
+BACKENDS_HELP = f"{', '.join(backends.NAMES)}."
+Seed = Annotated[int, typer.Option(min=0, help="For the random values of a spec.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ShowAll = Annotated[bool, typer.Option("--all", help="Every row of a list, not only the top ten.")]
 Force = Annotated[bool, typer.Option("--force", help="Allow an output to replace an input file.")]

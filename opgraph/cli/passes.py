@@ -20,7 +20,6 @@ Passes = Annotated[
     list[str] | None,
     typer.Option(
         help=f"{PIPELINE_HELP} Left out: default, or none for a graph that is already optimized.",
-        show_default=False,
     ),
 ]
 _GROUPS = {"default": default_passes, "none": ()}

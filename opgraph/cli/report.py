@@ -30,7 +30,11 @@ def command(
     chip: ChipName = "910B",
     by: Annotated[
         list[GroupBy] | None,
-        typer.Option(help="Casts and copies by source line, with edits; or costs by module."),
+        typer.Option(
+            case_sensitive=False,
+            metavar="|".join(GroupBy),
+            help="Casts and copies by source line, with edits; or costs by module.",
+        ),
     ] = None,
     show_all: ShowAll = False,
     as_json: AsJson = False,

@@ -9,7 +9,15 @@ from typing import Annotated
 
 import typer
 
-from opgraph.cli.options import Arguments, Force, Target, protect_inputs, require_format
+from opgraph.cli.options import (
+    BACKENDS_HELP,
+    Arguments,
+    Force,
+    Seed,
+    Target,
+    protect_inputs,
+    require_format,
+)
 from opgraph.cli.passes import Passes, pass_files, read_passes
 from opgraph.cli.stand_in import UseStandIn
 from opgraph.cli.terminal import working
@@ -28,9 +36,12 @@ def command(
         list[Path] | None,
         typer.Option("--output", "-o", help="A .npy file for each output. Default: print them."),
     ] = None,
-    backend: str | None = None,
+    backend: Annotated[
+        str | None,
+        typer.Option(help=f"{BACKENDS_HELP} Default: cpu, or numpy where that cannot run."),
+    ] = None,
     passes: Passes = None,
-    seed: Annotated[int, typer.Option(min=0, help="For the random values of a spec.")] = 0,
+    seed: Seed = 0,
     force: Force = False,
     stand_in: UseStandIn = False,
 ) -> None:

@@ -29,7 +29,10 @@ def command(
     target: Target,
     arguments: Arguments = None,
     format: Annotated[
-        Format, typer.Option(case_sensitive=False, help="text is the graph file format.")
+        Format,
+        typer.Option(
+            case_sensitive=False, metavar="|".join(Format), help="text is the graph file format."
+        ),
     ] = Format.TABLE,
     optimize: Annotated[bool, typer.Option("--optimize", help="After the passes.")] = False,
 ) -> None:

@@ -12,7 +12,7 @@ from opgraph.ir import OpgraphError
 
 Sizes = Annotated[
     list[str] | None,
-    typer.Option("--size", help="A named dimension's size, such as N=128.", show_default=False),
+    typer.Option("--size", metavar="NAME=SIZE", help="A named dimension's size, such as N=128."),
 ]
 
 

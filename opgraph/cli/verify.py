@@ -11,7 +11,7 @@ import typer
 from opgraph import backends
 from opgraph.backends.npu.device import open_device
 from opgraph.backends.npu.errors import DeviceError
-from opgraph.cli.options import Arguments
+from opgraph.cli.options import BACKENDS_HELP, TARGET_HELP, Arguments, Seed
 from opgraph.cli.stand_in import UseStandIn
 from opgraph.cli.terminal import working
 from opgraph.driver.comparison import TOLERANCES, Disagreement, first_difference
@@ -21,16 +21,11 @@ from opgraph.targets.tensors import load_with_tensors, with_values
 
 
 def command(
-    target: Annotated[
-        str | None,
-        typer.Argument(
-            help="An API's name, a graph file or program.py:function. Default: all APIs."
-        ),
-    ] = None,
+    target: Annotated[str | None, typer.Argument(help=f"{TARGET_HELP} Default: every API.")] = None,
     arguments: Arguments = None,
-    backend: str = "npu",
+    backend: Annotated[str, typer.Option(help=BACKENDS_HELP)] = "npu",
     slack: Annotated[float, typer.Option(min=0, help="Multiplies the tolerances.")] = 1.0,
-    seed: Annotated[int, typer.Option(min=0, help="For the random values of a spec.")] = 0,
+    seed: Seed = 0,
     stand_in: UseStandIn = False,
 ) -> None:
     """Run calls on a back end and on numpy, and name the first that departs. Exits with 1 then."""

@@ -20,11 +20,6 @@ from opgraph.lowering.signatures import c_types
 from opgraph.lowering.signatures.api import Api, WrongArguments
 from opgraph.lowering.signatures.parameters import Parameter, Role
 
-HELP = (
-    "In C order or as name=value. A tensor is a .npy file or a spec such as float16\\[2,3] or"
-    " 'float32\\[4,3]{strides=\\[6,2]}'; join a list of them with +. Also: null, 0.5, float32:0.5,"
-    " \\[0,1]. Outputs may be left out."
-)
 _WORDS = {"null": None, "none": None, "true": True, "false": False}
 
 
@@ -32,8 +27,6 @@ def split(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """The words given by position, and those given by name."""
     positional, named = [], {}
     for word in words:
-        if re.match(r"--|-[a-z]$", word):
-            raise OpgraphError(f"no such option: {word}")
         found = re.fullmatch(r"\s*(\w+)\s*=(.*)", word, re.DOTALL)
         if not found or os.path.isfile(word):
             positional.append(word)
