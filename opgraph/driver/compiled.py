@@ -9,10 +9,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from opgraph import backends
-from opgraph.driver import stages
+from opgraph.driver import stages, torch_tensors
 from opgraph.driver.arguments import match_arguments
 from opgraph.driver.cache import Cache
-from opgraph.driver.shortcuts import Route, Shortcuts, key_describes, only_tuples
+from opgraph.driver.shortcuts import Route, Shortcuts, key_describes
 from opgraph.driver.sizes import (
     COMPILED,
     require_layouts,
@@ -22,7 +22,7 @@ from opgraph.driver.sizes import (
 from opgraph.ir import Graph, GraphError, TensorSpec
 from opgraph.ir.collector import collector_paused
 from opgraph.ir.graph import Array
-from opgraph.ir.structure import leaves, map_leaves
+from opgraph.ir.structure import map_leaves
 from opgraph.l0.core.views import overlaps_itself
 from opgraph.lowering.errors import READ_ONLY, AclnnError, Meaningless, TraceError, refusing_as
 from opgraph.lowering.signatures.api import WrongArguments
@@ -50,7 +50,6 @@ class Compiled:
         self.guard = graph.replace(torch_npu=None) if graph.input_names else None
         running = self.graph.replace(torch_npu=None).without_written_results()
         self.returns = running.returns
-        self._nests_results = not only_tuples(self.returns)
         with collector_paused():
             self.executable = stages.prepare(running, self.backend, traced=graph)
         self._shortcuts = Shortcuts()
@@ -67,18 +66,14 @@ class Compiled:
             raise TraceError("a compiled graph cannot be traced; call its function, or use og.jit")
         result = self._shortcuts.enter(args, keywords)
         if type(result) is bytes:
-            result = self._shortcuts.call(result, (args, keywords), self._checked)
-        if self._nests_results:
-            flat = iter(result)
-            return map_leaves(lambda _: next(flat), self.returns)
+            return self._shortcuts.call(result, (args, keywords), self._checked)
         return result
 
     def _checked(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Route | None]:
         given = match_arguments(self._names, args, keywords)
         result, inputs = self.apply(given)
         is_described = key_describes((args, keywords), given)
-        route = Route(self, given, inputs, is_flat=self._nests_results) if is_described else None
-        return tuple(leaves(result)) if self._nests_results else result, route
+        return result, Route(self, given, inputs) if is_described else None
 
     def apply(self, given: Sequence[Any]) -> tuple[Any, list[Array]]:
         """Run on the caller's tensors, one for each argument. Gives the result and the inputs."""
@@ -158,6 +153,10 @@ class Compiled:
         return arrays.as_plain(array)
 
     def package(self, results: Sequence[Array], given: Sequence[Any]) -> Any:
+        """What the caller gets after a run on `given`."""
+        for index in self.written:
+            if arrays.is_torch(given[index]):
+                torch_tensors.note_write(given[index])
         named = dict(zip(self._names, given, strict=False))
 
         def pick(leaf: int | str | None) -> Any:

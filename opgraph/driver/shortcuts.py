@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from opgraph.driver import torch_tensors
 from opgraph.driver.versions import Versions
 from opgraph.ir import DType
 from opgraph.ir.graph import Array
-from opgraph.ir.structure import leaves, map_leaves
+from opgraph.ir.structure import map_leaves, rebuilt
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.signatures.parameters import Absent
 from opgraph.lowering.tracing import arrays
@@ -34,7 +35,6 @@ class Route(NamedTuple):
     inputs: Sequence[Array]
     bounds: Mapping[int, range] = {}  # of the numbers that may have other values
     variables: Mapping[int, int] = {}  # the arguments that are one of the call's numbers
-    is_flat: bool = False  # the caller takes the results as one flat tuple
 
 
 Checked = Callable[..., tuple[Any, Route | None]]
@@ -57,7 +57,7 @@ class Shortcuts:
             views = _viewed(arguments, originals) if key else arguments
         except AclnnError:
             return checked(*arguments)[0]  # which names the argument
-        if originals:  # torch tensors and the like take the shortcuts of their NumPy views
+        if originals:  # tensors that the entry cannot read take the shortcuts of their views
             key = self._native(*views)
             if type(key) is not bytes:
                 return map_leaves(lambda leaf: originals.get(id(leaf), leaf), key)
@@ -115,9 +115,11 @@ def _viewed(given: Any, originals: dict[int, Any]) -> Any:
         return kind([_viewed(member, originals) for member in given])
     if kind is dict:
         return given and {name: _viewed(member, originals) for name, member in given.items()}
-    if kind is np.ndarray or not arrays.is_tensor(given):
+    if kind is np.ndarray or not arrays.is_tensor(given) or torch_tensors.is_read_natively(given):
         return given
     view = arrays.as_array(given)
+    if arrays.is_torch(given):  # so that no shortcut writes to it behind autograd's back
+        view.flags.writeable = False
     originals[id(view)] = given
     return view
 
@@ -140,16 +142,18 @@ def shortcut_for(
     """None unless the plan ran on the very memory that the caller passed."""
     from opgraph.backends.cpu.native import entry
 
-    compiled, given, inputs, _, variables, is_flat = route
+    compiled, given, inputs, _, variables = route
     graph = compiled.graph
-    returns = tuple(leaves(compiled.returns)) if is_flat else compiled.returns
     if graph.data_sizes:  # Python runs between its stages
         return None
     if graph.weights and graph.writes:  # their overlap is not in the key
         return None
     if any(layout.offset for layout in graph.layouts):  # nor are storage offsets
         return None
-    if not (only_tuples(returns) and all(map(arrays.is_plain, inputs))):
+    if not all(map(arrays.is_plain, inputs)):
+        return None
+    written = [given[index] for index in compiled.written]
+    if not all(map(torch_tensors.is_read_natively, filter(arrays.is_torch, written))):
         return None
     passed = list(filter(arrays.is_tensor, flattened(arguments)))
     owners = {id(tensor): number for number, tensor in enumerate(passed)}
@@ -162,24 +166,25 @@ def shortcut_for(
             named[name] = owner
             pointers[position] = owner, -int(view.offset) * view.dtype.itemsize if view else 0
 
-    def number(leaf: Any) -> Any:
-        if isinstance(leaf, str):
-            return named[leaf]
-        return None if leaf is None else len(passed) + leaf
-
     made = entry.shortcut(
         compiled.plan(inputs),
         len(passed),
         list(pointers.values()),
-        map_leaves(number, returns),
+        _numbered(compiled.returns, named, len(passed)),
         None if workspace is None else owners[id(workspace)],
     )
     fixed = [inputs[position] for position, (owner, _) in pointers.items() if owner == entry.FIXED]
-    return made and made._replace(keeps=(made.keeps, fixed))
+    guards = torch_tensors.guards(passed, [workspace, *written])
+    return made and made._replace(keeps=(made.keeps, fixed), guards=guards)
 
 
-def only_tuples(tree: Any) -> bool:
-    """Whether the native entry can build this nesting."""
-    if type(tree) is tuple:
-        return all(map(only_tuples, tree))
-    return isinstance(tree, int | str | None)
+def _numbered(returns: Any, named: Mapping[str, int], first_result: int) -> Any:
+    """A graph's `returns` as a shortcut's."""
+    if isinstance(returns, str):
+        return named[returns]
+    if not isinstance(returns, tuple | list | dict):
+        return None if returns is None else first_result + returns
+    members = returns.values() if isinstance(returns, dict) else returns
+    numbered = tuple([_numbered(member, named, first_result) for member in members])
+    build = list if isinstance(returns, list) else functools.partial(rebuilt, returns)
+    return numbered if type(returns) is tuple else [build, numbered]

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from opgraph.driver import torch_tensors
 from opgraph.driver.eager import Invocation
-from opgraph.driver.shortcuts import Shortcuts, key_describes, shortcut_for
+from opgraph.driver.shortcuts import Route, Shortcuts, flattened, key_describes, shortcut_for
 from opgraph.ir.calls import ALLOCATE
 from opgraph.ir.graph import Array
-from opgraph.ir.structure import leaves
+from opgraph.ir.structure import leaves, present_leaves
 from opgraph.lowering.errors import (
     INVALID_PARAMETER,
     NULL_POINTER,
@@ -25,6 +26,9 @@ from opgraph.lowering.signatures.api import Api, WrongArguments
 from opgraph.lowering.tracing import arrays
 from opgraph.lowering.tracing.overlap import overlap
 from opgraph.lowering.tracing.tracer import ACTIVE
+
+if TYPE_CHECKING:
+    from opgraph.backends.cpu.native.entry import Shortcut
 
 _ALIGNMENT = 64
 
@@ -93,9 +97,25 @@ class _Layout:
         return array.reshape(-1).view(np.uint8)
 
 
-def _are_arrays(tensors: list[Any]) -> bool:
+def _are_read_natively(tensors: list[Any]) -> bool:
     """The phases give the native entry no views, and it knows other tensors only by identity."""
-    return all(type(tensor) is np.ndarray for tensor in tensors)
+    return all(type(x) is np.ndarray or torch_tensors.is_read_natively(x) for x in tensors)
+
+
+def _size_shortcut(layout: _Layout, args: tuple[Any, ...]) -> Shortcut | None:
+    from opgraph.backends.cpu.native.entry import Shortcut
+
+    given, written = layout.invocation.given, layout.invocation.compiled.written
+    if not _are_read_natively(given):
+        return None
+    passed = list(filter(arrays.is_tensor, flattened(args)))
+    guards = torch_tensors.guards(passed, [given[i] for i in written], runs=False)
+    return Shortcut(layout.size, guards=guards)
+
+
+def _run_shortcut(route: Route, call: tuple[Any, ...], workspace: Any) -> Shortcut | None:
+    is_read = _are_read_natively([*route.given, *present_leaves(workspace)])
+    return shortcut_for(route, call, workspace) if is_read else None
 
 
 @functools.cache
@@ -105,15 +125,13 @@ def first_phase(api: Api) -> Callable[..., tuple[int, Executor]]:
     def get_workspace_size(*args: Any) -> tuple[int, Executor]:
         size = shortcuts.enter(args)
         if type(size) is bytes:
-            from opgraph.backends.cpu.native.entry import Shortcut
-
             layout = _Layout(api, args)
             key, size = size, layout.size
             invocation = layout.invocation
-            if key_describes(args, invocation.given) and _are_arrays(invocation.given):
+            if key_describes(args, invocation.given):
                 sources = invocation.sources((args,), tuple).items()
                 bounds = {number: invocation.bounds[position] for position, number in sources}
-                shortcuts.learn(key, args, bounds, lambda: Shortcut(size))
+                shortcuts.learn(key, args, bounds, lambda: _size_shortcut(layout, args))
         return size, Executor(api, args)
 
     return get_workspace_size
@@ -134,10 +152,9 @@ def second_phase(api: Api) -> Callable[..., int]:
         outputs = layout.invocation.run(inputs, memory[layout.copied :])
         if layout.invocation.compiled.graph.data_sizes:
             executor.view_shapes = tuple([getattr(x, "shape", None) for x in leaves(outputs)])
-        route = layout.invocation.route(inputs, (args,), tuple)
-        if route and _are_arrays([*route.given, *([] if workspace is None else [workspace])]):
+        if route := layout.invocation.route(inputs, (args,), tuple):
             call = (args, workspace, size)
-            shortcuts.learn(key, call, route.bounds, lambda: shortcut_for(route, call, workspace))
+            shortcuts.learn(key, call, route.bounds, lambda: _run_shortcut(route, call, workspace))
 
     def execute(workspace: Any, workspaceSize: int, executor: Executor, stream: Any = None) -> int:
         if type(executor) is not Executor or executor.api is not api:

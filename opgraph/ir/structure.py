@@ -46,7 +46,7 @@ def named_tuple(names: Sequence[str], members: Sequence[Any]) -> Named:
     return _named_class(tuple(names))(*members)
 
 
-def rebuilt(container: Any, members: list[Any]) -> Any:
+def rebuilt(container: Any, members: Sequence[Any]) -> Any:
     """A plain tuple, list or dict like this one, with other members. A named tuple stays one."""
     if isinstance(container, tuple):
         return getattr(container, "_make", tuple)(members)

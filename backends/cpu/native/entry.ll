@@ -12,8 +12,12 @@ declare ptr @PyBytes_FromStringAndSize(ptr, i64)
 declare ptr @PyBytes_AsString(ptr)
 declare i64 @PyLong_AsLongLong(ptr)
 declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
+declare i64 @PyLong_AsSsize_t(ptr)
 declare double @PyFloat_AsDouble(ptr)
 declare ptr @PyObject_CallObject(ptr, ptr)
+declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
+declare i32 @PyObject_IsTrue(ptr)
+declare void @PyErr_Clear()
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
 declare ptr @PyEval_SaveThread()
@@ -21,8 +25,11 @@ declare void @PyEval_RestoreThread(ptr)
 
 ; PyArrayObject: count, type, data, ndim, shape, strides, base, dtype, flags.
 %Array = type { i64, ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 }
-; An array that was met: the object, its data, and its first byte and the one past its last.
-%Seen = type { ptr, i64, i64, i64 }
+; DLTensor: data, device, ndim, dtype, shape, strides in elements, byte offset.
+%DLTensor = type { i64, i64, i32, i32, ptr, ptr, i64 }
+; An array or tensor that was met: the object, its data, its first byte and the one past its last,
+; whether those must lie in a torch storage, and that storage once it is held.
+%Seen = type { ptr, i64, i64, i64, i1, ptr }
 ; Two words: a number's bits and its ordinal, the least and the greatest ordinal, or an owner and an offset.
 %Pair = type { i64, i64 }
 ; The key, the arrays and the numbers so far, each followed by its count.
@@ -31,6 +38,11 @@ declare void @PyEval_RestoreThread(ptr)
 ; PyMethodDef, with METH_FASTCALL.
 @name = internal constant [8 x i8] c"opgraph\00"
 @method = global { ptr, ptr, i32, ptr } { ptr @name, ptr @enter, i32 128, ptr null }
+
+; DLPack's function that describes a tensor, the methods that give a tensor's storage, its address
+; and its size, and the types Tensor and Parameter. All null until entry.py meets PyTorch.
+%Torch = type { ptr, ptr, ptr, ptr, i64, i64 }
+@torch = global %Torch zeroinitializer
 
 ; Adds a word to the key. Past its end, only the length grows.
 define internal void @put(ptr %walk, i64 %word) {
@@ -46,14 +58,6 @@ define internal void @put(ptr %walk, i64 %word) {
 }
 
 define internal i1 @describe_array(ptr %walk, ptr %array) {
-entry:
-  %count_at = getelementptr %Walk, ptr %walk, i32 0, i32 3
-  %count = load i64, ptr %count_at
-  %full = icmp uge i64 %count, $MAX_ARRAYS
-  br i1 %full, label %unfit, label %header
-unfit:
-  ret i1 false
-header:
   %data_at = getelementptr %Array, ptr %array, i32 0, i32 2
   %data = load i64, ptr %data_at
   %ndim_at = getelementptr %Array, ptr %array, i32 0, i32 3
@@ -82,21 +86,76 @@ header:
   %summary = or i64 %rank, %traits
   call void @put(ptr %walk, i64 %scalar_type)
   call void @put(ptr %walk, i64 %summary)
+  %fits = call i1 @note_layout(ptr %walk, ptr %array, i64 %data, i64 %itemsize, i64 %ndim,
+                               ptr %shape, ptr %strides, i1 false)
+  ret i1 %fits
+}
+
+define internal i1 @describe_tensor(ptr %walk, ptr %tensor) {
+entry:
+  %exported_at = alloca %DLTensor
+  %export = load ptr, ptr @torch
+  %status = call i32 %export(ptr %tensor, ptr %exported_at)
+  %failed = icmp ne i32 %status, 0
+  br i1 %failed, label %unfit, label %header
+unfit:  ; as for a sparse or a meta tensor
+  call void @PyErr_Clear()
+  ret i1 false
+header:
+  %exported = load %DLTensor, ptr %exported_at
+  %start = extractvalue %DLTensor %exported, 0
+  %device = extractvalue %DLTensor %exported, 1
+  %ndim32 = extractvalue %DLTensor %exported, 2
+  %dtype32 = extractvalue %DLTensor %exported, 3
+  %shape = extractvalue %DLTensor %exported, 4
+  %strides = extractvalue %DLTensor %exported, 5
+  %offset = extractvalue %DLTensor %exported, 6
+  %data = add i64 %start, %offset
+  %ndim = zext i32 %ndim32 to i64
+  %dtype = zext i32 %dtype32 to i64  ; a byte for its kind, one for its bits, two for its lanes
+  %eighths = lshr i64 %dtype, 11
+  %itemsize = and i64 %eighths, 31
+  %within_item = sub i64 %itemsize, 1
+  %misalignment = and i64 %data, %within_item
+  %rank = shl i64 %ndim, 32
+  %summary = or i64 %rank, %dtype
+  call void @put(ptr %walk, i64 %summary)
+  call void @put(ptr %walk, i64 %device)
+  call void @put(ptr %walk, i64 %misalignment)
+  %fits = call i1 @note_layout(ptr %walk, ptr %tensor, i64 %data, i64 %itemsize, i64 %ndim,
+                               ptr %shape, ptr %strides, i1 true)
+  ret i1 %fits
+}
+
+; Adds the sizes, the strides and the overlaps with earlier arrays to the key.
+define internal i1 @note_layout(ptr %walk, ptr %array, i64 %data, i64 %itemsize, i64 %ndim,
+                                ptr %shape, ptr %strides, i1 %is_torch) {
+entry:
+  %count_at = getelementptr %Walk, ptr %walk, i32 0, i32 3
+  %count = load i64, ptr %count_at
+  %full = icmp uge i64 %count, $MAX_ARRAYS
+  %stride_unit = select i1 %is_torch, i64 %itemsize, i64 1
   %element_end = add i64 %data, %itemsize
-  br label %axes
+  br i1 %full, label %unfit, label %axes
+unfit:
+  ret i1 false
 axes:
-  %axis = phi i64 [0, %header], [%next_axis, %one_axis]
-  %low = phi i64 [%data, %header], [%lower, %one_axis]
-  %high = phi i64 [%element_end, %header], [%higher, %one_axis]
+  %axis = phi i64 [0, %entry], [%next_axis, %one_axis]
+  %low = phi i64 [%data, %entry], [%lower, %one_axis]
+  %high = phi i64 [%element_end, %entry], [%higher, %one_axis]
+  %needs_storage = phi i1 [%is_torch, %entry], [%still_needs_storage, %one_axis]
   %more_axes = icmp ult i64 %axis, %ndim
   br i1 %more_axes, label %one_axis, label %note
 one_axis:
   %size_at = getelementptr i64, ptr %shape, i64 %axis
   %size = load i64, ptr %size_at
   %stride_at = getelementptr i64, ptr %strides, i64 %axis
-  %stride = load i64, ptr %stride_at
+  %given_stride = load i64, ptr %stride_at
+  %stride = mul i64 %given_stride, %stride_unit
   call void @put(ptr %walk, i64 %size)
   call void @put(ptr %walk, i64 %stride)
+  %has_elements = icmp ne i64 %size, 0
+  %still_needs_storage = and i1 %needs_storage, %has_elements
   %last = sub i64 %size, 1
   %reach = mul i64 %last, %stride
   %down = call i64 @llvm.smin.i64(i64 %reach, i64 0)
@@ -106,10 +165,11 @@ one_axis:
   %next_axis = add i64 %axis, 1
   br label %axes
 note:
-  %with_object = insertvalue %Seen poison, ptr %array, 0
+  %with_object = insertvalue %Seen zeroinitializer, ptr %array, 0
   %with_data = insertvalue %Seen %with_object, i64 %data, 1
   %with_low = insertvalue %Seen %with_data, i64 %low, 2
-  %seen = insertvalue %Seen %with_low, i64 %high, 3
+  %with_high = insertvalue %Seen %with_low, i64 %high, 3
+  %seen = insertvalue %Seen %with_high, i1 %needs_storage, 4
   %seen_at = getelementptr %Walk, ptr %walk, i32 0, i32 2, i64 %count
   store %Seen %seen, ptr %seen_at
   %new_count = add i64 %count, 1
@@ -171,7 +231,7 @@ entry:
   %too_deep = icmp ugt i64 %depth, 8
   br i1 %too_deep, label %no, label %by_type
 by_type:
-  switch i64 %type, label %by_identity [
+  switch i64 %type, label %other [
     i64 $NDARRAY, label %array
     i64 $TUPLE, label %sequence
     i64 $LIST, label %sequence
@@ -229,6 +289,17 @@ float:  ; a negative float's bits count down, so its ordinal has all but the sig
   %ordinal = xor i64 %bits, %flips
   %float_fits = call i1 @note_number(ptr %walk, i64 %bits, i64 %ordinal)
   ret i1 %float_fits
+other:
+  %torch = load %Torch, ptr @torch
+  %tensor_type = extractvalue %Torch %torch, 4
+  %parameter_type = extractvalue %Torch %torch, 5
+  %is_tensor = icmp eq i64 %type, %tensor_type
+  %is_parameter = icmp eq i64 %type, %parameter_type
+  %is_torch = or i1 %is_tensor, %is_parameter
+  br i1 %is_torch, label %tensor, label %by_identity
+tensor:
+  %tensor_fits = call i1 @describe_tensor(ptr %walk, ptr %object)
+  ret i1 %tensor_fits
 by_identity:  ; the table keeps the object alive, so no other can have its address
   %address = ptrtoint ptr %object to i64
   call void @put(ptr %walk, i64 %address)
@@ -239,12 +310,29 @@ no:
   ret i1 false
 }
 
-; A new reference to what `returns` stands for. A number is a place in `objects`.
+; A new reference to what `returns` stands for. A number is a place in `objects`, and a list holds
+; a function and what to call it on.
 define internal ptr @package(ptr %returns, ptr %objects) {
 entry:
+  %contents_at = alloca ptr
   %type_at = getelementptr %Array, ptr %returns, i32 0, i32 1
   %type = load i64, ptr %type_at
-  switch i64 %type, label %itself [ i64 $INT, label %object  i64 $TUPLE, label %tuple ]
+  switch i64 %type, label %itself [
+    i64 $INT, label %object
+    i64 $TUPLE, label %tuple
+    i64 $LIST, label %container
+  ]
+container:
+  %wanted = call ptr @PyList_GetItem(ptr %returns, i64 1)
+  %contents = call ptr @package(ptr %wanted, ptr %objects)
+  %no_contents = icmp eq ptr %contents, null
+  br i1 %no_contents, label %nothing, label %build
+build:
+  %builder = call ptr @PyList_GetItem(ptr %returns, i64 0)
+  store ptr %contents, ptr %contents_at
+  %built = call ptr @PyObject_Vectorcall(ptr %builder, ptr %contents_at, i64 1, ptr null)
+  call void @Py_DecRef(ptr %contents)
+  ret ptr %built
 itself:
   call void @Py_IncRef(ptr %returns)
   ret ptr %returns
@@ -272,39 +360,175 @@ member:
   br i1 %lost, label %abandon, label %members
 abandon:
   call void @Py_DecRef(ptr %made)
+  br label %nothing
+nothing:
   ret ptr null
 done:
   ret ptr %made
 }
 
-; Runs a Shortcut. Gives its results, null after an exception, or `key` if the plan refuses.
+; What `read` makes of a Python function's answer for one object or none; -1 if either raises.
+define internal i64 @ask(ptr %function, ptr %object_at, i64 %count, ptr %read) {
+entry:
+  %answer = call ptr @PyObject_Vectorcall(ptr %function, ptr %object_at, i64 %count, ptr null)
+  %failed = icmp eq ptr %answer, null
+  br i1 %failed, label %raised, label %answered
+answered:
+  %number = call i64 %read(ptr %answer)
+  call void @Py_DecRef(ptr %answer)
+  %unread = icmp eq i64 %number, -1
+  br i1 %unread, label %raised, label %done
+raised:
+  call void @PyErr_Clear()
+  ret i64 -1
+done:
+  ret i64 %number
+}
+
+define internal i64 @truth(ptr %object) {
+  %narrow = call i32 @PyObject_IsTrue(ptr %object)
+  %wide = sext i32 %narrow to i64
+  ret i64 %wide
+}
+
+; Holds a torch tensor's storage, which `set_` could free. False unless the tensor lies in it.
+define internal i1 @hold_storage(ptr %seen_at) {
+entry:
+  %seen = load %Seen, ptr %seen_at
+  %needs_storage = extractvalue %Seen %seen, 4
+  br i1 %needs_storage, label %hold, label %unneeded
+unneeded:
+  ret i1 true
+hold:
+  %torch = load %Torch, ptr @torch
+  %storage_of = extractvalue %Torch %torch, 1
+  %storage = call ptr @PyObject_Vectorcall(ptr %storage_of, ptr %seen_at, i64 1, ptr null)
+  %storage_at = getelementptr %Seen, ptr %seen_at, i32 0, i32 5
+  store ptr %storage, ptr %storage_at
+  %failed = icmp eq ptr %storage, null
+  br i1 %failed, label %raised, label %measure
+raised:
+  call void @PyErr_Clear()
+  ret i1 false
+measure:
+  %address_of = extractvalue %Torch %torch, 2
+  %size_of = extractvalue %Torch %torch, 3
+  %start = call i64 @ask(ptr %address_of, ptr %storage_at, i64 1, ptr @PyLong_AsSsize_t)
+  %size = call i64 @ask(ptr %size_of, ptr %storage_at, i64 1, ptr @PyLong_AsSsize_t)
+  %end = add i64 %start, %size
+  %low = extractvalue %Seen %seen, 2
+  %high = extractvalue %Seen %seen, 3
+  %has_memory = icmp sgt i64 %start, 0
+  %starts_within = icmp uge i64 %low, %start
+  %ends_within = icmp ule i64 %high, %end
+  %lies_within = and i1 %starts_within, %ends_within
+  %fits = and i1 %has_memory, %lies_within
+  ret i1 %fits
+}
+
+; Whether the Shortcut's guards are all false, and the call's tensors have their memory. The guards come
+; first, since they may let another thread run.
+define internal i1 @passes_guards(ptr %shortcut, ptr %walk, ptr %objects, i64 %given_count) {
+entry:
+  %guards = call ptr @PyTuple_GetItem(ptr %shortcut, i64 4)
+  %guard_count = call i64 @PyTuple_Size(ptr %guards)
+  br label %each_guard
+each_guard:
+  %guard_index = phi i64 [0, %entry], [%next_guard, %guard]
+  %more_guards = icmp slt i64 %guard_index, %guard_count
+  br i1 %more_guards, label %guard, label %storages
+guard:
+  %pair = call ptr @PyTuple_GetItem(ptr %guards, i64 %guard_index)
+  %function = call ptr @PyTuple_GetItem(ptr %pair, i64 0)
+  %place_object = call ptr @PyTuple_GetItem(ptr %pair, i64 1)
+  %place = call i64 @PyLong_AsLongLong(ptr %place_object)
+  %object_at = getelementptr ptr, ptr %objects, i64 %place
+  %has_object = icmp sge i64 %place, 0
+  %count = zext i1 %has_object to i64
+  %answer = call i64 @ask(ptr %function, ptr %object_at, i64 %count, ptr @truth)
+  %passes = icmp eq i64 %answer, 0
+  %next_guard = add i64 %guard_index, 1
+  br i1 %passes, label %each_guard, label %no
+storages:
+  %index = phi i64 [0, %each_guard], [%next_index, %storage]
+  %more_storages = icmp ult i64 %index, %given_count
+  br i1 %more_storages, label %storage, label %yes
+storage:
+  %seen_at = getelementptr %Walk, ptr %walk, i32 0, i32 2, i64 %index
+  %is_held = call i1 @hold_storage(ptr %seen_at)
+  %next_index = add i64 %index, 1
+  br i1 %is_held, label %storages, label %no
+yes:
+  ret i1 true
+no:
+  ret i1 false
+}
+
+; Holds the arguments, which another thread could take out of a list, and follows a Shortcut.
+; Gives its results, null after an exception, or `key` if a guard or the plan refuses.
 define internal ptr @follow(ptr %shortcut, ptr %walk, ptr %key) {
 entry:
   %objects = alloca [$MAX_OBJECTS x ptr]
+  %count_at = getelementptr %Walk, ptr %walk, i32 0, i32 3
+  %given_count = load i64, ptr %count_at
+  br label %holding
+holding:
+  %index = phi i64 [0, %entry], [%next_index, %hold]
+  %more = icmp ult i64 %index, %given_count
+  br i1 %more, label %hold, label %guard
+hold:
+  %seen_at = getelementptr %Walk, ptr %walk, i32 0, i32 2, i64 %index
+  %argument = load ptr, ptr %seen_at
+  call void @Py_IncRef(ptr %argument)
+  %argument_at = getelementptr ptr, ptr %objects, i64 %index
+  store ptr %argument, ptr %argument_at
+  %next_index = add i64 %index, 1
+  br label %holding
+guard:
+  %passes = call i1 @passes_guards(ptr %shortcut, ptr %walk, ptr %objects, i64 %given_count)
+  %words = call ptr @PyTuple_GetItem(ptr %shortcut, i64 0)
+  %words_type_at = getelementptr %Array, ptr %words, i32 0, i32 1
+  %words_type = load i64, ptr %words_type_at
+  %has_plan = icmp ne i64 %words_type, $INT
+  %runs = and i1 %passes, %has_plan
+  br i1 %runs, label %run, label %answer
+answer:
+  %known = select i1 %passes, ptr %words, ptr %key
+  call void @Py_IncRef(ptr %known)
+  br label %release
+run:
+  %ran = call ptr @run_plan(ptr %shortcut, ptr %walk, ptr %key, ptr %objects, i64 %given_count)
+  br label %release
+release:
+  %result = phi ptr [%known, %answer], [%ran, %run], [%result, %drop]
+  %left = phi i64 [%given_count, %answer], [%given_count, %run], [%fewer, %drop]
+  %any_left = icmp ne i64 %left, 0
+  br i1 %any_left, label %drop, label %done
+drop:
+  %fewer = sub i64 %left, 1
+  %dropped_at = getelementptr %Walk, ptr %walk, i32 0, i32 2, i64 %fewer
+  %dropped = load %Seen, ptr %dropped_at
+  %dropped_object = extractvalue %Seen %dropped, 0
+  %dropped_storage = extractvalue %Seen %dropped, 5
+  call void @Py_DecRef(ptr %dropped_storage)  ; which may be null
+  call void @Py_DecRef(ptr %dropped_object)
+  br label %release
+done:
+  ret ptr %result
+}
+
+define internal ptr @run_plan(ptr %shortcut, ptr %walk, ptr %key, ptr %objects, i64 %given_count) {
+entry:
   %data = alloca [$MAX_POINTERS x i64]
   %words_object = call ptr @PyTuple_GetItem(ptr %shortcut, i64 0)
   %words = call ptr @PyBytes_AsString(ptr %words_object)
   %header = load { ptr, ptr, i64, i64 }, ptr %words
   %makers = call ptr @PyTuple_GetItem(ptr %shortcut, i64 1)
   %maker_count = call i64 @PyTuple_Size(ptr %makers)
-  %count_at = getelementptr %Walk, ptr %walk, i32 0, i32 3
-  %given_count = load i64, ptr %count_at
   %object_count = add i64 %given_count, %maker_count
-  br label %given
-given:  ; hold the arguments, which another thread could take out of a list
-  %given_index = phi i64 [0, %entry], [%next_given, %hold]
-  %more_given = icmp ult i64 %given_index, %given_count
-  br i1 %more_given, label %hold, label %allocating
-hold:
-  %seen_at = getelementptr %Walk, ptr %walk, i32 0, i32 2, i64 %given_index
-  %argument = load ptr, ptr %seen_at
-  call void @Py_IncRef(ptr %argument)
-  %argument_at = getelementptr ptr, ptr %objects, i64 %given_index
-  store ptr %argument, ptr %argument_at
-  %next_given = add i64 %given_index, 1
-  br label %given
+  br label %allocating
 allocating:
-  %held = phi i64 [%given_count, %given], [%next_held, %allocate]
+  %held = phi i64 [%given_count, %entry], [%next_held, %allocate]
   %more_to_make = icmp ult i64 %held, %object_count
   br i1 %more_to_make, label %allocate, label %pointers
 allocate:
@@ -335,13 +559,20 @@ pointer:
   %is_unowned = icmp slt i64 %owner, 0
   br i1 %is_unowned, label %located, label %owned
 owned:
+  %is_given = icmp ult i64 %owner, %given_count
+  br i1 %is_given, label %given, label %result_of_plan
+given:
+  %given_data_at = getelementptr %Walk, ptr %walk, i32 0, i32 2, i64 %owner, i32 1
+  %given_data = load i64, ptr %given_data_at
+  br label %located
+result_of_plan:
   %owner_at = getelementptr ptr, ptr %objects, i64 %owner
   %owner_object = load ptr, ptr %owner_at
   %owner_data_at = getelementptr %Array, ptr %owner_object, i32 0, i32 2
   %owner_data = load i64, ptr %owner_data_at
   br label %located
 located:
-  %base = phi i64 [%unowned_base, %pointer], [%owner_data, %owned]
+  %base = phi i64 [%unowned_base, %pointer], [%given_data, %given], [%owner_data, %result_of_plan]
   %offset = extractvalue %Pair %pair, 1
   %address = add i64 %base, %offset
   %address_at = getelementptr i64, ptr %data, i64 %pointer_index
@@ -372,7 +603,7 @@ ran:
 release:
   %result = phi ptr [null, %allocate], [%packaged, %ran], [%result, %drop]
   %left = phi i64 [%held, %allocate], [%held, %ran], [%fewer, %drop]
-  %any_left = icmp ne i64 %left, 0
+  %any_left = icmp ne i64 %left, %given_count
   br i1 %any_left, label %drop, label %done
 drop:
   %fewer = sub i64 %left, 1
@@ -468,19 +699,7 @@ missed:
   ret ptr %key
 known:
   call void @Py_IncRef(ptr %shortcut)  ; another thread may evict it while it runs
-  %words = call ptr @PyTuple_GetItem(ptr %shortcut, i64 0)
-  %words_type_at = getelementptr %Array, ptr %words, i32 0, i32 1
-  %words_type = load i64, ptr %words_type_at
-  %is_answer = icmp eq i64 %words_type, $INT
-  br i1 %is_answer, label %answer, label %run
-answer:
-  call void @Py_IncRef(ptr %words)
-  br label %done
-run:
-  %followed = call ptr @follow(ptr %shortcut, ptr %walk, ptr %key)
-  br label %done
-done:
-  %result = phi ptr [%words, %answer], [%followed, %run]
+  %result = call ptr @follow(ptr %shortcut, ptr %walk, ptr %key)
   call void @Py_DecRef(ptr %shortcut)
   call void @Py_DecRef(ptr %key)
   ret ptr %result

@@ -4,20 +4,26 @@ Reading one array's address from Python takes longer than a small kernel. So ent
 the arguments as a key of bytes: arrays by layout and overlap, numbers by type, and other objects by
 identity. It finds a shortcut under that key whose bounds hold the numbers, allocates the results
 and runs the plan. Where there is none, it returns the key, and the caller takes the checked path.
+
+A torch tensor gives its layout through DLPack's C exchange API, and what DLPack leaves out through
+its own methods. So nothing here depends on how PyTorch lays out its objects.
 """
 
 from __future__ import annotations
 
 import functools
 import struct
+import sys
 from collections.abc import Callable, Sequence
 from ctypes import c_void_p, py_object
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opgraph.backends.cpu.native.llvm import LOCK, MachineCode
 from opgraph.backends.cpu.native.loader import load_permanently, python_function
 from opgraph.backends.cpu.native.outputs import allocator
+from opgraph.backends.cpu.native.torch_abi import describing_function
 from opgraph.lowering.variables import FLOAT_TYPES, NUMBER_TYPES
 
 MAX_ARRAYS = 1280  # among the arguments, and again among the results
@@ -25,6 +31,9 @@ MAX_POINTERS = 2048
 FIXED = -1  # the owner of a pointer whose offset is its whole address
 _NUMBERS = -2  # the owner of a pointer to one of the call's numbers
 _NUMBER_BYTES = 16
+NO_OBJECT = -1  # for a guard that takes none
+
+Guard = tuple[Callable[..., Any], int]
 
 _TYPES = {"NDARRAY": np.ndarray, "TUPLE": tuple, "LIST": list, "DICT": dict, "INT": int}
 
@@ -39,8 +48,11 @@ class Shortcut(NamedTuple):
     # (object, byte offset) pairs. An int instead is the call's result, and nothing runs.
     words: bytes | int
     makers: tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...] = ()  # each allocates an array
-    returns: Any = None  # tuples of object numbers; anything else stands for itself
+    # An object's number, a tuple of such, or a list of a function and its argument; or else itself.
+    returns: Any = None
     keeps: Any = None  # what the addresses in the key and the words belong to
+    # Functions and the numbers of their objects, in order. One that gives a true value refuses.
+    guards: tuple[Guard, ...] = ()
 
 
 def entry_constants() -> dict[str, Any]:
@@ -62,14 +74,37 @@ def entry_constants() -> dict[str, Any]:
 
 
 @functools.cache
-def _method() -> int:
-    return load_permanently("entry.ll", **entry_constants()).address("method")
+def _module() -> MachineCode:
+    return load_permanently("entry.ll", **entry_constants())
+
+
+def _address(symbol: str) -> int:
+    with LOCK:  # a second copy of the code would not know PyTorch
+        return _module().address(symbol)
+
+
+@functools.cache
+def torch_types() -> tuple[type, ...]:
+    """The classes of tensors that the entry reads from now on: none without the exchange API.
+
+    A subclass may mean anything by its memory, so the entry knows it only by identity.
+    """
+    torch = sys.modules["torch"]
+    if not (describe := describing_function(torch)):
+        return ()
+    storage, types = torch.UntypedStorage, (torch.Tensor, torch.nn.Parameter)
+    objects = torch.Tensor.untyped_storage, storage.data_ptr, storage.nbytes, *types
+    for kept in objects:
+        python_function("Py_IncRef", None, py_object)(kept)
+    words: list[Any] = [describe, *map(id, objects)]
+    (c_void_p * len(words)).from_address(_address("torch"))[:] = words
+    return types
 
 
 def entry_for(table: dict[Any, Any]) -> Callable[..., Any]:
     """A built-in function that serves calls from `table`, of (bounds, Shortcut) pairs by key."""
     new = python_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
-    function: Callable[..., Any] = new(_method(), table, None)
+    function: Callable[..., Any] = new(_address("method"), table, None)
     return function
 
 

@@ -25,6 +25,11 @@ def is_torch(given: object) -> bool:
     return "torch" in sys.modules and isinstance(given, sys.modules["torch"].Tensor)
 
 
+def is_lazy(tensor: Any) -> bool:
+    """Whether a torch tensor has signs that its memory does not show. Its NumPy form is a copy."""
+    return bool(tensor.is_conj() or tensor.is_neg())
+
+
 def as_array(given: Any, name: str = "the tensor") -> Array:
     """A NumPy view of any CPU array with DLPack. A NumPy scalar counts as 0-d and read-only."""
     array = given if type(given) is np.ndarray else _foreign(given, name)
@@ -66,7 +71,7 @@ def _from_torch(tensor: Any) -> Array:
     array: Array
     if tensor.requires_grad:  # autograd would not notice a write
         array = _read_only(_from_torch(tensor.detach()))
-    elif tensor.is_conj() or tensor.is_neg():  # lazy flags that its memory does not show
+    elif is_lazy(tensor):
         array = _read_only(_from_torch(tensor.resolve_conj().resolve_neg()))
     elif tensor.dtype is torch.bfloat16:
         array = tensor.view(torch.int16).numpy().view(dt.bfloat16.numpy)

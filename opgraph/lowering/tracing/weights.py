@@ -55,7 +55,7 @@ class Weight:
         if not arrays.is_torch(self.tensor):
             return self._array
         self.tensor = tensor = self._assigned()
-        if (placement := _placement(tensor)) != self._placement or _is_lazy(tensor):
+        if (placement := _placement(tensor)) != self._placement or arrays.is_lazy(tensor):
             array = arrays.as_array(
                 tensor.detach() if self.is_trained else tensor, f"the weight {self.name}"
             )
@@ -80,11 +80,6 @@ class Weight:
 
 def _placement(tensor: Any) -> tuple[Any, ...]:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
-
-
-def _is_lazy(tensor: Any) -> bool:
-    """Its NumPy form is a copy, which would miss a change in place."""
-    return bool(tensor.is_conj() or tensor.is_neg())
 
 
 class SharedWeights(Mapping[int, Array]):
@@ -120,7 +115,7 @@ def stillness_check(shared: Mapping[int, Array]) -> Callable[[], bool] | None:
         return None
     ways = [x for weight in weights for x in (*weight.attributes, *(x for x, _ in weight.owners))]
     attributes = list({(id(x.members), x.key): x for x in ways}.values())
-    if any(map(_is_lazy, tensors)):
+    if any(map(arrays.is_lazy, tensors)):
         return lambda: False
     torch = sys.modules["torch"]
     have_forms = torch._C._dynamo.guards.TensorGuards(
