@@ -8,7 +8,7 @@ from opgraph.ascend.recipes.steps import launch, leave, store_all, store_each
 from opgraph.ir import Node, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.sources import Constant
-from opgraph.l0.core.views import reshaped
+from opgraph.l0.core.views import flattened
 from opgraph.lowering.apis.optim import adam_takes_as_given
 from opgraph.lowering.operands import InOut, InOuts, Tensor
 
@@ -33,7 +33,7 @@ def fused_sgd(
     for x in tensors:
         leave(x)
     filled = [x for x in tensors if not x.is_empty]
-    flat = [reshaped(x.load(), (x.spec.size,)) for x in filled]
+    flat = [flattened(x.load()) for x in filled]
     store_each(filled, launch("FusedSgd", *flat, *scales, out=flat))
 
 

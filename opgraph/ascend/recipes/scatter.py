@@ -21,11 +21,10 @@ from opgraph.ascend.recipes.steps import (
 from opgraph.ir import DType, TensorSpec, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.sources import constant
-from opgraph.l0.core.views import narrow, with_an_axis
+from opgraph.l0.core.views import flattened, narrow, with_an_axis
 from opgraph.l0.families.index import GatherV2
 from opgraph.l0.families.layout import BroadcastTo, Empty
 from opgraph.l0.families.reinterpret import Reinterpret
-from opgraph.l0.families.scatter import flattened
 from opgraph.lowering.operands import InOut, Out, Scalar, Tensor
 
 _ON_AI_CORE = dt.CORE_FLOATS | {dt.int32, dt.int8, dt.uint8}

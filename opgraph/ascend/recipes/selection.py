@@ -13,7 +13,7 @@ from opgraph.ir import DType, TensorSpec, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.arithmetic import Equal, NotEqual, SelectV2
 from opgraph.l0.core.sources import constant
-from opgraph.l0.core.views import replaced, reshaped, with_an_axis
+from opgraph.l0.core.views import flattened, replaced, with_an_axis
 from opgraph.l0.families.layout import filled
 from opgraph.lowering.operands import Out, Tensor
 
@@ -68,7 +68,7 @@ def _ends_in_nan(ordered: Value, axis: int) -> Value:
 def median(chip: Chip, self: Tensor, out: Out) -> None:
     if self.is_empty:
         return fill(out)
-    x = reshaped(self.load(), (self.spec.size,))
+    x = flattened(self.load())
     ordered = x if x.shape == (1,) else sorted_with(x, dt.int32)[0]
     middle = _picked(ordered, 0)
     return store(out, SelectV2(_ends_in_nan(ordered, 0), 0, middle) if x.dtype.is_float else middle)
@@ -107,7 +107,7 @@ def _middle_of_numbers(x: Value, axis: int) -> Value:
 def nan_median(chip: Chip, self: Tensor, out: Out) -> None:
     if self.is_empty:
         return fill(out)
-    x = reshaped(self.load(), (self.spec.size,))
+    x = flattened(self.load())
     return store(out, _picked(sorted_with(x, dt.int32)[0], 0, _middle_of_numbers(x, 0)))
 
 

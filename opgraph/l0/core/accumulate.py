@@ -105,6 +105,10 @@ def reduce(x: Value, combine: str, axes: Axes | None = None, keepdims: bool = Tr
     return total if keepdims else views.squeeze(total, axes)
 
 
+def running_sum(x: Value, axis: int = 0) -> Value:
+    return Scan(x, combine="sum", axes=(axis,))
+
+
 def count(x: Value, axes: Axes | None = None) -> Dim:
     return dims.product(x.shape if axes is None else [x.shape[axis] for axis in axes])
 
@@ -115,5 +119,4 @@ def mean(x: Value, axes: Axes | None = None, keepdims: bool = True) -> Value:
 
 def positions(x: Value, axis: int) -> Value:
     """Each element's index along `axis`, in a shape that broadcasts with `x`."""
-    others = [other for other in range(x.ndim) if other != axis]
-    return views.unsqueeze(Iota(size=x.shape[axis]), others)
+    return views.along(Iota(size=x.shape[axis]), axis, x.ndim)

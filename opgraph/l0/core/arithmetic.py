@@ -15,8 +15,8 @@ from opgraph.l0.declare import FLOATS_OR_INTEGERS, common_dtype, common_shape, c
 _BITS = dt.INTEGERS | dt.BOOL
 
 # The types that CANN's kernels take together, with no Cast before them.
-MIXED = frozenset(frozenset({half, dt.float32}) for half in (dt.float16, dt.bfloat16))
-MIXED_IN_DIVISION = MIXED | {frozenset({dt.float16, dt.bfloat16})}
+MIXED = frozenset(frozenset({half, dt.float32}) for half in dt.HALVES)
+MIXED_IN_DIVISION = MIXED | {dt.HALVES}
 
 
 def _multiply(x: Array, y: Array) -> Array:

@@ -9,17 +9,17 @@ from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import broadcast_shapes
 from opgraph.ir.graph import Array
 from opgraph.l0.core.accumulate import UFUNCS, positions, with_ordered_zeros
+from opgraph.l0.core.sources import zeros
 from opgraph.l0.core.structural import Take, check_indices
-from opgraph.l0.core.views import broadcast_to, check_broadcast, replaced
+from opgraph.l0.core.views import check_broadcast, replaced
 from opgraph.l0.declare import check_axes, common_dtype
 
-_HALVES = frozenset({dt.float16, dt.bfloat16})
 _DTYPES = {
     "set": dt.ALL,
-    "sum": dt.NUMERIC - _HALVES,
-    "prod": dt.NUMERIC - _HALVES,
-    "max": dt.REAL - _HALVES,
-    "min": dt.REAL - _HALVES,
+    "sum": dt.NUMERIC - dt.HALVES,
+    "prod": dt.NUMERIC - dt.HALVES,
+    "max": dt.REAL - dt.HALVES,
+    "min": dt.REAL - dt.HALVES,
 }
 _ON_BOOLS = {"sum": "max", "prod": "min"}
 
@@ -97,7 +97,7 @@ def scatter(
     if wide is not x.dtype and not skips and _reaches_few_slices(x, index, updates, axis):
         # Only the slices that are reached are widened. Each is combined at its last mention.
         turns = positions(index, axis)
-        blank = broadcast_to(turns.like(0), replaced(index.shape, axis, x.shape[axis]))
+        blank = zeros(replaced(index.shape, axis, x.shape[axis]), turns.dtype)
         last = Take(scatter(blank, index, turns, axis), index, axis=axis)
         slices = scatter(Take(x, index, axis=axis).to(wide), last, updates, axis, combine)
         return scatter(x, index, slices.to(x.dtype), axis)

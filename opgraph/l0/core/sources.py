@@ -4,8 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from opgraph.ir import Dim, DType, Expr, GraphError, Kind, Number, Primitive, TensorSpec, Value
+from opgraph.ir import (
+    Dim,
+    DType,
+    Expr,
+    GraphError,
+    Kind,
+    Number,
+    Primitive,
+    Shape,
+    TensorSpec,
+    Value,
+)
 from opgraph.ir.dtypes import int64
+from opgraph.l0.core.views import broadcast_to
 
 
 def _constant_rule(*, value: Number, dtype: DType) -> TensorSpec:
@@ -51,3 +63,7 @@ def constant(number: Number, dtype: DType) -> Value:
 
 def size_of(size: Dim, dtype: DType) -> Value:
     return DimSize(size=size).to(dtype)
+
+
+def zeros(shape: Shape, dtype: DType) -> Value:
+    return broadcast_to(constant(0, dtype), shape)

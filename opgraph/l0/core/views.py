@@ -195,6 +195,10 @@ def reshaped(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else Reshape(x, shape=shape)
 
 
+def flattened(x: Value) -> Value:
+    return reshaped(x, (x.spec.size,))
+
+
 def with_an_axis(x: Value) -> Value:
     """`x`, with shape [1] if it is 0-d."""
     return reshaped(x, x.shape or (1,))
@@ -219,6 +223,11 @@ def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
     old = iter(range(x.ndim))
     walked = [None if axis in axes else next(old) for axis in range(x.ndim + len(axes))]
     return Window.of([1 if axis is None else x.shape[axis] for axis in walked], walked, x.ndim)(x)
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """`vector` as this axis of a tensor of that rank, whose other sizes are 1."""
+    return unsqueeze(vector, [other for other in range(rank) if other != axis])
 
 
 def squeeze(x: Value, axes: Sequence[int]) -> Value:

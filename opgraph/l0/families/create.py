@@ -6,14 +6,22 @@ from opgraph.ir import Dim, DType, Kind, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.spec import row_major
 from opgraph.l0.core.arithmetic import Equal, Maximum, SelectV2
-from opgraph.l0.core.sources import Iota, size_of
-from opgraph.l0.core.views import Update, Window, broadcast_to, reshaped, unsqueeze
+from opgraph.l0.core.sources import Iota, size_of, zeros
+from opgraph.l0.core.views import (
+    Update,
+    Window,
+    along,
+    broadcast_to,
+    flattened,
+    reshaped,
+    unsqueeze,
+)
 from opgraph.l0.declare import compound
 
 
 @compound(Kind.POINTWISE, widens=False, exact=True)
 def ZerosLike(x: Value) -> Value:
-    return broadcast_to(x.like(0), x.shape)
+    return zeros(x.shape, x.dtype)
 
 
 @compound(Kind.POINTWISE, widens=False, exact=True)
@@ -46,8 +54,7 @@ def Eye(*, rows: Dim, columns: Dim, dtype: DType) -> Value:
 @compound(Kind.OPAQUE, widens=False)
 def OneHot(index: Value, on: Value, off: Value, *, depth: Dim, axis: int) -> Value:
     """A new axis of size depth, which holds on at index and off elsewhere."""
-    others = [other for other in range(index.ndim + 1) if other != axis]
-    classes = unsqueeze(Iota(size=depth), others)
+    classes = along(Iota(size=depth), axis, index.ndim + 1)
     return SelectV2(Equal(unsqueeze(index, [axis]).to(dt.int64), classes), on, off)
 
 
@@ -60,5 +67,5 @@ def FillDiagonal(x: Value, value: Value, *, wrap: bool) -> Value:
     if length == 0:
         return x
     window = Window((length,), (0,), (0,), (sum(row_major(x.shape)),))
-    flat = reshaped(x, (x.spec.size,))
+    flat = flattened(x)
     return reshaped(Update(flat, broadcast_to(value, (length,)), **window._asdict()), x.shape)

@@ -20,7 +20,7 @@ from opgraph.l0.core.scatter import scatter
 from opgraph.l0.core.sources import Iota, constant
 from opgraph.l0.core.structural import Concat, Take
 from opgraph.l0.core.transcendental import Exp, Log
-from opgraph.l0.core.views import narrow, reshaped
+from opgraph.l0.core.views import flattened, narrow
 from opgraph.l0.families.index import take_slices
 
 Lengths = tuple[int, ...]
@@ -69,7 +69,7 @@ def _lattice(
         starts = _column([0, *accumulate(room)][:-1])
         first = next(sum(room[:sample]) for sample, length in enumerate(lengths) if length)
         places = SelectV2(is_label, starts + IntDiv(states, 2), first)
-        picked = take_slices(reshaped(targets, (targets.spec.size,)), places, 0)
+        picked = take_slices(flattened(targets), places, 0)
         labels = SelectV2(is_label, picked.to(dt.int64), labels)
     steps, ends = views.unsqueeze(Iota(size=log_probs.shape[0]), [1, 2]), _column(frames)
     is_inside = (steps < ends) & (states <= last)

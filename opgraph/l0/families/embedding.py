@@ -1,4 +1,4 @@
-"""Embedding tables beyond the lookup, and histograms: scatters of rows and of counts."""
+"""Embedding tables beyond the lookup: their gradient, bags of rows, and limits on norms."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ import math
 from opgraph.ir import Dim, Kind, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
-from opgraph.l0.core.accumulate import Scan, reduce
-from opgraph.l0.core.arithmetic import Equal, Maximum, Minimum, NotEqual, SelectV2
-from opgraph.l0.core.sources import Iota, constant, size_of
-from opgraph.l0.core.structural import BadData, Concat, Take
-from opgraph.l0.core.views import Update, Window, broadcast_to, reshaped, unsqueeze
+from opgraph.l0.core.accumulate import running_sum
+from opgraph.l0.core.arithmetic import Equal, Maximum, NotEqual, SelectV2
+from opgraph.l0.core.sources import Iota, size_of, zeros
+from opgraph.l0.core.structural import Concat, Take
+from opgraph.l0.core.views import Update, Window, broadcast_to, flattened, reshaped, unsqueeze
 from opgraph.l0.declare import compound
 from opgraph.l0.families.index import take_slices
-from opgraph.l0.families.reduce import holds_extreme, p_norm
-from opgraph.l0.families.scatter import flattened, occurrences, scatter_slices, zeros
-from opgraph.l0.helpers.refusals import refused_if
+from opgraph.l0.families.reduce import holds_extreme
+from opgraph.l0.families.renorm import Renorm
+from opgraph.l0.families.scatter import occurrences, scatter_slices
 
 
 @compound(Kind.OPAQUE, widens=False)
@@ -43,7 +43,7 @@ def _half_sums(grad: Value, terms: Value, indices: Value, rows: Dim) -> Value:
     """Only the rows that are named twice or more are summed in float32. The others are copied."""
     count, width = grad.shape
     counts, blank = occurrences(indices, rows), size_of(count // 2, dt.int64)
-    slots = Scan((counts > 1).to(dt.int64), combine="sum", axes=(0,)) - 1
+    slots = running_sum((counts > 1).to(dt.int64)) - 1
     targets = take_slices(SelectV2(counts > 1, slots, -1), indices, 0)
     sums = zeros((count // 2 + 1, width), grad.dtype.widened)
     sums = scatter_slices(sums, targets, terms, 0, "sum", skips=True).to(grad.dtype)
@@ -58,8 +58,7 @@ def _half_sums(grad: Value, terms: Value, indices: Value, rows: Dim) -> Value:
 def EmbeddingRenorm(table: Value, indices: Value, *, max_norm: float, p: float) -> Value:
     """table, with the rows that indices name scaled down to a p-norm of at most max_norm."""
     rows = take_slices(table, indices, 0).to(table.dtype.widened)
-    norms = p_norm(rows, p, (1,), True)
-    scaled = rows * SelectV2(norms > max_norm, max_norm / (norms + 1e-7), 1)
+    scaled = rows * Renorm(rows, rows.like(max_norm), p=p, axes=(1,))
     return scatter_slices(table, indices, scaled.to(table.dtype), 0)
 
 
@@ -76,7 +75,7 @@ def EmbeddingBag(
     """Each bag's sum, mean or max; each index's bag; the bags' sizes; the rows of the maxima."""
     count, wide, shape = indices.shape[0], table.dtype.widened, (bags, table.shape[1])
     starts = views.narrow(occurrences(offsets, count + 1), 0, 0, count)
-    bag_of = Scan(starts, combine="sum", axes=(0,)) - 1
+    bag_of = running_sum(starts) - 1
     indices = indices.to(dt.int64)
     is_left_out = Equal(indices, padding) | (bag_of >= size_of(bags, dt.int64))
     targets = SelectV2(is_left_out, -1, bag_of)
@@ -104,23 +103,3 @@ def _largest_rows(rows: Value, indices: Value, targets: Value, bags: Dim) -> tup
     first = scatter_slices(broadcast_to(count, shape), targets, turns, 0, "min", skips=True)
     padded = Concat(indices, zeros((1,), dt.int64), axis=0)
     return largest, Take(unsqueeze(padded, [1]), first, axis=0)
-
-
-@compound(Kind.OPAQUE, widens=False)
-def Histogram(x: Value, *bounds: Value, bins: int) -> Value:
-    """As int64, how many of x lie in each of the equal bins between two bounds, or x's extremes."""
-    x = flattened(x).to(binning_dtype(x.dtype))
-    if bounds:
-        low, high = bounds
-    else:
-        low, high = reduce(x, "min"), reduce(x, "max")
-        is_finite = (low > -math.inf) & (high < math.inf)
-        low = refused_if(~is_finite & (size_of(x.spec.size, dt.int64) > 0), BadData.RANGE, low)
-        margin = Equal(low, high).to(x.dtype)
-        low, high = low - margin, high + margin
-    place = Minimum(((x - low) * bins / (high - low)).to(dt.int32), constant(bins - 1, dt.int32))
-    return occurrences(SelectV2((x >= low) & (x <= high), place, -1), bins, skips=True)
-
-
-def binning_dtype(dtype: dt.DType) -> dt.DType:
-    return dtype.widened if dtype.is_float else dt.float64

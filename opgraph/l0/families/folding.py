@@ -10,7 +10,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
 from opgraph.l0.core.arithmetic import Maximum, Minimum
 from opgraph.l0.core.scatter import scatter
-from opgraph.l0.core.sources import Iota, size_of
+from opgraph.l0.core.sources import Iota, size_of, zeros
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.declare import compound
 from opgraph.l0.families.pool import flat_positions
@@ -24,11 +24,11 @@ def summed_at(terms: Value, places: Value, shape: Shape, rank: int, skips: bool 
     With `skips`, a negative position drops its term.
     """
     first = len(shape) - rank
-    zeros = views.broadcast_to(terms.like(0), (*shape[:first], dims.product(shape[first:])))
+    blank = zeros((*shape[:first], dims.product(shape[first:])), terms.dtype)
     index, terms = [
         reshaped(x, (*x.shape[:first], dims.product(x.shape[first:]))) for x in (places, terms)
     ]
-    return reshaped(scatter(zeros, index, terms, first, "sum", skips), shape)
+    return reshaped(scatter(blank, index, terms, first, "sum", skips), shape)
 
 
 @compound(Kind.OPAQUE, widens=False, exact=True)
@@ -60,9 +60,9 @@ def UnfoldGrad(grad: Value, *, axis: int, length: Dim, step: int) -> Value:
     terms = views.permute(grad, [*range(axis + 1), last, *range(axis + 1, last)])
     places = views.unsqueeze(Iota(size=count) * step, [1]) + Iota(size=size)
     index = reshaped(places, views.replaced((1,) * last, axis, count * size))
-    zeros = views.broadcast_to(grad.like(0), views.replaced(shape, axis, length))
+    blank = zeros(views.replaced(shape, axis, length), grad.dtype)
     terms = reshaped(terms, views.replaced(shape, axis, count * size))
-    return scatter(zeros, index, terms, axis, "sum")
+    return scatter(blank, index, terms, axis, "sum")
 
 
 @compound(Kind.OPAQUE)

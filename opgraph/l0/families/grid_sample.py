@@ -12,7 +12,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
 from opgraph.l0.core.accumulate import reduce
 from opgraph.l0.core.arithmetic import Floor, Minimum, Rint, SelectV2
-from opgraph.l0.core.sources import Iota, size_of
+from opgraph.l0.core.sources import Iota, size_of, zeros
 from opgraph.l0.core.structural import Concat
 from opgraph.l0.declare import compound
 from opgraph.l0.families.reduce import index_dtype
@@ -74,8 +74,7 @@ def _sampling(sizes: Shape, grid: Value, **sampling: Any) -> tuple[Taps, list[_A
     axes, offsets = [], []
     for number, size in enumerate(reversed(sizes)):
         coordinate = views.squeeze(views.narrow(flat, rank + 3, number, 1), [rank + 3])
-        others = [axis for axis in range(rank + 3) if axis != rank + 1 - number]
-        tap = views.unsqueeze(Iota(size=width), others).to(grid.dtype)
+        tap = views.along(Iota(size=width), rank + 1 - number, rank + 3).to(grid.dtype)
         axes.append(_axis_taps(coordinate, tap, size, **sampling))
         stride = size_of(dims.product(sizes[rank - number :]), dtype)
         offsets.append(index_within(axes[-1].place, size, dtype) * stride)
@@ -92,7 +91,8 @@ def _at_corners(combine: Callable[[Value, Value], Value], parts: list[Value]) ->
     return views.reshaped(made, (batch, 1, dims.product(widths), points))
 
 
-def _flattened(images: Value) -> Value:
+def _by_position(images: Value) -> Value:
+    """[batch, channel, every position]."""
     return views.reshaped(images, (*images.shape[:2], dims.product(images.shape[2:])))
 
 
@@ -100,17 +100,19 @@ def _flattened(images: Value) -> Value:
 def GridSample(x: Value, grid: Value, **sampling: Any) -> Value:
     """x at the grid's points."""
     taps, _ = _sampling(x.shape[2:], grid, **sampling)
-    return views.reshaped(taps.interpolate(_flattened(x), _TAP), (*x.shape[:2], *grid.shape[1:-1]))
+    return views.reshaped(
+        taps.interpolate(_by_position(x), _TAP), (*x.shape[:2], *grid.shape[1:-1])
+    )
 
 
 @compound(Kind.OPAQUE)
 def GridSampleGrad(grad: Value, x: Value, grid: Value, **sampling: Any) -> list[Value]:
     """The gradients of GridSample, for x and for the grid."""
     taps, axes = _sampling(x.shape[2:], grid, **sampling)
-    grad, images = _flattened(grad), _flattened(x)
+    grad, images = _by_position(grad), _by_position(x)
     for_x = views.reshaped(taps.spread(grad, _TAP, images.shape[2]), x.shape)
     if taps.weight is None:
-        return [for_x, views.broadcast_to(grid.like(0), grid.shape)]
+        return [for_x, zeros(grid.shape, grid.dtype)]
     products = taps.read(images, _TAP) * views.unsqueeze(grad, [_TAP])
     for_weights, parts = reduce(products, "sum", (_CHANNEL,)), []
     for moved in axes:

@@ -7,7 +7,7 @@ from typing import Any
 
 from opgraph.ir import DType, GraphError, Kind, Number, Primitive, Shape, TensorSpec, Value
 from opgraph.l0.core import views
-from opgraph.l0.core.sources import constant
+from opgraph.l0.core.sources import constant, zeros
 from opgraph.l0.core.views import Reshape
 from opgraph.l0.declare import check_axes, compound
 
@@ -84,4 +84,4 @@ def Transpose(x: Value, *, order: tuple[int, ...]) -> Value:
 @compound(Kind.SOURCE, widens=False)
 def Empty(*, shape: Shape, dtype: DType) -> Value:
     """A tensor that the program allocates. Nothing may rely on its contents."""
-    return views.broadcast_to(constant(0, dtype), shape)
+    return zeros(shape, dtype)

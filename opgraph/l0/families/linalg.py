@@ -5,23 +5,23 @@ from __future__ import annotations
 from opgraph.ir import Kind, Value, dims
 from opgraph.l0.core.casts import Complex, Imag, Real
 from opgraph.l0.core.structural import Concat, MatMul
-from opgraph.l0.core.views import narrow, permute
+from opgraph.l0.core.views import narrow
 from opgraph.l0.declare import compound
+from opgraph.l0.families.matmul import complex_product, swap_last_axes
 
 
 @compound(Kind.CONTRACTION)
 def TriangularSolve(b: Value, a: Value, *, upper: bool, transpose: bool) -> Value:
     """The x for which a @ x = b, or with transpose a.mT @ x = b. It reads one triangle of a."""
     if transpose:
-        a = permute(a, (*range(a.ndim - 2), a.ndim - 1, a.ndim - 2))
+        a = swap_last_axes(a)
     return _substituted(a, b, upper != transpose)
 
 
 def _product(x: Value, y: Value) -> Value:
     if not x.dtype.is_complex:
         return MatMul(x, y)
-    a, b, c, d = Real(x), Imag(x), Real(y), Imag(y)
-    return Complex(MatMul(a, c) - MatMul(b, d), MatMul(a, d) + MatMul(b, c))
+    return Complex(*complex_product((Real(x), Imag(x)), (Real(y), Imag(y))))
 
 
 def _substituted(a: Value, b: Value, upper: bool) -> Value:

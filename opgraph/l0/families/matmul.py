@@ -15,6 +15,12 @@ def swap_last_axes(x: Value) -> Value:
     return views.permute(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
+def complex_product(x: Sequence[Value], y: Sequence[Value]) -> tuple[Value, Value]:
+    """x @ y, each as its real and imaginary parts, since MatMul takes only floats."""
+    (a, b), (c, d) = x, y
+    return MatMul(a, c) - MatMul(b, d), MatMul(a, d) + MatMul(b, c)
+
+
 def contraction_shapes(
     factors: Sequence[Value], depth: int, columns: int
 ) -> tuple[Shape, Shape, Shape, Shape]:

@@ -9,33 +9,24 @@ import math
 
 from opgraph.ir import Dim, Kind, Shape, Value, dims
 from opgraph.ir import dtypes as dt
-from opgraph.l0.core.accumulate import Scan, positions, reduce
+from opgraph.l0.core.accumulate import positions, reduce, running_sum
 from opgraph.l0.core.arithmetic import Equal, IntDiv, Minimum, Mod, SelectV2
 from opgraph.l0.core.scatter import scatter
-from opgraph.l0.core.sources import Iota, constant, size_of
+from opgraph.l0.core.sources import Iota, size_of, zeros
 from opgraph.l0.core.structural import Argsort, Concat, Take
-from opgraph.l0.core.views import broadcast_to, narrow, permute, reshaped, unsqueeze
+from opgraph.l0.core.views import broadcast_to, flattened, narrow, permute, reshaped, unsqueeze
 from opgraph.l0.declare import compound
 from opgraph.l0.families.activation import Sigmoid
 from opgraph.l0.families.index import take_slices
 from opgraph.l0.families.quant import DynamicQuant
+from opgraph.l0.families.scatter import occurrences
 from opgraph.l0.families.selection import SearchSorted
 from opgraph.l0.families.softmax import SoftmaxV2
 from opgraph.l0.helpers.ranking import largest_first
 
-_fused = compound(Kind.OPAQUE, widens=False)
-
 
 def _size(size: Dim) -> Value:
     return size_of(size, dt.int64)
-
-
-def _flat(x: Value) -> Value:
-    return reshaped(x, (x.spec.size,))
-
-
-def _zeros(like: Value, shape: Shape) -> Value:
-    return broadcast_to(like.like(0), shape)
 
 
 def _best(x: Value, k: Dim) -> tuple[Value, Value]:
@@ -65,7 +56,7 @@ def _in_best_groups(scores: Value, groups: int, kept: int, by_best_two: bool) ->
     return reshaped(SelectV2(is_kept, grouped, -math.inf), scores.shape)
 
 
-@_fused
+@compound(Kind.OPAQUE, widens=False)
 def MoeGatingTopK(
     x: Value,
     bias: Value,
@@ -91,19 +82,14 @@ def MoeGatingTopK(
     return [(chosen * scale).to(x.dtype), experts.to(dt.int32), weights]
 
 
-def _inverse(order: Value) -> Value:
-    return scatter(_zeros(order, order.shape), order, Iota(size=order.shape[0]), 0)
+def _inverse_permutation(order: Value) -> Value:
+    return scatter(zeros(order.shape, order.dtype), order, Iota(size=order.shape[0]), 0)
 
 
 def _counts(experts: Value, count: Dim) -> Value:
     """How many slots chose each of the experts 0 to count - 1. Others are ignored."""
-    experts = _flat(experts).to(dt.int64)
-    index, ones = SelectV2(experts < _size(count), experts, -1), unsqueeze(experts.like(1), [0])
-    return scatter(_zeros(experts, (count,)), index, ones, 0, "sum", skips=True)
-
-
-def _running(counts: Value) -> Value:
-    return Scan(counts, combine="sum", axes=(0,))
+    experts = flattened(experts).to(dt.int64)
+    return occurrences(SelectV2(experts < _size(count), experts, -1), count, skips=True)
 
 
 def _tokens_of(x: Value, slots: Value, experts: Value) -> Value:
@@ -111,40 +97,47 @@ def _tokens_of(x: Value, slots: Value, experts: Value) -> Value:
     return take_slices(x, IntDiv(slots, _size(dims.product(experts.shape[1:]))), 0)
 
 
-@_fused
+@compound(Kind.OPAQUE, widens=False)
 def MoeComputeExpertTokens(experts: Value, *, count: Dim) -> Value:
     """For each expert below count, how many of the sorted slots chose it or an earlier one."""
     return SearchSorted(experts, Iota(size=count).to(dt.int32), right=True, dtype=dt.int32)
 
 
-@_fused
+@compound(Kind.OPAQUE, widens=False)
 def MoeInitRouting(x: Value, slots: Value, experts: Value, *, rows: Dim) -> list[Value]:
     """The first rows of x sorted by expert, each numbered slot's place there, and the experts."""
-    order = Argsort(_flat(experts), axis=0)
-    moved = Take(_flat(slots), order, axis=0).to(dt.int64)
+    order = Argsort(flattened(experts), axis=0)
+    moved = Take(flattened(slots), order, axis=0).to(dt.int64)
     tokens = take_slices(x, Mod(narrow(moved, 0, 0, rows), _size(x.shape[0])), 0)
-    return [tokens, _inverse(moved).to(dt.int32), Take(_flat(experts), order, axis=0)]
+    return [
+        tokens,
+        _inverse_permutation(moved).to(dt.int32),
+        Take(flattened(experts), order, axis=0),
+    ]
 
 
-@_fused
+@compound(Kind.OPAQUE, widens=False)
 def MoeTokenPermute(x: Value, experts: Value, *, rows: Dim) -> list[Value]:
     """The first rows of x sorted by expert, and each slot's place in the whole order."""
-    order = Argsort(_flat(experts), axis=0)
-    return [_tokens_of(x, narrow(order, 0, 0, rows), experts), _inverse(order).to(dt.int32)]
+    order = Argsort(flattened(experts), axis=0)
+    return [
+        _tokens_of(x, narrow(order, 0, 0, rows), experts),
+        _inverse_permutation(order).to(dt.int32),
+    ]
 
 
-@_fused
+@compound(Kind.OPAQUE, widens=False)
 def MoeInitRoutingV2(
     x: Value, experts: Value, *, rows: Dim, count: Dim, padded: bool, running: bool
 ) -> list[Value]:
     """MoeTokenPermute, and each expert's count. If padded, each expert gets that many rows."""
     counts = _counts(experts, count)
-    totals = (_running(counts) if running else counts).to(dt.int32)
+    totals = (running_sum(counts) if running else counts).to(dt.int32)
     if not padded:
         return [*MoeTokenPermute.results(x, experts, rows=rows), totals]
-    chosen = _flat(experts).to(dt.int64)
-    order, starts = Argsort(chosen, axis=0), _running(counts) - counts
-    turn = _inverse(order) - Take(starts, chosen, axis=0)
+    chosen = flattened(experts).to(dt.int64)
+    order, starts = Argsort(chosen, axis=0), running_sum(counts) - counts
+    turn = _inverse_permutation(order) - Take(starts, chosen, axis=0)
     places = SelectV2(turn < _size(rows), chosen * _size(rows) + turn, -1)
     is_filled = Iota(size=rows) < unsqueeze(counts, [1])
     sources = SelectV2(is_filled, unsqueeze(starts, [1]) + Iota(size=rows), 0)
@@ -156,8 +149,8 @@ def _pairs(counts: Value, first: int, rows: Dim) -> Value:
     """Rows of (expert, count) for the experts that have tokens, and then rows of zeros."""
     experts = Iota(size=counts.shape[0]) + first
     pairs = Concat(unsqueeze(experts, [1]), unsqueeze(counts, [1]), axis=1)
-    places = SelectV2(counts > 0, _running(Minimum(counts, 1)) - 1, -1)
-    return scatter(_zeros(counts, (rows, 2)), unsqueeze(places, [1]), pairs, 0, skips=True)
+    places = SelectV2(counts > 0, running_sum(Minimum(counts, 1)) - 1, -1)
+    return scatter(zeros((rows, 2), counts.dtype), unsqueeze(places, [1]), pairs, 0, skips=True)
 
 
 def _quantized_tokens(
@@ -172,7 +165,7 @@ def _quantized_tokens(
     return list(DynamicQuant.results(tokens, take_slices(smooth, row, 0), dtype=dt.int8))
 
 
-@_fused
+@compound(Kind.OPAQUE, widens=False)
 def MoeInitRoutingV3(
     x: Value,
     experts: Value,
@@ -191,13 +184,13 @@ def MoeInitRoutingV3(
     Slots outside the count experts from first come last, and are -1 in the inverse. scale is sorted
     like x, unless it multiplies x for DynamicQuant.
     """
-    chosen = _flat(experts).to(dt.int64) - first
+    chosen = flattened(experts).to(dt.int64) - first
     is_active = (chosen >= 0) & (chosen < count)
     ranks = SelectV2(is_active, chosen, count)
     order = Argsort(ranks.to(dt.int32), axis=0)
-    places = SelectV2(is_active, _inverse(order), -1) if inverse else order
+    places = SelectV2(is_active, _inverse_permutation(order), -1) if inverse else order
     counts = _counts(chosen, count)
-    counts = _running(counts) if running else counts
+    counts = running_sum(counts) if running else counts
     slots = order if rows is None else narrow(order, 0, 0, rows)
     if quantizes:
         tokens, scales = _quantized_tokens(x, scale, slots, experts, ranks)
@@ -211,7 +204,7 @@ def MoeInitRoutingV3(
 
 def _rows_at(x: Value, places: Value, is_skipped: Value) -> Value:
     if x.shape[0] == 0:
-        return _zeros(constant(0, dt.float32), (*places.shape, x.shape[1]))
+        return zeros((*places.shape, x.shape[1]), dt.float32)
     return take_slices(x, SelectV2(is_skipped, 0, places), 0).to(dt.float32)
 
 
@@ -220,7 +213,7 @@ def _weighted_sum(rows: Value, weights: Value, is_skipped: Value) -> Value:
     return reduce(terms, "sum", (1,), keepdims=False)
 
 
-@_fused
+@compound(Kind.OPAQUE, widens=False)
 def MoeTokenUnpermute(x: Value, places: Value, weights: Value, *, shape: Shape) -> Value:
     """Each token's weighted sum of its slots' rows, but for weights of 0 and places past x."""
     places, weights = reshaped(places, shape), broadcast_to(weights, shape).to(dt.float32)
@@ -228,7 +221,7 @@ def MoeTokenUnpermute(x: Value, places: Value, weights: Value, *, shape: Shape) 
     return _weighted_sum(_rows_at(x, places, is_skipped), weights, is_skipped).to(x.dtype)
 
 
-@_fused
+@compound(Kind.OPAQUE, widens=False)
 def MoeFinalizeRoutingV2(
     x: Value,
     places: Value,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from opgraph.ir import Kind, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
-from opgraph.l0.core.accumulate import Scan, positions
+from opgraph.l0.core.accumulate import positions, running_sum
 from opgraph.l0.core.arithmetic import Maximum, NotEqual
 from opgraph.l0.core.scatter import scatter
-from opgraph.l0.core.sources import size_of
+from opgraph.l0.core.sources import size_of, zeros
 from opgraph.l0.core.structural import Argsort, Concat, Take
 from opgraph.l0.declare import compound
 
@@ -44,5 +44,5 @@ def _ranks(rows: Value) -> Value:
     """For each element, how many distinct values in its row are smaller."""
     order = Argsort(rows, axis=1)
     starts = starts_run(Take(rows, order, axis=1), 1).to(dt.int64)
-    ranks = Scan(starts, combine="sum", axes=(1,)) - 1
-    return scatter(views.broadcast_to(ranks.like(0), ranks.shape), order, ranks, 1)
+    ranks = running_sum(starts, 1) - 1
+    return scatter(zeros(ranks.shape, dt.int64), order, ranks, 1)

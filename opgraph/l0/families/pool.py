@@ -53,6 +53,12 @@ def MaxPoolWithArgmaxV3(x: Value, **geometry: Any) -> list[Value]:
     return _maxima(x, sliding.rank, sliding.windows, sliding.taps(x.ndim))
 
 
+def mask_shape(shape: Shape, sliding: Sliding) -> Shape:
+    """That of MaxPoolWithArgmaxV1's mask. CANN gives each 16 windows 32 bytes, and 32 more."""
+    blocks = (dims.product(sliding.counts(shape)) + 15) // 16 + 1
+    return (*shape[: -sliding.rank], math.prod(sliding.kernel), blocks * 32)
+
+
 @compound(Kind.OPAQUE)
 def MaxPoolWithArgmaxV1(x: Value, **geometry: Any) -> list[Value]:
     """Each window's maximum, and an int8 mask (..., taps, padded windows) of where it lies."""
@@ -63,7 +69,7 @@ def MaxPoolWithArgmaxV1(x: Value, **geometry: Any) -> list[Value]:
     count = dims.product(sliding.counts(x.shape))
     mask = Equal(places, views.unsqueeze(index, taps)).to(dt.int8)
     mask = reshaped(mask, (*x.shape[: -sliding.rank], math.prod(sliding.kernel), count))
-    spare = (-(-count // 16) + 1) * 32 - count
+    spare = mask_shape(x.shape, sliding)[-1] - count
     return [top, pad_with(mask, mask.like(0), (*[(0, 0)] * (mask.ndim - 1), (0, spare)))]
 
 

@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 from opgraph.ir import DType, Kind, Value
 from opgraph.ir import dtypes as dt
+from opgraph.l0.core.accumulate import running_sum
 from opgraph.l0.core.arithmetic import IntDiv, Rint, SelectV2
-from opgraph.l0.core.sources import Iota, constant
+from opgraph.l0.core.sources import Iota, constant, zeros
 from opgraph.l0.core.structural import MatMul
 from opgraph.l0.core.views import broadcast_to, narrow, reshaped, unsqueeze
 from opgraph.l0.declare import compound
 from opgraph.l0.families.index import take_slices
 from opgraph.l0.families.matmul import swap_last_axes
-from opgraph.l0.helpers.groups import checked_ends, group_of_each, grouped_product, running_sum
+from opgraph.l0.helpers.groups import checked_ends, group_of_each, grouped_product
 from opgraph.l0.helpers.packed import unpack_int4, unpack_offset, unpack_scale
 
 _EXACT_DEPTH = 2**24 // 128**2  # float32 holds any sum of so many int8 products
@@ -134,7 +135,7 @@ def GroupedMatmul(
     x, weight = _factor(x, transposed[0]), _factor(weight, transposed[1])
     rows, count = x.shape[0], groups.shape[0]
     if x.spec.is_empty or weight.shape[-1] == 0:
-        return broadcast_to(constant(0, dtype), (rows, weight.shape[-1]))
+        return zeros((rows, weight.shape[-1]), dtype)
     ends = checked_ends(running_sum(groups) if has_counts else groups, rows)
     result = _product(
         x,

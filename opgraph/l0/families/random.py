@@ -6,12 +6,12 @@ import math
 
 from opgraph.ir import Dim, DType, Kind, Shape, Value
 from opgraph.ir import dtypes as dt
-from opgraph.l0.core.accumulate import Scan, reduce
+from opgraph.l0.core.accumulate import reduce, running_sum
 from opgraph.l0.core.arithmetic import Equal, Mod, NotEqual, SelectV2, Sqrt
-from opgraph.l0.core.sources import Iota, constant
+from opgraph.l0.core.sources import Iota, constant, zeros
 from opgraph.l0.core.structural import Argsort, BadData
 from opgraph.l0.core.transcendental import Cos, Log
-from opgraph.l0.core.views import broadcast_to, narrow, reshaped, unsqueeze
+from opgraph.l0.core.views import narrow, reshaped, unsqueeze
 from opgraph.l0.declare import compound
 from opgraph.l0.families.selection import SearchSorted
 from opgraph.l0.helpers.floats import at_least, at_most
@@ -19,10 +19,8 @@ from opgraph.l0.helpers.generator import fraction, fractions, halves, words
 from opgraph.l0.helpers.ranking import largest_first
 from opgraph.l0.helpers.refusals import refused_if
 
-_draw = compound(Kind.OPAQUE, widens=False)
 
-
-@_draw
+@compound(Kind.OPAQUE, widens=False)
 def RandomUniform(
     seed: Value, offset: Value, low: Value, high: Value, top: Value, *, shape: Shape
 ) -> Value:
@@ -32,7 +30,7 @@ def RandomUniform(
     return at_most(at_least(between, low), top.to(low.dtype)).to(top.dtype)
 
 
-@_draw
+@compound(Kind.OPAQUE, widens=False)
 def RandomNormal(seed: Value, offset: Value, mean: Value, std: Value, *, shape: Shape) -> Value:
     """Normal, by the Box-Muller transform."""
     if mean.dtype is dt.float64:
@@ -45,7 +43,7 @@ def RandomNormal(seed: Value, offset: Value, mean: Value, std: Value, *, shape: 
     return mean + std * (Sqrt(-2 * Log(tail)) * Cos(math.tau * fraction(second, mean.dtype)))
 
 
-@_draw
+@compound(Kind.OPAQUE, widens=False)
 def RandomInteger(seed: Value, offset: Value, *, shape: Shape, low: int, count: int) -> Value:
     """One of the count integers from low, as int64."""
     (word,) = words(seed, offset, shape)
@@ -56,7 +54,7 @@ def RandomInteger(seed: Value, offset: Value, *, shape: Shape, low: int, count: 
     return scaled.to(dt.int64) + low
 
 
-@_draw
+@compound(Kind.OPAQUE, widens=False)
 def StatelessBernoulli(
     seed: Value, offset: Value, prob: Value, *, shape: Shape, dtype: DType
 ) -> Value:
@@ -64,20 +62,20 @@ def StatelessBernoulli(
     return (fractions(seed, offset, shape, dt.float64) < prob.to(dt.float64)).to(dtype)
 
 
-@_draw
+@compound(Kind.OPAQUE, widens=False)
 def SimThreadExponential(seed: Value, offset: Value, rate: Value, *, shape: Shape) -> Value:
     """Exponential, and above 0."""
     (word,) = words(seed, offset, shape)
     return Log(fraction(word | 2**40, dt.float32)) / -rate  # an odd multiple of 2^-24
 
 
-@_draw
+@compound(Kind.OPAQUE, widens=False)
 def StatelessRandperm(seed: Value, offset: Value, *, size: Dim, dtype: DType) -> Value:
     """0 to size - 1 in the order of as many random words."""
     return Argsort(words(seed, offset, (size,))[0].to(dt.int64), axis=0).to(dtype)
 
 
-@_draw
+@compound(Kind.OPAQUE, widens=False)
 def StatelessDropoutGenMask(seed: Value, offset: Value, *, size: Dim, prob: float) -> Value:
     """size bytes, of which each bit is 0 with probability prob."""
     draws = [half for word in words(seed, offset, (size,), 4) for half in halves(word)]
@@ -97,17 +95,17 @@ def DropoutDoMask(x: Value, mask: Value, scale: Value) -> Value:
     return SelectV2(kept, x * scale, 0)
 
 
-@_draw
+@compound(Kind.OPAQUE, widens=False)
 def Multinomial(x: Value, seed: Value, offset: Value, *, count: Dim, replacement: bool) -> Value:
     """count positions along the last axis, each as likely as its weight in x."""
     axis, shape = x.ndim - 1, (*x.shape[:-1], count)
     if x.spec.is_empty:
-        return broadcast_to(constant(0, dt.int64), shape)
+        return zeros(shape, dt.int64)
     largest = reduce(SelectV2((x >= 0) & (x < math.inf), x, math.inf), "max", (axis,))
     is_bad = Equal(largest, 0) | Equal(largest, math.inf)
     weights = refused_if(is_bad, BadData.WEIGHTS, x).to(dt.float64)
     if replacement or count == 1:
-        totals = Scan(weights, combine="sum", axes=(axis,))
+        totals = running_sum(weights, axis)
         total = narrow(totals, axis, x.shape[axis] - 1, 1)
         targets = total * (1 - fractions(seed, offset, shape, dt.float64))
         return SearchSorted(totals, targets, right=False, dtype=dt.int64)

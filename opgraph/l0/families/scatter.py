@@ -6,36 +6,26 @@ import operator
 from collections.abc import Sequence
 from functools import reduce
 
-from opgraph.ir import Dim, DType, Kind, Shape, Value, dims
+from opgraph.ir import Dim, Kind, Shape, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
-from opgraph.l0.core.accumulate import Axes, Scan, identity, positions
+from opgraph.l0.core.accumulate import Axes, identity, positions, running_sum
 from opgraph.l0.core.arithmetic import IntDiv, Maximum, Minimum, SelectV2
 from opgraph.l0.core.scatter import scatter
-from opgraph.l0.core.sources import Iota, constant, size_of
-from opgraph.l0.core.views import Update, Window, broadcast_to, replaced, reshaped
+from opgraph.l0.core.sources import Iota, constant, size_of, zeros
+from opgraph.l0.core.views import Update, Window, broadcast_to, flattened, replaced, reshaped
 from opgraph.l0.declare import compound
 from opgraph.l0.families.binary import FloorDiv
 from opgraph.l0.families.index import flat_index, from_the_front, index_position, take_slices
-
-_indexing = compound(Kind.OPAQUE, widens=False)
-
-
-def zeros(shape: Shape, dtype: DType) -> Value:
-    return broadcast_to(constant(0, dtype), shape)
-
-
-def flattened(x: Value) -> Value:
-    return reshaped(x, (x.spec.size,))
+from opgraph.l0.families.reduce import index_dtype
 
 
 def scatter_slices(
     x: Value, index: Value, slices: Value, axis: int, combine: str = "set", skips: bool = False
 ) -> Value:
     """A scatter of whole slices, by a vector of indices. `slices` may be 0-d."""
-    others = [other for other in range(x.ndim) if other != axis]
     slices = reshaped(slices, slices.shape or (1,) * x.ndim)
-    return scatter(x, views.unsqueeze(index, others), slices, axis, combine, skips)
+    return scatter(x, views.along(index, axis, x.ndim), slices, axis, combine, skips)
 
 
 def occurrences(index: Value, size: Dim, skips: bool = False) -> Value:
@@ -47,7 +37,7 @@ def _corner(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else Window.whole(shape)(x)
 
 
-@_indexing
+@compound(Kind.OPAQUE, widens=False)
 def ScatterElements(
     x: Value, index: Value, src: Value, *, axis: int, combine: str, include_self: bool
 ) -> Value:
@@ -72,13 +62,13 @@ def ScatterElements(
     return part if reached == x.shape else Update(x, part, **Window.whole(reached)._asdict())
 
 
-@_indexing
+@compound(Kind.OPAQUE, widens=False)
 def ScatterUpdate(x: Value, index: Value, slices: Value, *, axis: int) -> Value:
     """PyTorch's index_copy."""
     return scatter_slices(x, index, slices, axis)
 
 
-@_indexing
+@compound(Kind.OPAQUE, widens=False)
 def InplaceIndexAdd(x: Value, index: Value, slices: Value, *alpha: Value, axis: int) -> Value:
     """PyTorch's index_add. alpha, if there is one, has the widened dtype."""
     for factor in alpha:
@@ -86,13 +76,13 @@ def InplaceIndexAdd(x: Value, index: Value, slices: Value, *alpha: Value, axis: 
     return scatter_slices(x, index, slices, axis, "sum")
 
 
-@_indexing
+@compound(Kind.OPAQUE, widens=False)
 def IndexFill(x: Value, index: Value, value: Value, *, axis: int) -> Value:
     """PyTorch's index_fill. Negative indices count from the end."""
     return scatter_slices(x, from_the_front(index, x.shape[axis]), value, axis)
 
 
-@_indexing
+@compound(Kind.OPAQUE, widens=False)
 def IndexFillD(x: Value, value: Value, *, axis: int, runs: tuple[Shape, ...]) -> Value:
     """x with value in the slices along axis that lie in one of the runs, each (first, last)."""
     at = positions(x, axis)
@@ -107,7 +97,7 @@ def indexed_shape(shape: Shape, index: Shape, axes: Axes) -> Shape:
     return (*others[:position], *index, *others[position:])
 
 
-@_indexing
+@compound(Kind.OPAQUE, widens=False)
 def IndexPut(x: Value, values: Value, *indices: Value, axes: Axes, accumulate: bool) -> Value:
     """x[indices] = values, or += if accumulate. Negative indices count from the end."""
     index_shape = dims.broadcast_shapes(*[index.shape for index in indices])
@@ -141,9 +131,8 @@ def _put_merged(
 
 def _true_before(mask: Value) -> Value:
     """For each element of a flattened mask, how many before it are true."""
-    is_short = isinstance(mask.spec.size, int) and mask.spec.size <= dt.int32.max
-    ones = flattened(mask).to(dt.int32 if is_short else dt.int64)
-    return Scan(ones, combine="sum", axes=(0,)) - ones
+    ones = flattened(mask).to(index_dtype(mask.spec.size))
+    return running_sum(ones) - ones
 
 
 def _coordinates(mask: Value, count: Dim) -> Sequence[Value]:
@@ -160,11 +149,11 @@ def _coordinates(mask: Value, count: Dim) -> Sequence[Value]:
     return [flat, *reversed(inner)]
 
 
-@_indexing
+@compound(Kind.OPAQUE, widens=False)
 def IndexPutMasks(
     x: Value, values: Value, *indices: Value, axes: Axes, accumulate: bool, count: Dim
 ) -> Value:
-    """IndexPut where indices are masks with count true elements; with 1, a lone mask has any."""
+    """IndexPut by masks of count true elements. A count of 1 stands for any, in a lone mask."""
     if count == 1:
         (mask,) = indices
         first = axes[0]
@@ -179,7 +168,7 @@ def IndexPutMasks(
     return IndexPut(x, values, *each, axes=axes, accumulate=accumulate)
 
 
-@_indexing
+@compound(Kind.OPAQUE, widens=False)
 def MaskedScatter(x: Value, mask: Value, source: Value) -> Value:
     """x with source's elements, in order, where mask is true. Too few of them is an error."""
     mask = reshaped(mask, (1,) * (x.ndim - mask.ndim) + mask.shape)
@@ -198,7 +187,7 @@ def MaskedScatter(x: Value, mask: Value, source: Value) -> Value:
     return SelectV2(mask, take_slices(table, reshaped(order, x.shape[:rank]), 0), x)
 
 
-@_indexing
+@compound(Kind.OPAQUE, widens=False)
 def ScatterNdUpdate(x: Value, indices: Value, slices: Value) -> Value:
     """x with slices at the coordinates along indices' last axis. A negative one drops its slice."""
     last, depth = indices.ndim - 1, int(indices.shape[-1])
@@ -223,7 +212,7 @@ def _put_in_blocks(cache: Value, slots: Value, tokens: Value, is_nz: bool) -> Va
     return _put_merged(cache, flat, tokens, range(cache.ndim - 1), "set", skips=True)
 
 
-@_indexing
+@compound(Kind.OPAQUE, widens=False)
 def ScatterPaKvCache(
     key: Value, key_cache: Value, slots: Value, value: Value, value_cache: Value, *, is_nz: bool
 ) -> list[Value]:

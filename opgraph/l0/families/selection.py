@@ -5,9 +5,9 @@ from __future__ import annotations
 from opgraph.ir import Dim, DType, Expr, Kind, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
-from opgraph.l0.core.accumulate import Scan, reduce
+from opgraph.l0.core.accumulate import reduce, running_sum
 from opgraph.l0.core.arithmetic import Equal, IntDiv, Minimum, NotEqual, SelectV2
-from opgraph.l0.core.sources import size_of
+from opgraph.l0.core.sources import size_of, zeros
 from opgraph.l0.core.structural import Concat, Take
 from opgraph.l0.declare import compound
 from opgraph.l0.families.ordering import OrderStatistic
@@ -25,11 +25,11 @@ def SearchSorted(sequence: Value, x: Value, *sorter: Value, right: bool, dtype: 
     sequence = views.unsqueeze(sequence, range(x.ndim - sequence.ndim))
     axis, length = x.ndim - 1, sequence.shape[-1]
     if isinstance(length, Expr):  # it may be empty, and the search needs something to read
-        spare = views.broadcast_to(sequence.like(0), (*sequence.shape[:-1], 1))
+        spare = zeros((*sequence.shape[:-1], 1), sequence.dtype)
         sequence = Concat(spare, sequence, axis=axis)
     bits = _BITS_OF_NAMED_SIZE if isinstance(length, Expr) else length.bit_length()
     size, before_first = size_of(length, dt.int64), int(isinstance(length, Expr))
-    found = views.broadcast_to(size.like(0), x.shape)
+    found = zeros(x.shape, dt.int64)
     for bit in reversed(range(bits)):
         probe = found + (1 << bit)
         value = Take(sequence, Minimum(probe, size) + (before_first - 1), axis=axis)
@@ -51,7 +51,7 @@ def _index_of_rank(x: Value, rank: Value, axis: int) -> Value:
     dtype = index_dtype(length)
     # Of the elements that equal the value, find the one with so many before it.
     equals_before = rank.to(dtype) - reduce(is_below.to(dtype), "sum", (axis,))
-    is_before = Scan(is_equal.to(dtype), combine="sum", axes=(axis,)) <= equals_before
+    is_before = running_sum(is_equal.to(dtype), axis) <= equals_before
     return reduce(is_before.to(dtype), "sum", (axis,)).to(dt.int64)
 
 

@@ -6,14 +6,14 @@ import math
 
 from opgraph.ir import DType, Kind, Value
 from opgraph.ir import dtypes as dt
-from opgraph.l0.core.accumulate import positions
 from opgraph.l0.core.arithmetic import Mod
 from opgraph.l0.core.casts import Complex, Imag, Real
-from opgraph.l0.core.sources import constant
+from opgraph.l0.core.sources import Iota
 from opgraph.l0.core.structural import Concat, MatMul, Take
 from opgraph.l0.core.transcendental import Cos, Sin
-from opgraph.l0.core.views import View, broadcast_to, narrow, unsqueeze
+from opgraph.l0.core.views import View, along, broadcast_to, narrow, unsqueeze
 from opgraph.l0.declare import compound
+from opgraph.l0.families.matmul import complex_product
 from opgraph.l0.families.shape import pad_with
 
 
@@ -32,10 +32,8 @@ def _frames(x: Value, length: int, hop: int) -> Value:
 
 def _transform(rows: int, length: int, scale: float, dtype: DType) -> list[Value]:
     """The real and imaginary parts of the matrix, which holds only `length` different numbers."""
-    zero = constant(0, dtype)
-    angles = positions(broadcast_to(zero, (length,)), 0).to(dt.float64) * (-2 * math.pi / length)
-    matrix = broadcast_to(zero, (rows, length))
-    turns = Mod(positions(matrix, 0) * positions(matrix, 1), length)
+    angles = Iota(size=length).to(dt.float64) * (-2 * math.pi / length)
+    turns = Mod(along(Iota(size=rows), 0, 2) * along(Iota(size=length), 1, 2), length)
     return [Take(unsqueeze((f(angles) * scale).to(dtype), [0]), turns, axis=1) for f in (Cos, Sin)]
 
 
@@ -61,8 +59,7 @@ def Stft(
     rows = n_fft // 2 + 1 if onesided else n_fft
     cos, sin = _transform(rows, n_fft, n_fft**-0.5 if normalized else 1, x.dtype.real)
     if x.dtype.is_complex:
-        a, b = Real(frames), Imag(frames)
-        parts = MatMul(cos, a) - MatMul(sin, b), MatMul(sin, a) + MatMul(cos, b)
+        parts = complex_product((cos, sin), (Real(frames), Imag(frames)))
     else:  # one product, so that the frames are windowed and packed once
         both = MatMul(Concat(cos, sin, axis=0), frames)
         parts = narrow(both, x.ndim - 1, 0, rows), narrow(both, x.ndim - 1, rows, rows)

@@ -14,7 +14,7 @@ from opgraph.l0.core.accumulate import reduce
 from opgraph.l0.core.arithmetic import Equal, Floor, Maximum, Minimum, NotEqual, SelectV2
 from opgraph.l0.core.sources import Iota, constant, size_of
 from opgraph.l0.declare import compound
-from opgraph.l0.helpers.taps import Taps, cubic, index_within, joined, triangle
+from opgraph.l0.helpers.taps import Taps, cubic, index_within, merged_axes, triangle
 
 
 class _Axis(NamedTuple):
@@ -30,8 +30,7 @@ class _Axis(NamedTuple):
     is_backward: bool
 
     def steps(self, length: Dim, offset: int) -> Value:
-        others = [axis for axis in range(self.rank + 1) if axis != self.number + offset]
-        return views.unsqueeze(Iota(size=length), others).to(self.dtype)
+        return views.along(Iota(size=length), self.number + offset, self.rank + 1).to(self.dtype)
 
     def taps(self, count: Dim) -> Value:
         """0, 1, ... along the axis of taps."""
@@ -147,7 +146,7 @@ def _resized(x: Value, sizes: Shape, **resizing: Any) -> Value:
     for axis, taps in [*remaining.items()][:-1]:
         count = taps.picks.spec.size
         if dims.is_nonnegative(x.shape[axis] - 2 * count):
-            x = joined(taps.read(x, axis), axis)
+            x = merged_axes(taps.read(x, axis), axis)
             remaining[axis] = Taps(views.reshaped(Iota(size=count), taps.picks.shape), taps.weight)
             if taps.weight is None:
                 del remaining[axis]

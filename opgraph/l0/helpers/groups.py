@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from opgraph.ir import Dim, Value, dims
 from opgraph.ir import dtypes as dt
-from opgraph.l0.core.accumulate import Scan, reduce
+from opgraph.l0.core.accumulate import reduce, running_sum
 from opgraph.l0.core.arithmetic import IntDiv, Minimum
 from opgraph.l0.core.sources import Iota, size_of
 from opgraph.l0.core.structural import Concat, MatMul
 from opgraph.l0.core.views import narrow, reshaped, unsqueeze
 from opgraph.l0.families.index import take_slices
-
-
-def running_sum(counts: Value) -> Value:
-    return Scan(counts, combine="sum", axes=(0,))
 
 
 def _starts(ends: Value) -> Value:

@@ -10,7 +10,7 @@ from opgraph.l0.core import views
 from opgraph.l0.core.accumulate import reduce
 from opgraph.l0.core.arithmetic import Maximum, Minimum, SelectV2
 from opgraph.l0.core.scatter import scatter
-from opgraph.l0.core.sources import size_of
+from opgraph.l0.core.sources import size_of, zeros
 from opgraph.l0.core.structural import Take
 
 CUBIC_SLOPE = -0.75  # of the cubic filter at distance 1, in PyTorch and OpenCV
@@ -54,11 +54,11 @@ class Taps(NamedTuple):
         shares = shares if self.weight is None else shares * self.weight
         if self.is_used is not None:  # adding -0 changes nothing, and is quicker than skipping
             shares = SelectV2(self.is_used, shares, -0.0)
-        zeros = views.broadcast_to(grad.like(0), views.replaced(grad.shape, axis, size))
-        return scatter(zeros, joined(self.picks, axis), joined(shares, axis), axis, "sum")
+        blank = zeros(views.replaced(grad.shape, axis, size), grad.dtype)
+        return scatter(blank, merged_axes(self.picks, axis), merged_axes(shares, axis), axis, "sum")
 
 
-def joined(x: Value, axis: int) -> Value:
+def merged_axes(x: Value, axis: int) -> Value:
     """`x` with an axis and the next one as one."""
     length = x.shape[axis] * x.shape[axis + 1]
     return views.reshaped(x, (*x.shape[:axis], length, *x.shape[axis + 2 :]))

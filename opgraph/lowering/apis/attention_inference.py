@@ -232,11 +232,10 @@ def _store(call: Arguments, query: Value, outputs: list[Value], logarithms: list
         store_tiled([call.softmax_lse], [in_layout(joined, "TND" if packed else "BNSD")])
 
 
-_HALVES = frozenset({dt.float16, dt.bfloat16})
 _DTYPES = {
-    "query attention_out": _HALVES | {dt.int8},
-    "key value": _HALVES | {dt.int8, dt.int32},
-    "pse_shift query_rope key_rope": _HALVES,
+    "query attention_out": dt.HALVES | {dt.int8},
+    "key value": dt.HALVES | {dt.int8, dt.int32},
+    "pse_shift query_rope key_rope": dt.HALVES,
     "antiquant_scale key_antiquant_scale value_antiquant_scale": dt.CORE_FLOATS,
     "antiquant_offset key_antiquant_offset value_antiquant_offset": dt.CORE_FLOATS,
     "atten_mask": frozenset({dt.bool_, dt.int8, dt.uint8}),
@@ -298,7 +297,7 @@ declare(
     blocktable=block_table kvPaddingSize numHeads scaleValue inputLayout numKeyValueHeads
     blockSize innerPrecise attentionOut""",
     partial(_lower, INCRE),
-    _DTYPES | {"query": _HALVES},
+    _DTYPES | {"query": dt.HALVES},
     "Attention for one new token in each sequence, over a plain or a paged cache.",
     f"{_DECODING} blocktable=int32[2,2] actualSeqLengths=[200,200]",
 )

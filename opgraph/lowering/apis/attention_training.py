@@ -10,6 +10,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import falls_below
 from opgraph.l0.core import views
 from opgraph.l0.core.sources import constant
+from opgraph.l0.core.views import flattened
 from opgraph.l0.families.attention import Attention, AttentionGrad
 from opgraph.l0.families.layout import filled
 from opgraph.l0.families.matmul import swap_last_axes
@@ -135,7 +136,7 @@ def _forward(layouts: tuple[str, ...], call: Arguments) -> None:
     outputs, *statistics = zip(*results, strict=True)
     shape = _statistics_shape(problem.query, layout)
     for out, parts in zip((call.softmax_max_out, call.softmax_sum_out), statistics, strict=True):
-        rows = sequences.concatenated([views.reshaped(x, (x.spec.size,)) for x in parts], 0)
+        rows = sequences.concatenated([flattened(x) for x in parts], 0)
         out.store(views.broadcast_to(views.reshaped(rows, (*shape[:-1], 1)), shape), Casts.NONE)
     _store(call.attention_out, outputs, problem.query, layout)
 

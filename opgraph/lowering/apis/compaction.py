@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from opgraph.ir import Value, dims
 from opgraph.ir import dtypes as dt
-from opgraph.l0.core.views import reshaped
+from opgraph.l0.core.views import flattened, reshaped
 from opgraph.l0.families import compaction as l0
 from opgraph.l0.families.layout import Empty
 from opgraph.lowering.checks import broadcast, wrap_axis
@@ -131,7 +131,7 @@ def unique_consecutive(
     """The first of each run of equal slices along dim, or of equal elements if dim is 1000."""
     valueOut.require_dtype(self.dtype)
     is_flat = dim == ALL_ELEMENTS
-    x, axis = (reshaped(self.load(), (self.spec.size,)), 0) if is_flat else _slices(self, dim)
+    x, axis = (flattened(self.load()), 0) if is_flat else _slices(self, dim)
     values, runs, lengths, count = l0.UniqueConsecutive.results(x, axis=axis)
     results = values, reshaped(runs, self.shape) if is_flat else runs, lengths, count
     _store_unique(results, axis, [valueOut, inverseOut, countsOut], [returnInverse, returnCounts])

@@ -9,7 +9,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.ir.calls import ALLOCATE
 from opgraph.ir.conditions import falls_below
 from opgraph.l0.core.sources import Iota, constant
-from opgraph.l0.core.views import reshaped
+from opgraph.l0.core.views import flattened
 from opgraph.l0.families.counts import Bincount, RepeatInterleaveV2
 from opgraph.l0.families.layout import filled
 from opgraph.lowering.checks import require_at_least, require_rank, same_shape, unchecked, wrap_axis
@@ -121,7 +121,7 @@ def _store_repeated(
         require_at_least("outputSize", size)
         if falls_below(x.shape[axis], dims.minimum(size, 1)):
             raise AclnnError("outputSize", f"is {size}; expected 0, as nothing is repeated")
-        counts = reshaped(repeats.load(), (repeats.spec.size,))
+        counts = flattened(repeats.load())
         out.store(RepeatInterleaveV2(x, counts, size=size, axis=axis), Casts.NONE)
 
 
@@ -136,7 +136,7 @@ def _store_repeated(
 def repeat_interleave(self: Tensor, repeats: Tensor, outputSize: int, out: Out) -> None:
     """self flattened, with each element repeated. opgraph works out an outputSize of -1."""
     require_rank(repeats, 0, 1)
-    flat = reshaped(self.load(), (self.spec.size,))
+    flat = flattened(self.load())
     _store_repeated(flat, repeats, 0, outputSize, out, out.is_given_empty)
 
 

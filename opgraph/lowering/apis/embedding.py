@@ -7,10 +7,9 @@ import math
 from opgraph.ir import dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import falls_below
-from opgraph.l0.core.views import reshaped
+from opgraph.l0.core.views import flattened, reshaped
 from opgraph.l0.families.embedding import EmbeddingBag, EmbeddingDenseGrad, EmbeddingRenorm
 from opgraph.l0.families.layout import filled
-from opgraph.l0.families.scatter import flattened
 from opgraph.lowering.checks import (
     has_empty_axis,
     require_places,

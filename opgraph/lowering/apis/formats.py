@@ -11,7 +11,7 @@ from opgraph.lowering.apis.matmul import addmm, batch_mat_mul, mm
 from opgraph.lowering.checks import require_rank, same_dtype
 from opgraph.lowering.errors import NotModelled
 from opgraph.lowering.frames.cube import CUBE_CHOICES, CUBE_DEFAULTS
-from opgraph.lowering.frames.quantized import HALVES, require_nz
+from opgraph.lowering.frames.quantized import require_nz
 from opgraph.lowering.library_rules import ExtraCheck
 from opgraph.lowering.operands import Casts, Int8, Out, Scalar, Tensor
 from opgraph.lowering.registry import api
@@ -58,7 +58,7 @@ _WEIGHT = "32,16]{format=FRACTAL_NZ}"
 @_nz_api("aclnnMatmulWeightNz", "mm", dt.CORE_FLOATS, example=f"float16[4,32] float16[{_WEIGHT}")
 def matmul_weight_nz(self: Tensor, mat2: Tensor, out: Out, cubeMathType: Int8) -> None:
     """aclnnMm for a mat2 in FRACTAL_NZ."""
-    if {self.dtype, mat2.dtype} == HALVES:
+    if {self.dtype, mat2.dtype} == dt.HALVES:
         same_dtype(self, mat2)
     require_nz(mat2)
     if 1 in mat2.shape:
@@ -69,7 +69,7 @@ def matmul_weight_nz(self: Tensor, mat2: Tensor, out: Out, cubeMathType: Int8) -
 @_nz_api(
     "aclnnBatchMatMulWeightNz",
     "bmm",
-    {"self mat2": HALVES, "out": dt.CORE_FLOATS},
+    {"self mat2": dt.HALVES, "out": dt.CORE_FLOATS},
     example=f"float16[2,4,32] float16[2,{_WEIGHT}",
 )
 def batch_mat_mul_weight_nz(self: Tensor, mat2: Tensor, out: Out, cubeMathType: Int8) -> None:
@@ -83,7 +83,7 @@ def batch_mat_mul_weight_nz(self: Tensor, mat2: Tensor, out: Out, cubeMathType: 
 @_nz_api(
     "aclnnAddmmWeightNz",
     "addmm",
-    {"mat1 mat2": HALVES, "self out": dt.CORE_FLOATS, "alpha beta": dt.REAL},
+    {"mat1 mat2": dt.HALVES, "self out": dt.CORE_FLOATS, "alpha beta": dt.REAL},
     example=f"float16[16] float16[4,32] float16[{_WEIGHT}",
 )
 def addmm_weight_nz(

@@ -21,7 +21,6 @@ from opgraph.lowering.checks import has_empty_axis, require_rank, require_shape,
 from opgraph.lowering.errors import NULL_POINTER, AclnnError, NotModelled
 from opgraph.lowering.frames.quantized import (
     FACTORS,
-    HALVES,
     PACKED_SCALES,
     Factor,
     load_factor,
@@ -102,7 +101,7 @@ def _load_weight(x: Tensor, weight: Tensor, given: _Parameters, wanted: DType | 
             same_dtype(x, weight)
             require_null(f"beside a {weight.dtype} weight", *antiquant)
         else:
-            x.require(HALVES)
+            x.require(dt.HALVES)
             for name, parameter in zip(("weight_scale", "weight_offset"), antiquant, strict=True):
                 if parameter is None:
                     raise AclnnError("antiquantScale or antiquantOffset", "is null; expected both")
@@ -226,7 +225,7 @@ def _ends_of(xs: Tensors) -> list[Dim]:
 
 @_grouped_api(
     "aclnnGroupedMatmul",
-    dtypes={"x weight": HALVES | {dt.int8}},
+    dtypes={"x weight": dt.HALVES | {dt.int8}},
     example="float16[6,8] float16[8,4]+float16[8,4] groupListOptional=[2,6]",
 )
 def grouped_matmul(
@@ -401,7 +400,7 @@ def grouped_matmul_v5(
 
 @_grouped_api(
     "aclnnGroupedMatmulWeightNz",
-    dtypes={"x weight": HALVES | FACTORS, "groupListOptional": frozenset({dt.int64})},
+    dtypes={"x weight": dt.HALVES | FACTORS, "groupListOptional": frozenset({dt.int64})},
     example="float16[6,16] float16[2,16,16]{format=FRACTAL_NZ} groupListOptional=int64[2]",
 )
 def grouped_matmul_weight_nz(

@@ -9,7 +9,7 @@ from opgraph.ir import Dim, Shape, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import falls_below
 from opgraph.ir.dims import format_shape
-from opgraph.l0.core.views import replaced, with_an_axis
+from opgraph.l0.core.views import flattened, replaced, with_an_axis
 from opgraph.l0.families.index import index_position
 from opgraph.l0.families.scatter import (
     IndexFill,
@@ -21,7 +21,6 @@ from opgraph.l0.families.scatter import (
     ScatterNdUpdate,
     ScatterPaKvCache,
     ScatterUpdate,
-    flattened,
     indexed_shape,
 )
 from opgraph.lowering.checks import (

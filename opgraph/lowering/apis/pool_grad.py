@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 
-from opgraph.ir import Shape, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import format_shape
 from opgraph.l0.families.layout import filled
+from opgraph.l0.families.pool import mask_shape
 from opgraph.l0.families.pool_grad import (
     AdaptiveAvgPoolGrad,
     AvgPoolV2Grad,
@@ -61,12 +60,6 @@ _pool_api = partial(api, defaults=POOL_DEFAULTS, family="pool")
 def _example(rank: int, indices: str = "") -> str:
     pooled, whole = [format_shape([1, 2, *[size] * rank]) for size in (3, 6)]
     return f"float32{pooled} float32{whole} {indices and indices + pooled}"
-
-
-def mask_shape(shape: Shape, sliding: Sliding) -> Shape:
-    """That of aclnnMaxPool2dWithMask's mask."""
-    blocks = (dims.product(sliding.counts(shape)) + 15) // 16 + 1
-    return (*shape[:-2], math.prod(sliding.kernel), blocks * 32)
 
 
 def _require_pooled(gradOutput: Tensor, self: Tensor, sliding: Sliding) -> None:

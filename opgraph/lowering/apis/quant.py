@@ -17,7 +17,7 @@ from opgraph.lowering.checks import (
     wrap_axis,
 )
 from opgraph.lowering.errors import INVALID_PARAMETER, AclnnError
-from opgraph.lowering.frames.quantized import HALVES, require_multiple, require_one_of
+from opgraph.lowering.frames.quantized import require_multiple, require_one_of
 from opgraph.lowering.operands import Casts, Float32, Int32, Keyword, Out, Tensor
 from opgraph.lowering.registry import api
 
@@ -25,7 +25,7 @@ _LEVELS = frozenset({dt.int8, dt.uint8, dt.int32})
 _FAKE_FLOATS = frozenset({dt.float32, dt.float16})
 _BY_ACL_CODE = {2: dt.int8, 3: dt.int32, 29: dt.int4}
 _DYNAMIC = {
-    "x smoothScalesOptional": HALVES,
+    "x smoothScalesOptional": dt.HALVES,
     "groupIndexOptional": dt.INDICES,
     "yOut": frozenset(_BY_ACL_CODE.values()),
     "scaleOut offsetOut": frozenset({dt.float32}),

@@ -9,11 +9,11 @@ from opgraph.ir import Shape, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import falls_below
 from opgraph.ir.dims import format_shape
-from opgraph.l0.core.views import reshaped, with_an_axis
-from opgraph.l0.families.embedding import Histogram, binning_dtype
+from opgraph.l0.core.views import flattened, reshaped, with_an_axis
+from opgraph.l0.families.counts import Histogram, binning_dtype
 from opgraph.l0.families.index import IndexAiCore
 from opgraph.l0.families.layout import BroadcastTo, filled
-from opgraph.l0.families.scatter import IndexPut, ScatterElements, flattened
+from opgraph.l0.families.scatter import IndexPut, ScatterElements
 from opgraph.lowering.checks import (
     has_empty_axis,
     require_at_least,

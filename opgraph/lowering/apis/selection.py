@@ -10,7 +10,7 @@ from opgraph.ir import Shape, Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import falls_below
 from opgraph.ir.dims import format_shape
-from opgraph.l0.core.views import reshaped, with_an_axis
+from opgraph.l0.core.views import flattened, reshaped, with_an_axis
 from opgraph.l0.families.layout import filled
 from opgraph.l0.families.selection import KthValue, Median, SearchSorted
 from opgraph.lowering.checks import (
@@ -144,7 +144,7 @@ def _store_median(self: Tensor, out: Out, skips_nan: bool) -> None:
         lowest = self.dtype.min if self.dtype in dt.INDICES else 0
         value = filled(math.nan if self.dtype.is_float else lowest, self.dtype, ())
     else:
-        value = Median(reshaped(self.load(), (self.spec.size,)), axis=0, skips_nan=skips_nan)
+        value = Median(flattened(self.load()), axis=0, skips_nan=skips_nan)
     _store_selected([value], [out], (), self.is_empty or (out.is_given_empty and not skips_nan))
 
 

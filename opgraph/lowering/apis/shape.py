@@ -9,7 +9,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import falls_below
 from opgraph.ir.dims import format_shape
 from opgraph.ir.limits import MAX_NODES
-from opgraph.l0.core.views import replaced, reshaped
+from opgraph.l0.core.views import flattened, replaced, reshaped
 from opgraph.l0.families.layout import Expand, Transpose, UnsqueezeNd
 from opgraph.l0.families.shape import (
     ConcatD,
@@ -189,7 +189,7 @@ def repeat(self: Tensor, repeats: Ints, out: Out) -> None:
 def repeat_interleave_int(self: Tensor, repeats: int, outputSize: int, out: Out) -> None:
     """self flattened, with each element repeated. outputSize changes no value."""
     _require_counts("repeats", (repeats,))
-    flat = reshaped(self.load(), (self.spec.size,))
+    flat = flattened(self.load())
     out.store(RepeatInterleave(flat, repeats=repeats, axis=0), Casts.NONE)
 
 
@@ -273,7 +273,7 @@ def roll(x: Tensor, shifts: Ints, rolled: Ints, out: Out) -> None:
         raise AclnnError("shifts", f"has {len(shifts)} values; expected {max(len(rolled), 1)}")
     if rolled and not x.ndim:
         raise AclnnError("dims", f"is {format_shape(rolled)}; expected none for a 0-d x")
-    result = x.load() if rolled else reshaped(x.load(), (x.spec.size,))
+    result = x.load() if rolled else flattened(x.load())
     for shift, dim in zip(shifts, rolled or (0,), strict=True):
         result = Roll(result, shift=shift, axis=wrap_axis("dims", dim, result.ndim))
     out.store(reshaped(result, x.shape), Casts.NONE)

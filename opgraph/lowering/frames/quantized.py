@@ -15,7 +15,6 @@ from opgraph.l0.helpers.packed import INT4_IN_INT32
 from opgraph.lowering.library_rules import ExtraCheck
 from opgraph.lowering.operands import Tensor
 
-HALVES = frozenset({dt.float16, dt.bfloat16})
 FACTORS = frozenset({dt.int8, dt.int4, dt.int32})  # an int32 holds eight int4
 PACKED_SCALES = frozenset({dt.uint64, dt.int64})  # as aclnnTransQuantParamV2 makes them
 

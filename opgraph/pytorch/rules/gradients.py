@@ -10,8 +10,8 @@ from typing import Any
 
 from opgraph.ir import DType, Shape, dims
 from opgraph.ir import dtypes as dt
+from opgraph.l0.families.pool import mask_shape
 from opgraph.lowering.apis.pool import pool_window
-from opgraph.lowering.apis.pool_grad import mask_shape
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.pytorch.operation import NoApi, Operation, Rule, as_given, camel_case, cast
 from opgraph.pytorch.rules.layers import per_axis, window_of
