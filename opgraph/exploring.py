@@ -14,6 +14,7 @@ from opgraph.files import write_atomically
 from opgraph.ir import Graph, OpgraphError
 from opgraph.passes.pipeline import Choice
 from opgraph.profiles import Profile, read_profile
+from opgraph.sources import Sources
 from opgraph.targets.loading import is_api, is_onnx, is_own_program, load_target, title_of
 
 
@@ -41,7 +42,14 @@ def explore(
     graph, name = _graph_and_name(target, examples)
     quote = source and is_own_program(target)
     page = render_page(
-        graph, title or name, passes, sizes=sizes, chip=chip, profile=profile, quote_source=quote
+        graph,
+        title or name,
+        passes,
+        sizes=sizes,
+        chip=chip,
+        profile=profile,
+        sources=Sources.of(graph, target),
+        quote_source=quote,
     )
     write_atomically(path, page)
     return Path(path)

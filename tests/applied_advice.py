@@ -3,9 +3,14 @@
 import pytest
 
 import opgraph as og
+from opgraph.advice import recommend
 from opgraph.ir import Graph, Input
 from opgraph.ir.verifier import verify_graph
 from opgraph.lowering.program import Call, lower_program
+
+
+def advise(program):
+    return [piece for edit in recommend(program) for piece in edit.pieces]
 
 
 def assert_holds(advice, graph):

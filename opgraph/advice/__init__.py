@@ -24,21 +24,19 @@ from opgraph.ascend.program.rewrites import has_long_list, list_readers, source_
 from opgraph.ascend.program.trials import REFUSALS
 from opgraph.ir import Graph, Node
 from opgraph.ir.collector import collector_paused
+from opgraph.sources import AS_THEY_STAND, Sources
 
-__all__ = ["Advice", "Recommendation", "advise", "recommend"]
+__all__ = ["Advice", "Recommendation", "recommend"]
 
 _Subject = TypeVar("_Subject")
 _MEMBERS_TRIED = 32
 _LAUNCH_US = 5.0  # an allowance for the host's time per launch, which the model does not count
 
 
-def advise(program: Graph, chip: Chip | str = "910B") -> list[Advice]:
-    """The pieces of `recommend`'s edits."""
-    return [piece for edit in recommend(program, chip) for piece in edit.pieces]
-
-
 @collector_paused()
-def recommend(program: Graph, chip: Chip | str = "910B") -> list[Recommendation]:
+def recommend(
+    program: Graph, chip: Chip | str = "910B", sources: Sources = AS_THEY_STAND
+) -> list[Recommendation]:
     """The edits to a program with fixed sizes: the exact ones, then the others, each by saving.
 
     Each holds by itself, and the exact ones can be followed together.
@@ -57,7 +55,7 @@ def recommend(program: Graph, chip: Chip | str = "910B") -> list[Recommendation]
         *_tried(model, conversions.COPY_RULES, calls),
         *_tried(model, (conversions.needless_cast, fused_projection, *cores.RULES), untrained),
     ]
-    checked = map(checked_against_source, filter(_is_worthwhile, found))
+    checked = (checked_against_source(x, sources) for x in found if _is_worthwhile(x))
     return gathered(model, filter(None, checked))
 
 

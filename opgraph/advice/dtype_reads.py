@@ -6,36 +6,37 @@ The graph has only the dtype that such code got in one run, so this reads the Py
 from __future__ import annotations
 
 import ast
-import linecache
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
 from opgraph.advice.edits import Advice
 from opgraph.ir import Node, Origin
+from opgraph.sources import Sources
 
 _CONDITION = "; code that takes its dtype from this tensor must then name the old one"
 
 
-def checked_against_source(advice: Advice) -> Advice | None:
+def checked_against_source(advice: Advice, sources: Sources) -> Advice | None:
     """None if other code would follow the edit's dtype. Without source, it gains a condition."""
     changed = [old.node for old, new in advice.trial.new.items() if old.dtype is not new.dtype]
     edited = advice.call.origin
     if not (changed and edited and edited.file):
         return advice
-    functions = {_function_of(call) for call in (advice.call, *changed, *advice.retyped)}
-    own = _function_of(advice.call)
+    calls = advice.call, *changed, *advice.retyped
+    functions = {_function_of(call, sources) for call in calls}
+    own = _function_of(advice.call, sources)
     # In another function, any of its variables may hold the tensor.
     if any(x and _reads_dtype(x, edited.line if x is own else None) for x in functions):
         return None
-    return advice if own else replace(advice, text=advice.text + _CONDITION)
+    is_checked = own and sources.changed.isdisjoint(x.origin.file for x in calls if x.origin)
+    return advice if is_checked else replace(advice, text=advice.text + _CONDITION)
 
 
-def _function_of(call: Node) -> ast.AST | None:
+def _function_of(call: Node, sources: Sources) -> ast.AST | None:
     """The innermost function around the call's line, or else the whole file."""
     origin = call.origin or Origin()
-    is_python = origin.file.lower().endswith(".py")
-    source = "".join(linecache.getlines(origin.file)) if is_python else ""
+    source = "".join(sources.lines(origin.file))
     around = (x for first, last, x in _functions(source) if first <= origin.line <= last)
     return next(around, None)
 

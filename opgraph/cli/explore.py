@@ -14,6 +14,7 @@ from opgraph.cli.terminal import working
 from opgraph.explorer import render_page
 from opgraph.files import write_atomically
 from opgraph.profiles import read_profile
+from opgraph.sources import Sources
 from opgraph.targets.loading import is_own_program, load_target, title_of
 
 
@@ -36,13 +37,15 @@ def command(
     protect_inputs([output], target, [*(arguments or []), *read], force)
     require_format([output], ".html")
     with working("Lowering") as progress:
+        graph = load_target(target, arguments)
         page = render_page(
-            load_target(target, arguments),
+            graph,
             title_of(target),
             read_passes(passes),
             sizes=read_sizes(size),
             chip=chip,
             profile=measured,
+            sources=Sources.of(graph, target),
             quote_source=source and is_own_program(target),
             progress=progress,
         )

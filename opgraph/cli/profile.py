@@ -12,9 +12,11 @@ from opgraph.cli.sizes import Sizes, read_sizes
 from opgraph.cli.terminal import show, show_json, working
 from opgraph.ir import OpgraphError
 from opgraph.profiles import read_profile
+from opgraph.sources import Sources
 from opgraph.targets.loading import load_target
 from opgraph.views import profile as view
-from opgraph.views.breakdown import advised_lines
+from opgraph.views.advice import advice_for
+from opgraph.views.breakdown import lines_of
 
 
 def command(
@@ -44,9 +46,10 @@ def command(
             progress("Aligning it with the program")
             graph = load_target(against, arguments)
             alignment = profile.against(graph, read_sizes(size), chip)
-            findings = advised_lines(graph, alignment.launches)
+            sources = Sources.of(graph, against)
+            findings = lines_of(advice_for(graph, alignment.launches, sources))
             data["against"] = view.alignment_dict(alignment, findings)
-            shown += view.render_alignment(alignment, findings, show_all)
+            shown += view.render_alignment(alignment, findings, sources, show_all)
     if as_json:
         show_json(data)
     else:

@@ -12,9 +12,11 @@ from opgraph.cli.options import Arguments, AsJson, ChipName, ShowAll, Target
 from opgraph.cli.passes import Passes, read_passes
 from opgraph.cli.sizes import Sizes, read_sizes
 from opgraph.cli.terminal import show, show_json, working
+from opgraph.sources import Sources
 from opgraph.targets.loading import load_target
 from opgraph.views import advice, breakdown
 from opgraph.views.report import render, report, summary
+from opgraph.views.totals import render_changed
 
 
 class GroupBy(enum.StrEnum):
@@ -42,9 +44,10 @@ def command(
     """Give the top advice, then time, kernels, casts and memory before and after the passes."""
     with working("Optimizing"):
         graph = load_target(target, arguments)
+        sources = Sources.of(graph, target)
         made = report(graph, read_passes(passes), read_sizes(size), chip)
-        data, shown = made.to_dict(), list(summary(made) if by else render(made, show_all))
-        advised = cache(partial(advice.advice_for, graph, made.launches))
+        data, shown = made.to_dict(), list(summary(made) if by else render(made, show_all, sources))
+        advised = cache(partial(advice.advice_for, graph, made.launches, sources))
         if graph.torch_npu is not None:  # the advice is to edit PyTorch code
             data["advice"] = list(map(advice.as_dict, advised().ranked))
             shown = [*advice.render(advised(), show_all), *shown]
@@ -59,4 +62,4 @@ def command(
     if as_json:
         show_json(data)
     else:
-        show(*shown)
+        show(*render_changed(sources), *shown)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import linecache
 import re
 
 from opgraph.ir import Kind, Node, Shape, TensorSpec
@@ -81,14 +80,6 @@ def _effects(window: Window, shape: Shape) -> str:
 def printable(text: str) -> str:
     """Replace unprintable characters by spaces: XML cannot hold them, and terminals obey them."""
     return "".join(character if character.isprintable() else " " for character in text)
-
-
-def source_line(file: str, line: int) -> str:
-    """A line of a Python file as it now stands, and nothing from any other kind of file."""
-    if not file.lower().endswith(".py"):
-        return ""
-    linecache.checkcache(file)
-    return linecache.getline(file, line).strip()
 
 
 def type_of(spec: TensorSpec) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from opgraph.ascend import Kernel, Launches
-from opgraph.display.labels import NodeRole, role_of, source_line
+from opgraph.display.labels import NodeRole, role_of
 from opgraph.explorer.history import History
 from opgraph.explorer.tables import Record
 from opgraph.ir import Graph, Node, Origin, Value
@@ -18,6 +18,7 @@ from opgraph.l0.core.sources import Constant
 from opgraph.l0.families.layout import Contiguous, ViewCopy
 from opgraph.lowering.program import Call
 from opgraph.lowering.registry import find_api
+from opgraph.sources import AS_THEY_STAND
 
 _LONGEST_QUOTE = 200
 _PROMINENCE = [NodeRole(x) for x in ("opaque", "work", "cast", "copy", "view", "idle")]
@@ -66,7 +67,7 @@ def _link_keys(node: Node, origin: Origin) -> list[Hashable]:
 
 
 def quoted(file: str, line: int) -> str:
-    return source_line(file, line)[:_LONGEST_QUOTE]
+    return AS_THEY_STAND.line(file, line)[:_LONGEST_QUOTE]
 
 
 def describe_calls(

@@ -11,6 +11,7 @@ from opgraph.explorer.history import History
 from opgraph.explorer.tables import Record
 from opgraph.ir import Graph, Origin
 from opgraph.profiles import Alignment, Profile, align
+from opgraph.sources import Sources
 from opgraph.views import advice
 
 
@@ -20,6 +21,7 @@ def describe_costs(
     drawn: Launches,
     history: History,
     profile: Profile | None,
+    sources: Sources,
     quote_source: bool,
 ) -> Record:
     """`drawn` has the same kernels as `launches`, with the nodes and calls that the page draws."""
@@ -32,7 +34,7 @@ def describe_costs(
     line_ranks = {place: rank for rank, place in enumerate(lines)}
     module_ranks = {name: rank for rank, name in enumerate(modules)}
     # As in the report, only a PyTorch program gets advice, which is to edit PyTorch code.
-    edits = advice.advice_for(graph, launches).ranked if graph.torch_npu else []
+    edits = advice.advice_for(graph, launches, sources).ranked if graph.torch_npu else []
     changed = list(map(_changed_kernels, edits))
     return {
         "launches": [

@@ -18,6 +18,7 @@ from opgraph.ir.collector import collector_paused
 from opgraph.passes.account import Account
 from opgraph.passes.pipeline import Choice, ensure_optimized
 from opgraph.profiles import Profile
+from opgraph.sources import Sources
 from opgraph.views.report import report
 
 Progress: TypeAlias = Callable[[str], object]
@@ -28,6 +29,7 @@ def gather(
     passes: Iterable[Choice] | None,
     sizes: Mapping[str, int],
     chip: ascend.Chip,
+    sources: Sources,
     quote_source: bool,
     progress: Progress,
     profile: Profile | None = None,
@@ -55,7 +57,7 @@ def gather(
         "rules": history.rules.rows,
         "declined": _declined(account, history),
         "calls": describe_calls(before, launches, history, quote_source),
-        **describe_costs(before, launches, drawn, history, profile, quote_source),
+        **describe_costs(before, launches, drawn, history, profile, sources, quote_source),
         "fused": describe_fused(costs, after, planned, history),
         "chip": chip.series,
         "assumptions": launches.assumptions,

@@ -14,6 +14,7 @@ from opgraph.explorer.data import Progress, gather
 from opgraph.ir import Graph
 from opgraph.passes.pipeline import Choice
 from opgraph.profiles import Profile
+from opgraph.sources import AS_THEY_STAND, Sources
 
 _STYLES = ("theme", "panels", "page", "memory", "graph")
 _SCRIPTS = """
@@ -31,11 +32,14 @@ def render_page(
     sizes: Mapping[str, int] | None = None,
     chip: Chip | str = "910B",
     profile: Profile | None = None,
+    sources: Sources = AS_THEY_STAND,
     quote_source: bool = True,
     progress: Progress = lambda activity: None,
 ) -> str:
     """With `quote_source`, the page holds the text of the Python lines that made the calls."""
-    gathered = gather(graph, passes, sizes or {}, as_chip(chip), quote_source, progress, profile)
+    gathered = gather(
+        graph, passes, sizes or {}, as_chip(chip), sources, quote_source, progress, profile
+    )
     data = json.dumps(gathered, separators=(",", ":"))
     # One file cannot hold several modules, so they are joined, each after those that it imports.
     scripts = (_MODULE_SYNTAX.sub("", _read(f"page/{name}.js")) for name in _SCRIPTS.split())

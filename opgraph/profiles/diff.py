@@ -12,11 +12,11 @@ from opgraph.ascend import Chip, Kernel, Launches
 from opgraph.ascend.model.results import Place
 from opgraph.ascend.model.totals import Runs, Totals, add_up, add_up_by
 from opgraph.ascend.prediction import written_launches
-from opgraph.display.labels import source_line
 from opgraph.ir import Graph, OpgraphError
 from opgraph.profiles.alignment import Alignment, align, is_profiled
 from opgraph.profiles.pairing import pair_lines
 from opgraph.profiles.profile import Profile
+from opgraph.sources import AS_THEY_STAND
 from opgraph.spelling import did_you_mean
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -183,7 +183,7 @@ def compare(
             found = _program_side(side, kernels)
         else:
             found = _profile_side(side)
-        code = {place: source_line(*place) for place in found.lines if is_quoted}
+        code = {place: AS_THEY_STAND.line(*place) for place in found.lines if is_quoted}
         made.append(replace(found, code=code))
     return Diff(*made)
 

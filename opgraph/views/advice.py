@@ -13,10 +13,11 @@ from opgraph.advice.edits import is_backward, place_of
 from opgraph.ascend.model import with_sizes
 from opgraph.ascend.model.results import Place
 from opgraph.ascend.model.text import counted, format_us
-from opgraph.display.labels import printable, source_line
+from opgraph.display.labels import printable
 from opgraph.ir import Graph
 from opgraph.lowering.program import Call
-from opgraph.views.totals import top
+from opgraph.sources import AS_THEY_STAND, Sources
+from opgraph.views.totals import cost_text, top
 
 _MOST_LINES = 6  # quoted for one edit
 
@@ -24,22 +25,25 @@ _MOST_LINES = 6  # quoted for one edit
 class Advised(NamedTuple):
     launches: ascend.Launches  # of the calls that the edits were tried on
     recommendations: list[Recommendation]  # exact ones first
+    sources: Sources
 
     @property
     def ranked(self) -> list[Recommendation]:
         return sorted(self.recommendations, key=lambda x: -x.saving.duration_us)
 
 
-def advice_for(graph: Graph, launches: ascend.Launches) -> Advised:
+def advice_for(
+    graph: Graph, launches: ascend.Launches, sources: Sources = AS_THEY_STAND
+) -> Advised:
     """For the chip and the sizes of `launches`."""
     chip = launches.chip
     program = ascend.written_program(graph, chip)
     if not program:
-        return Advised(launches, [])
+        return Advised(launches, [], sources)
     program, _ = with_sizes(
         program, {x: n for x, n in launches.sizes.items() if x in program.names}
     )
-    return Advised(ascend.launch_calls(program, chip), recommend(program, chip))
+    return Advised(ascend.launch_calls(program, chip), recommend(program, chip, sources), sources)
 
 
 def mark(exact: bool) -> str:
@@ -70,22 +74,23 @@ def as_dict(edit: Recommendation) -> dict[str, Any]:
 def render(advised: Advised, show_all: bool = False) -> Iterator[Text]:
     def rows(edits: Sequence[Recommendation]) -> Iterator[Text]:
         for rank, edit in enumerate(edits, 1):
-            yield from _described(rank, edit, edits[: rank - 1])
+            yield from _described(rank, edit, edits[: rank - 1], advised.sources)
 
     if advised.recommendations:
-        kernels = counted(len(advised.launches.kernels), "kernel")
-        whole = f"{format_us(advised.launches.duration_us)} in {kernels}"
+        whole = cost_text(advised.launches.duration_us, len(advised.launches.kernels))
         yield Text(f"Top advice, by the time that it saves of {whole}", "bold")
         yield from top(advised.ranked, show_all, rows)
         yield Text()
 
 
-def _described(rank: int, edit: Recommendation, above: Sequence[Recommendation]) -> Iterator[Text]:
+def _described(
+    rank: int, edit: Recommendation, above: Sequence[Recommendation], sources: Sources
+) -> Iterator[Text]:
     first, saving, times = edit.first, edit.saving, len(edit.pieces)
     saved = saving_text(saving.duration_us, saving.kernels) + f" over {times} uses" * (times > 1)
     yield Text(printable(f"{rank}. {edit.place}  (saves {saved})"), "bold")
     for place in _places(edit)[-_MOST_LINES:]:
-        if code := source_line(*place):
+        if code := sources.line(*place):
             label = place.line if place.file == edit.place.file else place
             yield Text(printable(f"     {label}: {code}"), "cyan")
     colour = "green" if first.exact else "yellow"

@@ -14,13 +14,13 @@ from rich.text import Text
 from opgraph import ascend
 from opgraph.ascend.model import Kernel
 from opgraph.ascend.model.results import Place, total_us
-from opgraph.ascend.model.text import counted, format_us
+from opgraph.ascend.model.text import format_us
 from opgraph.ascend.model.totals import Role, Runs, add_up_by
-from opgraph.display.labels import printable, source_line
-from opgraph.ir import Graph, Origin
-from opgraph.views.advice import Advised, advice_for, mark, saving_text
+from opgraph.display.labels import printable
+from opgraph.ir import Origin
+from opgraph.views.advice import Advised, mark, saving_text
 from opgraph.views.report import Report, fused_us
-from opgraph.views.totals import columns, heading, top
+from opgraph.views.totals import columns, cost_text, heading, quotation, top
 
 _MODULE_HEADERS = ["time", "kernels", "casts", "copies", "moved", "time", "kernels", "moved"]
 
@@ -55,6 +55,7 @@ class Finding(NamedTuple):
 class Line:
     file: str
     line: int
+    code: str
     findings: dict[Finding, list[Kernel]] = field(default_factory=dict)
 
     @property
@@ -68,10 +69,6 @@ class Line:
     @property
     def ranked(self) -> list[tuple[Finding, list[Kernel]]]:
         return sorted(self.findings.items(), key=lambda pair: -total_us(pair[1]))
-
-    @property
-    def code(self) -> str:
-        return source_line(self.file, self.line)
 
     def to_dict(self) -> dict[str, Any]:
         findings = [
@@ -87,17 +84,8 @@ def _totals(kernels: list[Kernel]) -> dict[str, Any]:
     return {"duration_us": total_us(kernels), "count": len(kernels), "bytes_moved": moved}
 
 
-def by_line(graph: Graph, report: Report) -> list[Line]:
-    """The lines that cause casts and copies, those that take most time first."""
-    return advised_lines(graph, report.launches)
-
-
-def advised_lines(graph: Graph, launches: ascend.Launches) -> list[Line]:
-    """As `by_line`, for the chip and the sizes of `launches`."""
-    return lines_of(advice_for(graph, launches))
-
-
 def lines_of(advised: Advised) -> list[Line]:
+    """The lines that cause casts and copies, those that take most time first."""
     edits: dict[tuple[object, ...], Edit] = {}
     for advice in (x for item in advised.recommendations for x in item.pieces):
         saved, text = advice.saving, ": ".join(filter(None, [advice.text, advice.code]))
@@ -115,8 +103,9 @@ def lines_of(advised: Advised) -> list[Line]:
             found = Finding(
                 kernel.op, call.api, kernel.cause, elsewhere, origin.decomposed, edit, kernel.core
             )
-            line = lines.setdefault(kernel.place, Line(*kernel.place))
-            line.findings.setdefault(found, []).append(kernel)
+            if (place := kernel.place) not in lines:
+                lines[place] = Line(*place, advised.sources.line(*place))
+            lines[place].findings.setdefault(found, []).append(kernel)
     return sorted(lines.values(), key=lambda line: -total_us(line.kernels))
 
 
@@ -124,8 +113,7 @@ def render_lines(lines: list[Line], show_all: bool = False) -> Iterator[Renderab
     def render(shown: Sequence[Line]) -> Iterator[Text]:
         for line in shown:
             yield heading(printable(f"{line.place}  ({_cost(line.kernels)})"))
-            if line.code:
-                yield Text(f"    {printable(line.code)}", "cyan")
+            yield from quotation(line.code)
             yield from render_findings(line)
 
     whole = _cost([kernel for line in lines for kernel in line.kernels])
@@ -146,7 +134,7 @@ def render_findings(line: Line) -> Iterator[Text]:
 
 
 def _cost(kernels: list[Kernel]) -> str:
-    return f"{format_us(total_us(kernels))} in {counted(len(kernels), 'kernel')}"
+    return cost_text(total_us(kernels), len(kernels))
 
 
 def _described(item: Finding) -> str:

@@ -11,7 +11,9 @@ from rich.text import Text
 from opgraph.ascend.memory import Category, DeviceMemory, Holder
 from opgraph.ascend.model.results import Place
 from opgraph.ascend.model.text import counted
-from opgraph.display.labels import printable, source_line
+from opgraph.display.labels import printable
+from opgraph.sources import Sources
+from opgraph.views.totals import heading
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _COLUMNS = 40  # of a chart
@@ -19,10 +21,10 @@ _HOLDERS = 8  # lines that are named; the JSON form has them all
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB")
 
 
-def render(memory: DeviceMemory) -> Iterator[RenderableType]:
+def render(memory: DeviceMemory, sources: Sources) -> Iterator[RenderableType]:
     if not memory.peak:
         return
-    yield Text(f"\nDevice memory, as written: {binary_size(memory.peak)} at the peak", "bold")
+    yield heading(f"Device memory, as written: {binary_size(memory.peak)} at the peak")
     origin = memory.peak_origin
     if memory.calls[memory.peak_call]:
         call = f"call {memory.peak_call + 1:,} of {len(memory.calls):,}"
@@ -33,7 +35,7 @@ def render(memory: DeviceMemory) -> Iterator[RenderableType]:
         yield Text(f"  That is more than the {chip.memory_gib} GiB of one {chip.name}.", "red")
     if holders := [holder for holder in memory.holders if holder.file]:
         yield Text("  Lines that hold most at the peak:")
-        yield from (Text(printable(f"  {_described(x)}")) for x in holders[:_HOLDERS])
+        yield from (Text(printable(f"  {_described(x, sources)}")) for x in holders[:_HOLDERS])
     yield Text(f"  {_caveats(memory)}", "dim")
 
 
@@ -54,11 +56,11 @@ def _bars(sizes: Sequence[int]) -> str:
     return "".join(_BARS[-(-height * (len(_BARS) - 1) // top)] for height in heights)
 
 
-def _described(holder: Holder) -> str:
+def _described(holder: Holder, sources: Sources) -> str:
     what: str = holder.category
     if what is not Category.WORKSPACE:
         what = f"{what} in {counted(holder.blocks, 'tensor')}"
-    code = source_line(holder.file, holder.line)
+    code = sources.line(holder.file, holder.line)
     place = Place(holder.file, holder.line)
     return f"{binary_size(holder.size):>11}  {what}  {place}  {code}".rstrip()
 

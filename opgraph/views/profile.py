@@ -11,14 +11,25 @@ from rich.text import Text
 from opgraph.ascend.model.results import Place
 from opgraph.ascend.model.text import counted, format_us
 from opgraph.ascend.model.totals import Totals
-from opgraph.display.labels import printable, source_line
+from opgraph.display.labels import printable
 from opgraph.profiles import Alignment, Profile
 from opgraph.profiles.kernels import Signature
 from opgraph.profiles.profile import CallGroup
+from opgraph.sources import Sources
 from opgraph.views import opaque
 from opgraph.views.breakdown import Line, render_findings
 from opgraph.views.launches import kernel_dict
-from opgraph.views.totals import as_dicts, columns, heading, render_ranked, render_totals, top
+from opgraph.views.totals import (
+    as_dicts,
+    columns,
+    cost_text,
+    heading,
+    quotation,
+    render_changed,
+    render_ranked,
+    render_totals,
+    top,
+)
 
 _SHAPES_SHOWN = 3  # of a call's inputs
 
@@ -118,7 +129,7 @@ def alignment_dict(alignment: Alignment, findings: Iterable[Line]) -> dict[str, 
 
 
 def render_alignment(
-    alignment: Alignment, findings: Iterable[Line], show_all: bool
+    alignment: Alignment, findings: Iterable[Line], sources: Sources, show_all: bool
 ) -> Iterator[Text]:
     matched, whole, lines = alignment.matched, alignment.profile.totals, alignment.lines
     yield heading(
@@ -140,12 +151,12 @@ def render_alignment(
     def render_lines(places: Sequence[Place]) -> Iterator[Text]:
         for place in places:
             yield Text(printable(f"{place}  ({_cost(lines[place])})"), "bold")
-            if code := source_line(*place):
-                yield Text(f"    {printable(code)}", "cyan")
+            yield from quotation(sources.line(*place))
             if place in found:
                 yield from render_findings(found[place])
 
     yield heading("Measured time by source line")
+    yield from render_changed(sources)
     if found:
         yield Text("Casts, copies and savings are the launch model's, for one run.", "dim")
     yield from top(list(lines), show_all, render_lines)
@@ -157,7 +168,7 @@ def render_alignment(
 
 def _cost(totals: Totals) -> str:
     overhead = totals.casts_us + totals.copies_us
-    cost = f"{format_us(totals.duration_us)} in {counted(totals.kernels, 'kernel')}"
+    cost = cost_text(totals.duration_us, totals.kernels)
     return f"{cost}, {format_us(overhead)} of it in casts and copies" if overhead else cost
 
 

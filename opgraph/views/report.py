@@ -32,6 +32,7 @@ from opgraph.passes.analysis.patterns import beneath_views
 from opgraph.passes.fusion.launches import Launch
 from opgraph.passes.fusion.memory import MemoryPlan, place_by_lifetime, plan_memory
 from opgraph.passes.pipeline import Choice, ensure_optimized
+from opgraph.sources import AS_THEY_STAND, Sources
 from opgraph.views import memory, opaque
 from opgraph.views.launches import summary_dict
 from opgraph.views.totals import heading, render_totals, top
@@ -202,7 +203,9 @@ def summary(report: Report) -> Iterator[RenderableType]:
     yield from (Text(printable(line), "yellow") for line in wait_lines(report.launches.waits))
 
 
-def render(report: Report, show_all: bool = False) -> Iterator[RenderableType]:
+def render(
+    report: Report, show_all: bool = False, sources: Sources = AS_THEY_STAND
+) -> Iterator[RenderableType]:
     """The report for a terminal."""
     yield from summary(report)
     if report.launches.kernels:
@@ -210,7 +213,7 @@ def render(report: Report, show_all: bool = False) -> Iterator[RenderableType]:
         yield from render_totals(report.launches.totals)
         yield heading("Costliest kernels, as written")
         yield from (Text(f"  {line}") for line in ranking_lines(report.launches.ranking, show_all))
-    yield from memory.render(report.memory)
+    yield from memory.render(report.memory, sources)
     account = report.optimized.account
     fired = Counter(item.label for item in account.fired if item.removed)
     if fired:

@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 from rich.text import Text
 
-from opgraph.ascend.model.text import RANKED, format_us
+from opgraph.ascend.model.text import RANKED, counted, format_us
 from opgraph.ascend.model.totals import Totals
 from opgraph.display.labels import printable
+from opgraph.sources import Sources
 
 _Item = TypeVar("_Item")
 
@@ -45,6 +46,20 @@ def top(
 
 def heading(title: str) -> Text:
     return Text(f"\n{title}", "bold")
+
+
+def cost_text(duration_us: float, kernels: int) -> str:
+    return f"{format_us(duration_us)} in {counted(kernels, 'kernel')}"
+
+
+def quotation(code: str) -> Iterator[Text]:
+    """A line of source under its heading, if it is known."""
+    if code:
+        yield Text(f"    {printable(code)}", "cyan")
+
+
+def render_changed(sources: Sources) -> Iterator[Text]:
+    return (Text(printable(note), "yellow") for note in sources.notes())
 
 
 def count_cell(count: float | None) -> str:

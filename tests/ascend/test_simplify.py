@@ -3,11 +3,10 @@ import pytest
 
 import opgraph as og
 from opgraph import aclnn
-from opgraph.advice import advise
 from opgraph.ascend import simplify
 from opgraph.ir.verifier import verify_graph
 from opgraph.lowering.program import lower_program
-from tests.applied_advice import assert_holds
+from tests.applied_advice import advise, assert_holds
 from tests.programs import CALLS, random_program
 
 

@@ -9,18 +9,18 @@ from rich.console import Console
 from torch import nn
 
 import opgraph as og
-from opgraph.advice import advise
 from opgraph.ascend import Core
+from opgraph.views.advice import advice_for
 from opgraph.views.breakdown import (
     Finding,
     Line,
     Module,
-    by_line,
+    lines_of,
     render_lines,
     render_modules,
 )
 from opgraph.views.report import report
-from tests.applied_advice import assert_holds
+from tests.applied_advice import advise, assert_holds
 from tests.command_line import opgraph
 from tests.pytorch.eager import outputs, randn
 
@@ -48,7 +48,7 @@ def rotary(x, cos, sin):
 
 
 def findings(graph):
-    lines = by_line(graph, report(graph))
+    lines = lines_of(advice_for(graph, report(graph).launches))
     return [
         (line.code, item.op, item.edit)
         for line in lines
@@ -176,9 +176,7 @@ def test_no_exact_edit_where_it_would_change_the_result(function):
     assert not [edit for _, _, edit in found if edit and edit.exact]
 
 
-def test_no_edit_that_saves_nothing_under_torch_npu():
-    edits = [edit.text for _, _, edit in findings(og.from_torch(rms_norm, X))]
-    assert edits and not any("F.rms_norm" in text for text in edits)
+def test_a_cast_that_torch_npu_does_not_launch_is_no_finding():
     assert findings(og.from_torch(lambda x: x * 0.1, X.half())) == []
 
 
@@ -207,7 +205,7 @@ def test_a_cast_that_its_line_undoes_can_still_be_shared():
 
 def test_names_cannot_steer_the_terminal():
     name, console = "[red]a\x1b[2Jb", Console(width=200)
-    line = Line(name, 1, {Finding("Cast", "", "", name, "", None, Core.AI_CORE): []})
+    line = Line(name, 1, "", {Finding("Cast", "", "", name, "", None, Core.AI_CORE): []})
     with console.capture() as captured:
         console.print(*render_lines([line]), *render_modules({name: Module()}))
     assert captured.get().count("[red]a [2Jb") == 3

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import random
 import re
 import runpy
@@ -20,6 +21,7 @@ from opgraph.advice.optimizers import OPTIMIZERS
 from opgraph.views.advice import advice_for, as_dict
 from tests.applied_advice import assert_holds
 from tests.command_line import opgraph
+from tests.profiles.writing import Row, write_table
 from tests.pytorch.eager import outputs
 
 PRELUDE = """\
@@ -57,7 +59,7 @@ class Case(NamedTuple):
     rest: str = ""
     trained: str = ""  # the tensors whose gradients are results too
     exact: bool = False
-    words: str = ""  # that tell it from other advice of its kind
+    words: str = ""  # in its text, to tell it from other advice of its kind
 
     def source(self, body):
         lines = [*body.splitlines(), "return [y]"]
@@ -387,6 +389,32 @@ def test_without_the_source_an_edit_states_what_could_not_be_checked(tmp_path):
     assert [x.first.text for x in recorded.edits] == ["stay in bfloat16"]
     elsewhere = og.parse(str(recorded.graph).replace("model.py", "absent.py"))
     assert "takes its dtype from this tensor" in Run(elsewhere, []).edits[0].first.text
+
+
+def test_a_file_that_changed_after_its_graph_was_saved_is_neither_quoted_nor_trusted(tmp_path):
+    path, saved, page = (tmp_path / name for name in ("model.py", "step.opgraph", "plan.html"))
+    source = Case("", "").source("x = x.float().softmax(-1).to(x.dtype); y = x  # as recorded")
+    graph = run(path, source).graph
+    saved.write_text(str(graph))
+    rows = [Row(x.name, 1) for x in og.launches(graph).kernels]
+    profile = write_table(rows, tmp_path / "kernel_details.csv")
+    commands = (
+        f"report {saved}",
+        f"report {saved} --by line",
+        f"profile {profile} --against {saved}",
+    )
+
+    def printed():
+        return [" ".join(opgraph(command).out.split()) for command in commands]
+
+    condition, note = "takes its dtype from this tensor", "has changed since the graph was saved"
+    for text in printed():
+        assert "# as recorded" in text and condition not in text and note not in text
+    path.write_text(source.replace("as recorded", "as edited since"))
+    os.utime(path, (saved.stat().st_mtime + 1,) * 2)
+    for text in printed():
+        assert "# as " not in text and condition in text and note in text
+    assert condition in og.explore(saved, path=page).read_text("utf-8")
 
 
 @pytest.mark.parametrize("is_reentrant", [False, True])
