@@ -112,8 +112,16 @@ def test_a_profile_decides_the_ranking_and_the_shades(tab, graph, reported, tmp_
 def test_search_finds_the_real_copies_and_shows_every_match(page, reported):
     options = page.locator("#matches [role=option]")
     page.fill("#search", "copy")
-    expect(page.locator("#matches")).to_contain_text(f"{reported.launches.totals.copies} copies")
+    totals, texts = reported.launches.totals, options.all_text_contents()
+    header = f"{len(texts)} matches, which launch {totals.copies} kernels"
+    expect(page.locator("#matches")).to_contain_text(header)
+    stated = [int(count) for text in texts for count in re.findall(r"(\d+) kernels", text)]
+    assert len(texts) - len(stated) + sum(stated) == totals.copies > len(texts)
     assert not options.filter(has_text="no-op").count()
+    page.fill("#search", "AI CPU")  # whose nodes launch other kernels too
+    expect(page.locator("#matches")).to_contain_text(
+        f"launch {totals.ai_cpu} kernels · {totals.ai_cpu_us:.3g} µs"
+    )
     page.fill("#search", "no-op")
     while page.is_visible("#matches .link"):
         page.click("#matches .link")

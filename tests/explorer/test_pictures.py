@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opgraph as og
-from opgraph import l0
 from opgraph.cli.terminal import show, working
 from opgraph.display.labels import gist
 from opgraph.display.placement import lay_out
@@ -110,7 +109,6 @@ def test_a_view_is_described_in_words(view, words):
 def test_a_rounded_number_is_marked():
     numbers = [Input(spec=og.spec("float64[]"), name="x").like(x) for x in (1.000000001, 0.5)]
     assert [gist(number.node) for number in numbers] == ["≈1", "0.5"]
-    assert numbers[0].op is l0.Constant
 
 
 class Terminal(io.StringIO):

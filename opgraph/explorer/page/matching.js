@@ -3,13 +3,19 @@ import { joined } from "./dom.js";
 import { data, isOnAiCpu, launchesOfNode, refusalsOf, sourceOf } from "./data.js";
 import { SIGNS, nameOf } from "./faces.js";
 
-const isOrLaunches = (role, field) => (item) =>
-  item.node.role === role || item.launches.some((launch) => launch[field]);
+/** The marks that also say which of a node's kernels are meant. */
+const KERNEL_MARKS = new Map([
+  ["cast", ({ casts }) => casts],
+  ["copy", ({ copies }) => copies],
+  ["ai-cpu", ({ core }) => core === "AI CPU"],
+]);
+const isOrLaunches = (role) => (item) =>
+  item.node.role === role || item.launches.some(KERNEL_MARKS.get(role));
 
 /** These words find the nodes that are so, not those that have the word in some name. */
 const MARKS = new Map([
-  ["cast", isOrLaunches("cast", "casts")],
-  ["copy", isOrLaunches("copy", "copies")],
+  ["cast", isOrLaunches("cast")],
+  ["copy", isOrLaunches("copy")],
   ["no-op", ({ node }) => node.role === "idle"],
   ["refused", ({ node }) => refusalsOf(node).length > 0],
   ["ai-cpu", ({ node }) => isOnAiCpu(node)],
@@ -46,7 +52,10 @@ function wholeText(item) {
   return joined([ownText(item), contextOf(item), origin?.operator, origin?.quote, ...ofNode]);
 }
 
-/** The best first: those that the query names, and last the nodes that do nothing. */
+/**
+ * Each match is {item, launches}, with those of its kernels that the query means.
+ * The best first: those that the query names, and last the nodes that do nothing.
+ */
 export function matchesOf(scene, query) {
   const spelt = SPELLINGS.reduce((text, [from, to]) => text.replace(from, to), query.toLowerCase());
   const words = plain(spelt).split(/\s+/).filter(Boolean);
@@ -70,5 +79,9 @@ export function matchesOf(scene, query) {
     (item) => marks.every((has) => item.node && has(item)) && hasWords(wholeText(item)),
   );
   const ranks = new Map(found.map((item) => [item, rank(item)]));
-  return found.sort((a, b) => ranks.get(b) - ranks.get(a));
+  const kinds = words.filter(isMark).flatMap((word) => KERNEL_MARKS.get(word) ?? []);
+  const isMeant = (launch) => !kinds.length || kinds.some((isOfKind) => isOfKind(launch));
+  return found
+    .sort((a, b) => ranks.get(b) - ranks.get(a))
+    .map((item) => ({ item, launches: item.launches.filter(isMeant) }));
 }

@@ -1,7 +1,7 @@
 // The search field and its list of matches.
-import { byId, counted, html, joined } from "./dom.js";
+import { byId, counted, formatDuration, html, joined } from "./dom.js";
 import { link } from "./cards.js";
-import { totalsOf, totalsText } from "./costs.js";
+import { countsText, totalsOf } from "./costs.js";
 import { nameOf } from "./faces.js";
 import { contextOf, matchesOf } from "./matching.js";
 
@@ -9,9 +9,12 @@ const MATCHES_AT_ONCE = 50;
 
 function summaryOf(matches) {
   if (!matches.length) return "Nothing in this step matches.";
-  const launches = [...new Set(matches.flatMap((item) => item.launches))];
+  const launches = [...new Set(matches.flatMap(({ launches }) => launches))];
   const found = counted(matches.length, "match", "matches");
-  return joined([found, launches.length && totalsText(totalsOf(launches))], ": ");
+  if (!launches.length) return found;
+  const totals = totalsOf(launches);
+  const verb = matches.length === 1 ? "launches" : "launch";
+  return `${found}, which ${verb} ${countsText(totals)} · ${formatDuration(totals.time)}`;
 }
 
 export function setUpSearch(explorer) {
@@ -31,8 +34,15 @@ export function setUpSearch(explorer) {
     byId("canvas").focus();
   }
 
-  function option(item, index) {
-    const context = joined([item.node?.gist, contextOf(item)]);
+  /** A node is taken to launch one kernel, so its row says if it launches more, or a copy none. */
+  function unusualCount({ node }, { length }) {
+    if (!node || explorer.scene.isFused) return "";
+    const isExpected = length === 1 || (!length && !["cast", "copy"].includes(node.role));
+    return isExpected ? "" : counted(length, "kernel");
+  }
+
+  function option({ item, launches }, index) {
+    const context = joined([item.node?.gist, unusualCount(item, launches), contextOf(item)]);
     return html(
       "div",
       { role: "option", id: `match-${index}`, title: context, click: () => choose(item) },
@@ -45,7 +55,7 @@ export function setUpSearch(explorer) {
   function showMore() {
     const start = options().length;
     const next = matches.slice(start, start + Math.max(start, MATCHES_AT_ONCE));
-    more.before(...next.map((item, index) => option(item, start + index)));
+    more.before(...next.map((match, index) => option(match, start + index)));
     const left = matches.length - options().length;
     more.textContent = `${left.toLocaleString("en")} more…`;
     more.hidden = !left;
@@ -77,7 +87,8 @@ export function setUpSearch(explorer) {
     if (event.isComposing) return;
     if (event.key === "ArrowDown") highlight(current + 1);
     else if (event.key === "ArrowUp") highlight(current - 1);
-    else if (event.key === "Enter" && !list.hidden && matches[current]) choose(matches[current]);
+    else if (event.key === "Enter" && !list.hidden && matches[current])
+      choose(matches[current].item);
     else if (event.key === "Escape") byId("canvas").focus();
     else return;
     event.preventDefault();
