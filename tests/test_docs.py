@@ -4,7 +4,9 @@ So none needs the checkout, which a user of the wheel lacks.
 """
 
 import doctest
+import importlib
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,11 +27,17 @@ LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
 def run_python(source, namespace, page):
-    """A block that begins with `# name.py` is also saved under that name."""
+    """A block that begins with `# name.py` is saved under that name.
+
+    A reference page goes on to use its names. The README and the guides must import them, as
+    the reader who follows along does.
+    """
     saved = re.match(r"# ([\w.]+\.py)\n", source)
     if saved:
         Path(saved[1]).write_text(source, "utf-8")
-    exec(compile(source, saved[1] if saved else page.name, "exec"), namespace)
+        importlib.invalidate_caches()
+    if not saved or page.parent.name == "docs":
+        exec(compile(source, saved[1] if saved else page.name, "exec"), namespace)
 
 
 def run_pycon(source, namespace, page):
@@ -66,12 +74,20 @@ def own_declarations():
     registry._by_plain_name.cache_clear()
 
 
+@pytest.fixture
+def readers_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    for saved in tmp_path.glob("*.py"):
+        sys.modules.pop(saved.stem, None)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, tmp_path, monkeypatch, own_declarations):
+def test_page(page, readers_folder, own_declarations):
     text = page.read_text("utf-8")
     if "import onnxruntime" in text:
         pytest.importorskip("onnxruntime")
-    monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__docs__"}
     for language, name, source in CODE_BLOCK.findall(text):
         if name:
