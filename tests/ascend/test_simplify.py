@@ -155,3 +155,14 @@ def test_copies_in_a_list_go_unless_their_source_changes(count):
     rounded = x[0].astype("float16").astype("float32")
     expected = np.concatenate([*x[0], x[1, 0] * 2, *rounded, x[1, 0] * 2 + 1])
     np.testing.assert_array_equal(got, expected)
+
+
+def test_a_rewrite_may_reach_down_a_long_chain_of_calls():
+    def program(x, y):
+        wide = x.astype("float32")
+        for _ in range(500):
+            y = y * wide
+        return y
+
+    graph = og.trace(program, "float16[3]", "float32[3]")
+    assert calls(simplify(graph.program)) == " ".join(["Mul"] * 500)

@@ -49,6 +49,23 @@ def canonical_forms(
     return list(map(form_of, values))
 
 
+def are_equal(old: Sequence[Form], new: Sequence[Form]) -> bool:
+    """`==` would recurse down a long chain of calls, and compare a shared operand once per use."""
+    pending: list[tuple[Any, Any]] = list(zip(old, new, strict=True))
+    compared = set()
+    while pending:
+        x, y = pending.pop()
+        if not (isinstance(x, Form) and isinstance(y, Form)):
+            if x is not y and x != y:
+                return False
+        elif (id(x), id(y)) not in compared:
+            compared.add((id(x), id(y)))
+            if len(x.operands) != len(y.operands) or x._replace(operands=y.operands) != y:
+                return False
+            pending += zip(x.operands, y.operands, strict=True)
+    return True
+
+
 def last_primitive(call: Node) -> Primitive | None:
     """The l0 primitive that computes a call's first result, casts and copies aside."""
     (form,) = canonical_forms([call.result], {call: call.operands})

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from opgraph.ascend.chips import Chip, Core
 from opgraph.ascend.model import CallLaunch, launch, with_sizes
 from opgraph.ascend.model.results import total_us
-from opgraph.ascend.program.canonical import canonical_forms
+from opgraph.ascend.program.canonical import are_equal, canonical_forms
 from opgraph.ascend.storage import Roots, alone
 from opgraph.ir import Graph, Input, Kind, Node, OpgraphError, Value
 from opgraph.ir.cached import cached_property
@@ -232,8 +232,8 @@ class Trial:
         outputs, kept = self.survey.outputs, {node: node.operands for node in through}
         seen = {old: new for old, new in self.new.items() if old.spec == new.spec or old in outputs}
         forms = partial(canonical_forms, chip=self.survey.chip)
-        return not self._changes_a_kernel and (
-            forms(seen, {**kept, **self.removed}) == forms(seen.values(), kept | self.added)
+        return not self._changes_a_kernel and are_equal(
+            forms(seen, {**kept, **self.removed}), forms(seen.values(), kept | self.added)
         )
 
     def applied(self) -> Graph:
