@@ -100,7 +100,6 @@ def test_an_input_is_replaced_only_when_asked():
         ("show gt_tensor f32[2] f32[2] f32[2] f32[2]", "too many"),
         ("show gt_tensor f32[2] f32[3]", "other has shape [3]"),
         ("show missing.txt", "missing.txt"),
-        ("show x.npy", "x.npy: line 1: not UTF-8"),
         ("show program.py:absent", "defines no 'absent'"),
         ("show program.py:broken x.npy", "program.py:5: aclnnCumprod: dim is 7"),
         ("run neg missing.npy", "missing.npy"),

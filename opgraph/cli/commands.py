@@ -111,7 +111,7 @@ JOBS = {
         "verify": Command(
             "verify",
             "Check a back end's results against NumPy's.",
-            ("aclnnGtTensor --backend cpu",),
+            ("aclnnGtTensor --stand-in", "model.onnx --backend cpu"),
             "test",
         ),
     },

@@ -13,11 +13,11 @@ from opgraph.cli.options import Arguments, AsJson, ChipName, ShowAll
 from opgraph.cli.sizes import Sizes, read_sizes
 from opgraph.cli.terminal import show, show_json, working
 from opgraph.display.labels import printable
+from opgraph.file_kinds import PROFILES, kind_of
 from opgraph.ir import OpgraphError
 from opgraph.profiles import Alignment, Profile, align, compare, read_profile
 from opgraph.profiles.diff import FIGURES, known_figures
-from opgraph.profiles.files import is_profile
-from opgraph.targets.loading import is_own_program
+from opgraph.targets.loading import is_api, is_own_program, require_program
 from opgraph.targets.versions import load_versions
 from opgraph.views import diff as view
 
@@ -46,11 +46,13 @@ def command(
 ) -> None:
     """Compare two programs, graph files or profiles, by line and by module."""
     figures = known_figures(fail_on) if fail_on else []
-    if against and (len(against) > 2 or not (is_profile(old) and is_profile(new))):
+    if against and (len(against) > 2 or not (_is_profile(old) and _is_profile(new))):
         raise OpgraphError("--against names the program of two profiles, or the old and the new")
+    for program in against or ():
+        require_program(program)
     programs = [against[0], against[-1]] if against else [old, new]
     with working("Comparing"):
-        targets = [target for target in dict.fromkeys(programs) if not is_profile(target)]
+        targets = [target for target in dict.fromkeys(programs) if not _is_profile(target)]
         launches = _predict(targets, arguments or [], read_sizes(size), chip)
         diff = compare(
             _side(old, programs[0], launches),
@@ -65,6 +67,10 @@ def command(
     for failure in failures:
         print(f"failed: {printable(failure)}", file=sys.stderr)
     raise typer.Exit(1 if failures else 0)
+
+
+def _is_profile(target: str) -> bool:
+    return not is_api(target) and kind_of(target) in PROFILES
 
 
 def _predict(
@@ -84,7 +90,7 @@ def _predict(
 def _side(
     target: str, program: str, launches: dict[str, Launches]
 ) -> Launches | Profile | Alignment:
-    if not is_profile(target):
+    if not _is_profile(target):
         return launches[target]
     profile = read_profile(target)
     return align(profile, launches[program]) if program in launches else profile

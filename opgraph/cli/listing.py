@@ -9,9 +9,11 @@ import typer
 
 from opgraph.cli.terminal import show
 from opgraph.display.table import plain_table
+from opgraph.file_kinds import explain_file
 from opgraph.ir import OpgraphError
 from opgraph.lowering.registry import all_apis, find_api
 from opgraph.spelling import unknown
+from opgraph.targets.loading import MODULE_PREFIX
 
 
 def command(
@@ -23,12 +25,15 @@ def command(
     family = family.strip().lower()
     if family and family not in families:
         raise OpgraphError(unknown("family", family, families))
-    wanted = _letters(search.rpartition(".")[2])  # torch.nn.functional.gelu
+    wanted = _letters(re.sub(MODULE_PREFIX, "", search))
     found = [
         api
         for api in all_apis().values()
         if any(wanted in _letters(x) for x in (api.name, api.family, api.torch))
-    ] or [find_api(search)]
+    ]
+    if not found and (explanation := explain_file(search)):
+        raise OpgraphError(f"expected part of an API's name, but {explanation}")
+    found = found or [find_api(search)]
     shown = [api for api in found if family in ("", api.family)]
     if not shown:
         others = " and ".join(sorted({api.family for api in found}))

@@ -15,7 +15,7 @@ from opgraph.driver import verify as verifier
 from opgraph.files import write_graph
 from opgraph.ir import OpgraphError
 from opgraph.passes.pipeline import Choice, ensure_optimized
-from opgraph.targets.loading import is_onnx, load_target
+from opgraph.targets.loading import is_onnx, load_target, require_program
 
 
 def command(
@@ -37,7 +37,8 @@ def command(
 
     From one .onnx file to another, take out the nodes that the passes show to be needless.
     """
-    if output and is_onnx(output):
+    if output and output.suffix.lower() == ".onnx":
+        require_program(target)
         if arguments or not is_onnx(target):
             raise OpgraphError(
                 "opt writes a .onnx file only from another, whose input shapes it keeps; use export"

@@ -12,7 +12,7 @@ import typer
 from opgraph import backends
 from opgraph.ir import OpgraphError
 from opgraph.targets import arguments
-from opgraph.targets.loading import files_of
+from opgraph.targets.loading import files_of, require_program
 
 TARGET_HELP = "An API's name, program.py:function, or a graph, .pt2 or .onnx file."
 Target = Annotated[str, typer.Argument(help=TARGET_HELP)]
@@ -45,6 +45,7 @@ def protect_inputs(
     outputs: Iterable[Path | None], target: str, words: Sequence[str] | None, force: bool
 ) -> None:
     """Refuse an output that is one of the files that the command reads."""
+    require_program(target)  # or a wrong target would be blamed on the output
     positional, named = arguments.split(words or [])
     for output in outputs:
         if output and output.is_file() and not force:

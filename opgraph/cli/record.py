@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from opgraph.cli.options import require_format
+from opgraph.file_kinds import SCRIPT, require_kind
 from opgraph.files import write_graph
 from opgraph.ir import Graph, GraphError, OpgraphError
 from opgraph.pytorch import npu_stand_in, script_to_record
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def command(
-    script: Annotated[Path, typer.Argument(help="A Python file.", exists=True, dir_okay=False)],
+    script: Annotated[Path, typer.Argument(help="A Python file.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The .opgraph file to write.")],
     arguments: Annotated[
         list[str] | None, typer.Argument(help="The script's own, best after `--`.")
@@ -34,6 +35,7 @@ def command(
     ] = None,
 ) -> None:
     """Run a PyTorch script unchanged, and save the calls that torch_npu would make for it."""
+    require_kind(script, "a Python script", SCRIPT)
     if not output.resolve().parent.is_dir() or output.is_dir():  # known before a long run
         raise OpgraphError(f"cannot write {output}: it is not a file in an existing folder")
     if output.exists() and output.samefile(script):

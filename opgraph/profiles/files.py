@@ -7,6 +7,7 @@ import re
 from fnmatch import fnmatch
 from pathlib import Path
 
+from opgraph.file_kinds import PROFILES, require_kind
 from opgraph.profiles.kernels import ProfileError
 from opgraph.profiles.profile import Profile
 from opgraph.profiles.rows import Rows
@@ -15,17 +16,13 @@ from opgraph.profiles.traces import read_trace
 
 # What is read in a folder: the first of these that it holds. The tables have shapes.
 _PATTERNS = ("kernel_details*.csv", "op_summary*.csv", "trace_view*.json")
-_OTHER_FILES = {
-    b"SQLite format 3": "a database; export the profile as text",
-    b"PK\x03\x04": "a workbook or a zip archive; save it as CSV, or unpack it",
-    b"\x1f\x8b": "compressed; unpack it",
-}
 _LISTED = 8  # files that a message names
 
 
 def read_profile(path: str | os.PathLike[str]) -> Profile:
     """Read kernel_details.csv, op_summary_*.csv, trace_view.json or the profiler's folder."""
     path, rows = Path(path), Rows()
+    require_kind(path, "a profile", *PROFILES, error=ProfileError)
     try:
         files = _files_in(path) if path.is_dir() else [path]
         for file in files:
@@ -35,11 +32,6 @@ def read_profile(path: str | os.PathLike[str]) -> Profile:
     if not rows.start:
         raise ProfileError(f"{path} holds no kernels")
     return Profile.from_rows(files, rows)
-
-
-def is_profile(target: str) -> bool:
-    """Whether a command's argument names a profile, and not a program."""
-    return Path(target).is_dir() or target.lower().endswith((".csv", ".tsv", ".json"))
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -74,9 +66,6 @@ def _read_file(path: Path, rows: Rows) -> None:
         raise ProfileError(f"{path} is a pipe or a device; save the profile as a file")
     with open(path, "rb") as stream:
         head = stream.read(4096)
-    for magic, kind in _OTHER_FILES.items():
-        if head.startswith(magic):
-            raise ProfileError(f"{path} is {kind}")
     opening = head.decode("utf-8-sig", errors="ignore").lstrip()[:1]
     try:
         if b"\0" in head:  # as in UTF-16

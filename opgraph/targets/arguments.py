@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from opgraph.file_kinds import TENSOR, require_kind
 from opgraph.files import read_npy
 from opgraph.ir import OpgraphError, TensorSpec
 from opgraph.ir.calls import ALLOCATE, TypedNumber
@@ -42,7 +43,10 @@ def names_a_file(word: str) -> bool:
 
 
 def read_tensor(word: str) -> Array | TensorSpec:
-    return read_npy(word) if names_a_file(word) else parse_spec(word)
+    if not (names_a_file(word) or os.path.isdir(word)):
+        return parse_spec(word)
+    require_kind(word, "a tensor", TENSOR)
+    return read_npy(word)
 
 
 def read_plain(word: str) -> Any:

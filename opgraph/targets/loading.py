@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import os
+import re
 import runpy
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from opgraph.driver.inspection import lower_arguments
+from opgraph.file_kinds import GRAPH, ONNX, PT2, SCRIPT, kind_of, require_kind
 from opgraph.files import read_text
 from opgraph.ir import Graph, GraphError, OpgraphError
 from opgraph.ir.spec import looks_like_spec
@@ -22,35 +26,47 @@ from opgraph.spelling import did_you_mean
 from opgraph.targets import arguments
 from opgraph.targets.examples import example_arguments
 
+# What may stand before an API's name, as in torch.nn.functional.gelu and aten::add.
+MODULE_PREFIX = r"^\s*(torch|torch_npu|aten|aclnn|nn|F)(\.\w+)*(\.|::)"
+
 
 def is_api(target: str) -> bool:
-    return target.strip().isidentifier() and not Path(target).is_file()
+    """A file comes before an API of the same name, and an API before a folder."""
+    if os.path.isdir(target):
+        with suppress(OpgraphError):
+            return bool(find_api(target))
+    return bool(re.fullmatch(rf"({MODULE_PREFIX})?[\w\s-]+", target)) and not os.path.exists(target)
+
+
+def is_function(target: str) -> bool:
+    return ".py:" in target.lower()
 
 
 def is_pt2(target: str) -> bool:
-    return target.lower().endswith(".pt2")
+    return kind_of(target) is PT2
 
 
 def is_onnx(target: str | Path) -> bool:
-    return str(target).lower().endswith(".onnx")
-
-
-def is_python(target: str) -> bool:
-    return target.lower().endswith(".py") or ".py:" in target.lower()
+    return kind_of(target) is ONNX
 
 
 def takes_arguments(target: str) -> bool:
-    return is_api(target) or is_python(target) or is_onnx(target)
+    return is_api(target) or is_function(target) or is_onnx(target)
+
+
+def require_program(target: str) -> None:
+    """Name a file that is no program, before anything else is said of the words after it."""
+    if not (is_api(target) or is_function(target)):
+        require_kind(target, "a program", GRAPH, ONNX, PT2)
 
 
 def load_target(target: str, words: Sequence[str] | None = None) -> Graph:
     """The documented graph of the target. An API without arguments gets an example's."""
+    require_program(target)
     words = words or []
     if is_api(target):
-        api = find_api(target)
-        args = arguments.read_call(api, words)[0] if words else example_arguments(api)
-        return lower_arguments(api, args)
-    if is_python(target):
+        return lower_api(target, words)[0]
+    if is_function(target):
         return trace_program(target, *read_examples(words))
     if is_onnx(target):
         return _load_onnx(target, *read_examples(words))
@@ -62,6 +78,13 @@ def load_target(target: str, words: Sequence[str] | None = None) -> Graph:
         return parse(read_text(target))
     except GraphError as error:
         raise GraphError(f"{target}: {error}") from None
+
+
+def lower_api(name: str, words: Sequence[str]) -> tuple[Graph, tuple[Any, ...], dict[str, Path]]:
+    """The call's graph, its arguments, and the files that were named for its outputs."""
+    api = find_api(name)
+    args, files = arguments.read_call(api, words) if words else (example_arguments(api), {})
+    return lower_arguments(api, args), args, files
 
 
 def _load_onnx(path: str, examples: Sequence[Any], named: dict[str, Any]) -> Graph:
@@ -99,11 +122,11 @@ def load_object(reference: str) -> Any:
 
 
 def _run_file(reference: str) -> Any:
-    path, _, name = reference.rpartition(":")
-    if not path.lower().endswith(".py"):
-        raise OpgraphError(f"name a function in {reference}, as in {reference}:function")
-    if not Path(path).is_file():
-        raise OpgraphError(f"no such file: {path}")
+    if not (found := re.fullmatch(r"(?i)(.*\.py):(\w+)", reference.strip())):
+        path = re.sub(r"(?i)(?<=\.py):.*", "", reference)
+        raise OpgraphError(f"name a function in {path}, as in {path}:FUNCTION")
+    path, name = found.groups()
+    require_kind(path, "a Python file", SCRIPT)
     sys.path.insert(0, str(Path(path).parent))  # as when Python runs it
     try:
         namespace = runpy.run_path(path, run_name=Path(path).stem)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from opgraph.ascend.model import with_sizes
-from opgraph.driver.inspection import lower_arguments
 from opgraph.driver.sizes import solve_sizes
 from opgraph.ir import Graph, OpgraphError, TensorSpec
 from opgraph.ir import dtypes as dt
@@ -20,35 +19,27 @@ from opgraph.lowering.registry import find_api
 from opgraph.lowering.tracing.arrays import as_array, as_plain
 from opgraph.lowering.tracing.tracer import is_example
 from opgraph.pytorch import load_pt2
-from opgraph.targets import arguments as words
-from opgraph.targets.examples import example_arguments
 from opgraph.targets.loading import (
     is_api,
+    is_function,
     is_onnx,
     is_pt2,
     load_target,
+    lower_api,
     read_examples,
+    require_program,
     trace_program,
 )
 
 
 def load_with_tensors(target: str, arguments: Sequence[str]) -> tuple[Graph, list[Any], list[Path]]:
     """The graph, an array or spec for each of its arguments, and the files named as outputs."""
+    require_program(target)
     if is_api(target):
-        api = find_api(target)
-        args, files = words.read_call(api, arguments) if arguments else (example_arguments(api), {})
-        graph = lower_arguments(api, args)
-        returned = graph.returns if len(api.outputs) > 1 else [graph.returns]
-        pairs = zip(api.outputs, returned, strict=False)
-        leading = [item.name for item, result in pairs if result is not None][: len(files)]
-        if skipped := [name for name in leading if name not in files]:
-            raise OpgraphError(f"outputs are saved in order; name a file as {skipped[0]}=FILE too")
-        if absent := [name for name in files if name not in leading]:
-            raise OpgraphError(f"{absent[0]} is absent from this call, so it cannot be saved")
-        paths = [files[name] for name in leading]
-        return graph, list(filter(is_example, leaves(args))), paths
+        graph, args, files = lower_api(target, arguments)
+        return graph, list(filter(is_example, leaves(args))), _in_order(target, graph, files)
     positional, named = read_examples(arguments)
-    if ".py:" in target.lower():
+    if is_function(target):
         graph = trace_program(target, positional, named)
     elif is_pt2(target):
         graph, examples = load_pt2(Path(target))
@@ -66,6 +57,18 @@ def load_with_tensors(target: str, arguments: Sequence[str]) -> tuple[Graph, lis
     if len(tensors) > len(names) or given.keys() != set(names):
         raise OpgraphError(f"{target} takes the tensors ({', '.join(names)})")
     return graph, [given[name] for name in names], []
+
+
+def _in_order(name: str, graph: Graph, files: Mapping[str, Path]) -> list[Path]:
+    """The files that were named for an API's outputs, which must be the first that it gives."""
+    outputs = find_api(name).outputs
+    pairs = zip(outputs, graph.returns if len(outputs) > 1 else [graph.returns], strict=False)
+    leading = [item.name for item, result in pairs if result is not None][: len(files)]
+    if skipped := [x for x in leading if x not in files]:
+        raise OpgraphError(f"outputs are saved in order; name a file as {skipped[0]}=FILE too")
+    if absent := [x for x in files if x not in leading]:
+        raise OpgraphError(f"{absent[0]} is absent from this call, so it cannot be saved")
+    return [files[x] for x in leading]
 
 
 def load_with_inputs(

@@ -9,11 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from opgraph.ir import Graph, OpgraphError
-from opgraph.targets.loading import load_target, takes_arguments
+from opgraph.targets.loading import load_target, require_program, takes_arguments
 
 
 def load_versions(targets: Sequence[str], words: Sequence[str]) -> list[Graph]:
     """The arguments go to those targets that do not hold their own input types."""
+    for target in targets:
+        require_program(target)
     if words and not any(map(takes_arguments, targets)):
         raise OpgraphError(f"neither side takes arguments; unexpected {' '.join(words)}")
     graphs = []

@@ -8,47 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from opgraph.cli.commands import COMMANDS
 from tests.command_line import opgraph
 
 ROOT = Path(__file__).parents[2]
-TRAINING = """\
-import sys, torch
-assert sys.argv[1:] == ["--epochs", "1"]
-model = torch.nn.Linear(4, 2)
-for _ in range(3):
-    model(torch.ones(3, 4))
-"""
-MODEL = """\
-from opgraph import aclnn
-def step(x):
-    return aclnn.cumprod(aclnn.cast(x, "float32"), -1)
-"""
-PROFILE = """\
-Name,Type,Accelerator Core,Start Time(us),Duration(us)
-aclnnCast_CastAiCore_Cast,Cast,AI_VECTOR_CORE,10,2
-aclnnCumprod_CumprodAiCpu_Cumprod,Cumprod,AI_CPU,20,50
-"""
-
-
-@pytest.fixture(scope="module")
-def users_files(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("examples")
-    for name, text in ("train.py", TRAINING), ("model.py", MODEL), ("kernel_details.csv", PROFILE):
-        (folder / name).write_text(text)
-    np.save(folder / "x.npy", np.ones((64, 512), np.float16))
-    exported = torch.export.export(torch.nn.Linear(4, 2), (torch.ones(3, 4),))
-    torch.export.save(exported, folder / "model.pt2")
-    return folder
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_every_example_runs_as_it_is_printed(name, users_files, monkeypatch):
-    monkeypatch.chdir(users_files)
-    assert opgraph("export model.py:step x.npy -o model.onnx").code == 0
-    Path("step.opgraph").write_text(opgraph("show model.py:step x.npy --format text").out)
+def test_every_example_runs_as_it_is_printed(name, users_files):
     examples = re.findall(r"\$ opgraph (.*)", opgraph(f"help {name}").out)
     assert f"$ opgraph {examples[0]}\n" in opgraph("--help").out
     for example in examples:

@@ -210,7 +210,7 @@ BAD = {
     ),
     "order of the kernels is lost": lambda: save([HEADER, *rounded(BODY[::-1])]),
     "not UTF-8": lambda: save([HEADER, *BODY], encoding="utf-16"),
-    "a workbook": lambda: raw(b"PK\x03\x04"),
+    "a database": lambda: raw(b"SQLite format 3\0"),
     "cut short": lambda: raw(json.dumps(list(events(CALLS))).encode()[:-20]),
     "no trace with kernels": lambda: write_json([event("aten::add", 1, 1, 0, 1)]),
     "event 1 is not a trace event": lambda: write_json([1]),
