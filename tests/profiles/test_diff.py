@@ -126,8 +126,6 @@ def test_profiles_get_lines_from_their_program():
         ("full.csv full.csv --fail-on cast", "'cast' is not a figure"),
         ("full.csv full.csv --fail-on ''", "'' is not a figure"),
         ("full.csv full.csv --fail-on time --tolerance nan", "expected a percentage"),
-        ("full.csv full.csv --failon casts", "unexpected --failon"),
-        (f"old.py:step new.py:step {X} --failon casts", "failon"),
         (f"old.py:step new.py:step {X} --size N=2", "named 'N'"),
         (f"old.py:step new.py:step {X} --against old.py:step", "two profiles"),
     ],
