@@ -35,7 +35,7 @@ class Transfer:
             return
         if not (array.flags.c_contiguous if self.is_contiguous else has_strides(array, self.spec)):
             stretch = np.zeros(self.size, np.uint8)
-            self._tensor_in(stretch)[...] = array
+            self.tensor_in(stretch)[...] = array
             array = stretch
         self._copy(base + self.start, array.ctypes.data, abi.TO_DEVICE)
 
@@ -47,17 +47,17 @@ class Transfer:
             array = np.empty(self.size, np.uint8)
         if self.size:
             self._copy(array.ctypes.data, base + self.start, abi.TO_HOST)
-        return array if self.is_contiguous else self._tensor_in(array).copy()
+        return array if self.is_contiguous else self.tensor_in(array).copy()
 
     def fill_with_zeros(self, base: int) -> None:
         """What lies between the tensor's elements stays."""
         if self.size:
             stretch = np.empty(self.size, np.uint8)
             self._copy(stretch.ctypes.data, base + self.start, abi.TO_HOST)
-            self._tensor_in(stretch)[...] = 0
+            self.tensor_in(stretch)[...] = 0
             self._copy(base + self.start, stretch.ctypes.data, abi.TO_DEVICE)
 
-    def _tensor_in(self, stretch: Array) -> Array:
+    def tensor_in(self, stretch: Array) -> Array:
         size = self.dtype.itemsize
         strides = [stride * size for stride in self.spec.strides]
         first = (self.spec.offset - self.low) * size
@@ -96,12 +96,12 @@ class Int4Transfer(Transfer):
     def upload(self, base: int, array: Array) -> None:
         if self.size:
             stretch = np.zeros(self.logical.size, array.dtype)
-            self.logical._tensor_in(stretch.view(np.uint8))[...] = array
+            self.logical.tensor_in(stretch.view(np.uint8))[...] = array
             super().upload(base, packed(stretch))
 
     def download(self, base: int) -> Array:
         stretch = unpacked_int4(super().download(base), [int(self.logical.size)])
-        return self.logical._tensor_in(stretch.view(np.uint8)).copy()
+        return self.logical.tensor_in(stretch.view(np.uint8)).copy()
 
 
 def transfer_for(library: Library, placed: Placed) -> Transfer:

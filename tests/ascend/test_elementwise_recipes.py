@@ -1,7 +1,7 @@
 """Kernel sequences of the elementwise APIs, worked out from CANN's implementations.
 
 An expected kernel is its op type, then ":dtype" of its first operand where that is the point, and
-"!" if it runs on AI CPU.
+"*" if it runs on AI CPU.
 """
 
 import math
@@ -16,6 +16,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.lowering.registry import all_apis
 from tests.apis.harness import all_records
 from tests.arrays import Maker
+from tests.ascend.sequences import launched
 
 F, H, B, D = "f32[4,8]", "f16[4,8]", "bf16[4,8]", "f64[4,8]"
 I8, I16, I32, I64, U8, BOOL = (f"{x}[4,8]" for x in ("i8", "i16", "i32", "i64", "u8", "bool"))
@@ -31,9 +32,7 @@ def to(spec):
 
 def kernels(chip, api, *given):
     keywords = given[-1] if isinstance(given[-1], dict) else {}
-    inputs = [og.spec(x) if isinstance(x, str) and "[" in x else x for x in given]
-    graph = og.lower(f"aclnn{api}", *inputs[: len(inputs) - bool(keywords)], **keywords)
-    return og.launches(graph, chip=chip).kernels
+    return launched(chip, api, *given[: len(given) - bool(keywords)], **keywords).kernels
 
 
 ON_910B = [
@@ -43,13 +42,13 @@ ON_910B = [
     (("Asin", B), "Cast Asin:f32 Cast"),
     (("InplaceAsin", H), "Asin"),
     (("Exp2", B), "Cast Pow:f32 Cast"),
-    (("Log", I32), "Log:i32!"),
-    (("Log2", I64, to(H)), "Log:i64! Cast:f32"),
+    (("Log", I32), "Log:i32*"),
+    (("Log2", I64, to(H)), "Log:i64* Cast:f32"),
     (("Log10", H), "Log"),
     (("Log1p", I32, to(H)), "Cast Log1p:f16"),
-    (("Rsqrt", I32, to(D)), "Cast! Rsqrt:f64!"),
+    (("Rsqrt", I32, to(D)), "Cast* Rsqrt:f64*"),
     (("Sinh", H, to(F)), "Sinh:f16 Cast"),
-    (("Sqrt", I64), "Cast! Sqrt:f64! Cast!"),
+    (("Sqrt", I64), "Cast* Sqrt:f64* Cast*"),
     (("Sqrt", I32), "Cast Sqrt:f32"),
     (("Sinc", H), "ZerosLike Equal OnesLike SelectV2 Mul Sin RealDiv SelectV2"),
     (("Add", H, F), "Add"),
@@ -58,19 +57,19 @@ ON_910B = [
     (("Add", BOOL, BOOL), "Add:bool"),
     (("Adds", I64, 1, 2), "Mul Add"),
     (("Adds", I32, 0.5, 1, to(F)), "Cast Add:f32"),
-    (("Adds", I32, 0.5, 1, to(H)), "Cast! Add:f64! Cast!"),
+    (("Adds", I32, 0.5, 1, to(H)), "Cast* Add:f64* Cast*"),
     (("Adds", BOOL, True, True, to(I32)), "Add:bool Cast Cast Cast"),
     (("AddV3", 1, H), "Cast Add:f32 Cast"),
     (("AddRelu", H, F), "Add Relu"),
     (("AddRelu", H, H, 2), "Cast Cast Axpy Relu Cast"),
-    (("AddRelu", I16, I16), "Add! Cast Relu:i32 Cast"),
+    (("AddRelu", I16, I16), "Add* Cast Relu:i32 Cast"),
     (("AddRelu", U8, U8), "Add"),
     (("Sub", H, F), "Cast Sub"),
     (("Sub", B, B, 2), "Cast Cast Axpy:f32 Cast"),
     (("Sub", I32, I32, 2), "Mul Sub"),
     (("Subs", B, 1, 2), "Axpy:bf16"),
     (("Rsub", F, F, 2), "Mul Sub"),
-    (("Rsubs", I32, 0.5, 1, to(F)), "Cast! Sub:f64! Cast!"),
+    (("Rsubs", I32, 0.5, 1, to(F)), "Cast* Sub:f64* Cast*"),
     (("Mul", BOOL, BOOL), "Mul:bool"),
     (("Mul", I32, FT), "Transpose Cast Mul"),
     (("Mul", F, H), "Mul"),
@@ -84,7 +83,7 @@ ON_910B = [
     (("InplaceDiv", H, F), "RealDiv"),
     (("Divs", I32, np.int32(3)), "RealDiv:i32"),
     (("DivMod", H, F, "trunc"), "RealDiv Trunc:f32"),
-    (("DivMod", D, D, "none"), "Cast! Cast! RealDiv:f32 Cast!"),
+    (("DivMod", D, D, "none"), "Cast* Cast* RealDiv:f32 Cast*"),
     (("DivMod", I64, I64, "trunc"), "Cast Cast RealDiv:f32 Trunc Cast"),
     (("DivMod", I32, I32, "trunc"), "RealDiv:i32 Trunc:i32"),
     (("DivMod", BOOL, BOOL, "floor"), "Cast Cast FloorDiv:f32 Cast"),
@@ -92,19 +91,19 @@ ON_910B = [
     (("InplaceDivMod", H, F, "trunc"), "RealDiv Trunc Cast"),
     (("DivMods", H, 0.1, "trunc"), "RealDiv:f16 Trunc"),
     (("DivMods", H, np.float32(0.1), "trunc"), "RealDiv Trunc:f32 Cast"),
-    (("DivMods", F, 2.0, "floor"), "Cast! FloorDiv:f64! Cast!"),
+    (("DivMods", F, 2.0, "floor"), "Cast* FloorDiv:f64* Cast*"),
     (("FloorDivide", H, F), "Cast FloorDiv"),
     (("FloorDivides", I32, 2), "Cast FloorDiv:i64 Cast"),
     (("FmodScalar", F, 2), "Cast:i64 Mod:f32"),
-    (("FmodScalar", F, 2.0), "Cast! Mod:f64! Cast!"),
+    (("FmodScalar", F, 2.0), "Cast* Mod:f64* Cast*"),
     (("RemainderTensorTensor", F, "f16[8]"), "Cast BroadcastTo FloorMod"),
     (("RemainderTensorTensor", F, "f32[]"), "BroadcastTo BroadcastTo FloorMod"),
     (("RemainderTensorScalar", I32, 3), "BroadcastTo FloorMod:i32"),
     (("RemainderScalarTensor", 3, H, to(F)), "BroadcastTo Cast FloorMod:f32"),
     (("PowTensorScalar", H, 0.3, to(F)), "Cast Pow:f32"),
     (("PowScalarTensor", 1, F), "Pow"),
-    (("PowScalarTensor", 2.0, I32), "Pow:f64! Cast!"),
-    (("PowScalarTensor", 2.0, D, to(F)), "Cast! Pow:f32"),
+    (("PowScalarTensor", 2.0, I32), "Pow:f64* Cast*"),
+    (("PowScalarTensor", 2.0, D, to(F)), "Cast* Pow:f32"),
     (("Atan2", I32, FT), "Transpose Cast Atan2"),
     (("LogAddExp", F, F, to(H)), "Cast Cast LogAddExp:f16"),
     (("XLogYScalarOther", H, 2.0), "Cast Xlogy:f32 Cast"),
@@ -112,13 +111,13 @@ ON_910B = [
     (("Heaviside", F, "f32[1]"), "Heaviside"),
     (("Heaviside", F, "f32[8]"), "BroadcastTo BroadcastTo Heaviside"),
     (("Complex", F, F), "Complex"),
-    (("Complex", D, D), "Complex!"),
+    (("Complex", D, D), "Complex*"),
     (("Polar", F, F), "Sin Cos Mul Mul Complex"),
-    (("EqScalar", I32, 0.5), "Cast! Equal:f64!"),
+    (("EqScalar", I32, 0.5), "Cast* Equal:f64*"),
     (("NeScalar", I32, 1), "NotEqual:i32"),
     (("GtScalar", F, 0.1), "Greater:f32"),
-    (("GeScalar", H, 0.1), "Cast! GreaterEqual:f64!"),
-    (("GeScalar", F, -math.inf), "Cast! GreaterEqual:f64!"),
+    (("GeScalar", H, 0.1), "Cast* GreaterEqual:f64*"),
+    (("GeScalar", F, -math.inf), "Cast* GreaterEqual:f64*"),
     (("GeScalar", I32, 1), "Cast GreaterEqual:i64"),
     (("LeScalar", I32, 0.5), "Cast LessEqual:f32"),
     (("LtScalar", I32, 1), "Cast Less:i64"),
@@ -129,7 +128,7 @@ ON_910B = [
     (("GeTensor", FT, "f16[]"), "Transpose Cast GreaterEqual"),
     (("Equal", B, B), "Cast Cast TensorEqual:f32"),
     (("Equal", "f32[0]", "f32[0]"), "Fill"),
-    (("IsInTensorScalar", I32, 0.5, False, True), "Cast! NotEqual:f64!"),
+    (("IsInTensorScalar", I32, 0.5, False, True), "Cast* NotEqual:f64*"),
     (("IsInScalarTensor", 1, "i32[9]"), "Equal:i32 ReduceAny"),
     (("IsInScalarTensor", 1, "i32[10]", False, True), "Cast Equal:i64 ReduceAny LogicalNot"),
     (("IsInScalarTensor", math.nan, F), "Fill"),
@@ -147,15 +146,15 @@ ON_910B = [
     (("BitwiseOrScalar", I32, 2**40), "Cast BitwiseOr:i64 Cast"),
     (("BitwiseXorScalar", I8, 1), "Cast BitwiseXor:i32 Cast"),
     (("BitwiseXorTensor", BOOL, BOOL), "NotEqual"),
-    (("LeftShift", I32, I32), "LeftShift!"),
-    (("LeftShift", I32, "i32[8]"), "BroadcastTo LeftShift!"),
-    (("LeftShifts", I32, 1), "Cast BroadcastTo LeftShift:i64! Cast"),
+    (("LeftShift", I32, I32), "LeftShift*"),
+    (("LeftShift", I32, "i32[8]"), "BroadcastTo LeftShift*"),
+    (("LeftShifts", I32, 1), "Cast BroadcastTo LeftShift:i64* Cast"),
     (("SWhere", BOOL, BOOL, BOOL), "SelectV2"),
-    (("SWhere", U8, H, FT), "Transpose Cast:u8! Cast:f16 SelectV2"),
+    (("SWhere", U8, H, FT), "Transpose Cast:u8* Cast:f16 SelectV2"),
     (("Clamp", F, 0, 1, to(H)), "Cast ClipByValueV2:f16"),
-    (("ClampMin", I8, 0), "ClipByValueV2!"),
+    (("ClampMin", I8, 0), "ClipByValueV2*"),
     (("ClampTensor", H, "f32[8]", None), "Cast ClipByValueV2"),
-    (("ClampMaxTensor", I8, "i8[8]"), "BroadcastTo BroadcastTo ClipByValueV2!"),
+    (("ClampMaxTensor", I8, "i8[8]"), "BroadcastTo BroadcastTo ClipByValueV2*"),
     (("Addcmul", F, F, "f32[8]"), "AxpyV2"),
     (("Addcmul", "f32[8]", F, F), "Addcmul"),
     (("InplaceAddcmul", F, F, F, 2), "Addcmul"),
@@ -189,7 +188,7 @@ ON_950 = [
     (("FloorDivides", I32, 2), "FloorDiv:i32"),
     (("FmodScalar", F, 2.0), "Cast:f64 Mod:f32"),
     (("RemainderTensorScalar", F, 3), "FloorMod"),
-    (("RemainderTensorScalar", D, 3), "BroadcastTo! FloorMod!"),
+    (("RemainderTensorScalar", D, 3), "BroadcastTo* FloorMod*"),
     (("RemainderScalarTensor", 3, H, to(F)), "FloorMod:f16 Cast"),
     (("PowScalarTensor", 1, F), "Fill"),
     (("Polar", F, F), "Polar"),
@@ -207,7 +206,7 @@ ON_OLDER_CHIPS = [
     (("Div", H, F), "Cast RealDiv"),
     (("Div", I32, I32), "Cast Cast RealDiv"),
     (("DivMod", H, F, "trunc"), "Cast RealDiv Trunc"),
-    (("Complex", F, F), "Complex!"),
+    (("Complex", F, F), "Complex*"),
     (("Addcmul", F, F, F), "Addcmul"),
 ]
 SEQUENCES = {"910B": ON_910B, "950": ON_950, "310P": ON_OLDER_CHIPS, "910": ON_OLDER_CHIPS}
@@ -219,11 +218,11 @@ SEQUENCES = {"910B": ON_910B, "950": ON_950, "310P": ON_OLDER_CHIPS, "910": ON_O
     ids=lambda x: x[0] if isinstance(x, tuple) else x,
 )
 def test_sequences(chip, call, expected):
-    launched = kernels(chip, *call)
-    words = [word.removesuffix("!").partition(":") for word in expected.split()]
-    assert [x.op for x in launched] == [op for op, _, _ in words]
-    assert [x.core is Core.AI_CPU for x in launched] == [x.endswith("!") for x in expected.split()]
-    for kernel, (_, _, dtype) in zip(launched, words, strict=True):
+    found = kernels(chip, *call)
+    words = [word.removesuffix("*").partition(":") for word in expected.split()]
+    assert [x.op for x in found] == [op for op, _, _ in words]
+    assert [x.core is Core.AI_CPU for x in found] == [x.endswith("*") for x in expected.split()]
+    for kernel, (_, _, dtype) in zip(found, words, strict=True):
         assert kernel.core is not Core.UNKNOWN
         assert not dtype or kernel.inputs[0].dtype is dt.as_dtype(dtype)
 

@@ -23,8 +23,7 @@ CORE, CPU = "AI Core", "AI CPU"
 
 
 def model(api, *inputs, out=None):
-    specs = [og.spec(x) if isinstance(x, str) and "[" in x else x for x in inputs]
-    return og.launches(og.lower(api, *specs, out=out and og.spec(out)))
+    return og.launches(og.lower(api, *inputs, out=out and og.spec(out)))
 
 
 def ops(launches):

@@ -6,23 +6,7 @@ import opgraph as og
 from opgraph.ascend.program.legalize import legalize
 from opgraph.ir import TensorSpec
 from opgraph.ir import dtypes as dt
-
-
-def launched(chip, api, *inputs, out=None):
-    def parsed(x):
-        if isinstance(x, list):
-            return [parsed(item) for item in x]
-        return og.spec(x) if isinstance(x, str) else x
-
-    outputs = {} if out is None else {"out": parsed(out)}
-    return og.launches(og.lower(f"aclnn{api}", *map(parsed, inputs), **outputs), chip=chip)
-
-
-def sequence(chip, api, *inputs, out=None):
-    """Op types, with a star on those of AI CPU."""
-    kernels = launched(chip, api, *inputs, out=out).kernels
-    assert all(kernel.core != "unknown" for kernel in kernels)
-    return " ".join(kernel.op + "*" * (kernel.core == "AI CPU") for kernel in kernels)
+from tests.ascend.sequences import launched, sequence
 
 
 def view(shape, strides, dtype=dt.float16, offset=0, storage=None):
@@ -321,7 +305,7 @@ PREFIX = view((4,), (1,), storage=8)
     ],
 )
 def test_sequences_that_depend_on_the_output(chip, call, out, expected):
-    assert sequence(chip, *call, out=out) == expected
+    assert sequence(chip, *call, out=og.spec(out)) == expected
 
 
 @pytest.mark.parametrize("dtype", dt.in_order(dt.WIDE_UNSIGNED))

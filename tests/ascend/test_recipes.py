@@ -12,11 +12,11 @@ from opgraph.ascend.recipes.steps import launch, store
 from opgraph.driver.inspection import lower_arguments
 from opgraph.lowering.registry import all_apis
 from opgraph.targets.examples import example_arguments
+from tests.ascend.sequences import launched
 
 
 def kernels(api, *inputs, chip="910B"):
-    specs = [og.spec(x) if isinstance(x, str) and "[" in x else x for x in inputs]
-    return og.launches(og.lower(f"aclnn{api}", *specs), chip=chip).kernels
+    return launched(chip, api, *inputs).kernels
 
 
 F, H, B = "float32[4,8]", "float16[4,8]", "bfloat16[4,8]"
@@ -119,8 +119,8 @@ def test_kernels_without_a_primitive(scratch_recipe):
         packed = to_format(x, "FRACTAL_NZ", memset=True, after=[check])
         store(out, from_format(launch("Cosh", packed), "FRACTAL_NZ", x.shape))
 
-    launched = kernels("Cosh", "float16[20,8]")
-    assert [(x.name.removeprefix("aclnnCosh_"), x.reason, x.bytes_moved) for x in launched] == [
+    found = kernels("Cosh", "float16[20,8]")
+    assert [(x.name.removeprefix("aclnnCosh_"), x.reason, x.bytes_moved) for x in found] == [
         ("ReduceMaxAiCore_ReduceMax", Reason.WORK, 320 + 4),
         ("TransData_MemSet", Reason.FORMAT, 1024),
         ("TransData_TransData", Reason.FORMAT, 320 + 1024),

@@ -5,7 +5,7 @@ import pytest
 import opgraph as og
 from tests.apis.harness import all_records
 from tests.arrays import Maker
-from tests.ascend.test_layer_recipes import sequence
+from tests.ascend.sequences import sequence
 
 HALF, SINGLE, BRAIN = (f"{dtype}[1,2,8,16]" for dtype in ("f16", "f32", "bf16"))
 TWICE, SOURCE = [16, 32], [1, 2, 4, 8]

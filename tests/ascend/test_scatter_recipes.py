@@ -2,8 +2,7 @@
 
 import pytest
 
-import opgraph as og
-from opgraph.ascend import Core
+from tests.ascend.sequences import sequence
 
 X, PICKS, ROWS = "f32[8,4]", "i64[8,4]", "i64[8]"
 EXPANDED = "i64[8,4]{strides=[1,0]}"
@@ -49,5 +48,4 @@ CASES = [
 
 @pytest.mark.parametrize(("chip", "call", "expected"), CASES)
 def test_kernels(chip, call, expected):
-    kernels = og.launches(og.lower(*call), chip=chip).kernels
-    assert " ".join(x.op + "*" * (x.core is Core.AI_CPU) for x in kernels) == expected
+    assert sequence(chip, *call) == expected

@@ -14,7 +14,7 @@ row("AdaptiveAvgPool2dGrad", "", on={"950": "any"}, ai_cpu=None)
 row("MaxPool3DGradWithArgmax", "floats", on={"310P 910": ""}, ai_cpu=None)
 row("MaxPoolGradWithArgmaxV3", "", on={"950": "floats"}, ai_cpu=None)
 
-# An l0 op for each pair of dtypes, by the kernel that they share.
+# An l0 op for each pair of dtypes, by the kernel that they share. Fp162Fp32 reads "fp16 to fp32".
 for _op, _type, _suffixes in (
     ("Conv2DBackpropInput", "", ("", "Bf162Bf16", "Fp162Fp16")),
     ("Conv3DBackpropInput", "V2", ("", "Bf162Bf16", "Fp162Fp16")),
@@ -23,14 +23,6 @@ for _op, _type, _suffixes in (
 ):
     _ops = " ".join(_op + suffix for suffix in (*_suffixes, "Fp322Fp32", "Hf32"))
     always_ai_core(_ops, f"{_op}WithFlag_{_op}{_type}")
-always_ai_core("Conv3d6HdBf16 Conv3d6HdFp32", "Conv3dv2WithFlag_Conv3DV2")
-row(
-    "Conv3d6HdBf16 Conv3d6HdFp32",
-    "any",
-    chips="310P 910",
-    ai_core="Conv3dWithFlag_Conv3D",
-    ai_cpu=None,
-)
 row(
     "CastOnlyForConvBackward",
     "floats bool i8 i32 i64 u8",

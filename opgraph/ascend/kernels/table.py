@@ -12,6 +12,7 @@ from opgraph.ascend.chips import Chip, Core
 from opgraph.ir import TensorSpec
 from opgraph.ir import dtypes as dt
 
+_EVERY_CHIP = "910B 950 310P 910"
 _GROUPS = {"floats": dt.CORE_FLOATS, "ints": dt.INTEGERS, "any": dt.ALL, "float8": dt.FLOAT8}
 _GROUPS |= {"c64": frozenset({dt.complex64}), "c128": frozenset({dt.complex128})}
 
@@ -61,7 +62,7 @@ def row(
     ops: str,
     dtypes: str,
     *,
-    chips: str = "910B 950 310P 910",
+    chips: str = _EVERY_CHIP,
     on: Mapping[str, str] | None = None,
     ai_core: str = "{op}AiCore_{op}",
     ai_cpu: str | None = "{op}AiCpu_{op}",
@@ -77,7 +78,7 @@ def row(
     own = {chip: text for names, text in (on or {}).items() for chip in names.split()}
     for op in ops.split():
         names = ai_core.format(op=op), ai_cpu and ai_cpu.format(op=op)
-        assert op not in _ROWS or chips != "910B 950 310P 910", f"{op} has two rows"
+        assert op not in _ROWS or chips != _EVERY_CHIP, f"{op} has two rows"
         for chip in chips.split():
             made = Row(dtype_set(own.get(chip, dtypes)), *names, dtype_set(refused), by)
             _ROWS.setdefault(op, {})[chip] = made
@@ -107,6 +108,10 @@ def all_rows() -> Mapping[str, Mapping[str, Row]]:
     for module in pkgutil.iter_modules(package.__path__):
         importlib.import_module(f"{__package__}.{module.name}")
     return _ROWS
+
+
+def ai_core_dtypes(op: str, chip: Chip) -> dt.DTypes:
+    return all_rows()[op][chip.architecture].dtypes
 
 
 def choose(op: str, request: Request) -> tuple[str, Core, str]:

@@ -66,12 +66,6 @@ def are_equal(old: Sequence[Form], new: Sequence[Form]) -> bool:
     return True
 
 
-def last_primitive(call: Node) -> Primitive | None:
-    """The l0 primitive that computes a call's first result, casts and copies aside."""
-    (form,) = canonical_forms([call.result], {call: call.operands})
-    return (form.operands[0] if form.op is Cast else form).op
-
-
 def is_pointwise(call: Node) -> bool:
     mark = watermark()
     stored = [value for _, _, value, _ in lower_call(call).stored]

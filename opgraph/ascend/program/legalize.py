@@ -29,6 +29,8 @@ from opgraph.lowering.registry import find_api
 from opgraph.lowering.signatures.parameters import Role
 from opgraph.lowering.tracing.overlap import overlap
 
+_ANCHOR = np.empty(1, np.uint8)  # where each imaginary storage begins
+
 
 def legalize(program: Graph, packed: Collection[int] = ()) -> Graph:
     """The program with copies and flips wherever CANN needs them.
@@ -177,6 +179,3 @@ def _addresses(spec: TensorSpec) -> Array:
     layout: Any = spec
     start = as_strided(_ANCHOR, (layout.offset + 1,), (1,))[layout.offset :]
     return as_strided(start, layout.shape, layout.strides)
-
-
-_ANCHOR = np.empty(1, np.uint8)

@@ -6,7 +6,7 @@ from opgraph.ascend.chips import Chip
 from opgraph.ascend.reasons import Reason
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
 from opgraph.ascend.recipes.promotion import FLOAT32_EPSILON
-from opgraph.ascend.recipes.steps import broadcast_all, cast, launch, spec_of, store, store_all
+from opgraph.ascend.recipes.steps import broadcast_all, cast, launch, spec_of, store, store_together
 from opgraph.ir import Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.families.layout import Contiguous
@@ -106,4 +106,4 @@ def prelu_backward(
     grad, x, slopes = gradOutput.load(), self.load(), weight.load()
     for_input, terms = launch("PReluGradUpdate", grad, x, slopes, out=[x, x])
     for_weight = launch("PReluGradReduce", grad, x, slopes, terms, out=slopes)
-    store_all((gradInput, for_input), (gradWeight, for_weight))
+    store_together((gradInput, for_input), (gradWeight, for_weight))

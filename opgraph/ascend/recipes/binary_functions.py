@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
+from opgraph.ascend.kernels.table import ai_core_dtypes
 from opgraph.ascend.recipes.declare import recipe
 from opgraph.ascend.recipes.elementwise import gather_then_cast, pointwise
 from opgraph.ascend.recipes.promotion import as_in_pytorch, as_tensors, by_kind
@@ -16,7 +17,6 @@ from opgraph.lowering.operands import Argument, Out, Scalar, Tensor
 _POWS_EXPONENTS = (0.5, 2, 3, -0.5, -1, -2)
 _SQUARED_IN_INT32 = frozenset({dt.bool_, dt.int8, dt.uint8, dt.int16})
 _SQUARED_ON_950 = dt.CORE_FLOATS | dt.COMPLEX | {dt.int64}
-_POW_ON_AI_CORE = dt.CORE_FLOATS | {dt.int8, dt.uint8, dt.int32}
 
 
 def _power_dtype(chip: Chip, tensor: Tensor, scalar: Scalar, exponent: DType, out: Out) -> DType:
@@ -50,7 +50,7 @@ def pow_of_scalar(chip: Chip, self: Scalar, exponent: Tensor, out: Out) -> None:
         return store(out, filled(1, wanted.dtype, wanted.shape))
     dtype = _power_dtype(chip, exponent, self, exponent.dtype, out)
     is_readable = not {self.dtype, exponent.dtype} & {dt.bool_, dt.bfloat16}
-    stays = chip.is_910b and is_readable and dtype not in _POW_ON_AI_CORE
+    stays = chip.is_910b and is_readable and dtype not in ai_core_dtypes("Pow", chip)
     return store(out, pointwise("Pow", self.load(dtype), exponent.load(None if stays else dtype)))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opgraph.ascend.chips import Chip
+from opgraph.ascend.kernels.table import ai_core_dtypes
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
 from opgraph.ascend.recipes.sort import sorted_with
 from opgraph.ascend.recipes.steps import (
@@ -28,7 +29,7 @@ _UNIQUE_ON_AI_CORE = dt.CORE_FLOATS | dt.INTEGERS  # of the 950
 
 @recipe("aclnnNonzero", "aclnnNonzeroV2")
 def nonzero(chip: Chip, self: Tensor) -> Replacements:
-    is_on_core = self.ndim > 0 and self.dtype in dt.CORE_FLOATS | {dt.int8, dt.uint8, dt.bool_}
+    is_on_core = self.ndim > 0 and self.dtype in ai_core_dtypes("Nonzero", chip)
     memset = chip.is_910b and is_on_core
     return as_lowered(Nonzero=lambda node: launch_as("Nonzero", node, memset=memset))
 

@@ -28,7 +28,7 @@ from opgraph.l0.helpers.sliding import Sliding
 from opgraph.lowering.apis.conv import sliding_of
 from opgraph.lowering.apis.conv_grad import REVERSED, TO_BCT, TO_TBC
 from opgraph.lowering.checks import promote
-from opgraph.lowering.frames.cube import USE_HF32
+from opgraph.lowering.frames.cube import KEEP_DTYPE, USE_HF32
 from opgraph.lowering.operands import Ints, Out, Tensor
 
 _V1_OR_V2 = "by shape the older kernel may run, and the 950 may transpose an operand first"
@@ -91,7 +91,7 @@ def _bias_gradient(grad: Value) -> Value:
 
 def _gradients(backward: _Backward, only_input: bool) -> Sequence[Value]:
     """Those of the input and the weight. Windows that tile the image make plain products."""
-    chip, grad, x, _, sliding = backward[:5]
+    chip, grad, x, sliding = backward.chip, backward.grad, backward.x, backward.sliding
     is_plain = has_plain_windows(sliding, backward.groups, backward.transposed)
     if not (is_plain and chip.multiplies_float32):
         return _by_kernels(backward)
@@ -177,7 +177,13 @@ def _suffix(factors: DType, result: DType, mode: int) -> str:
 
 
 def input_gradient_2d(
-    chip: Chip, grad: Value, x: Value, weight: Value, sliding: Sliding, flops: int, mode: int = 0
+    chip: Chip,
+    grad: Value,
+    x: Value,
+    weight: Value,
+    sliding: Sliding,
+    flops: int,
+    mode: int = KEEP_DTYPE,
 ) -> Value:
     """In NC1HWC0. The 910B leaves long strides to a kernel that inserts zeros, before or after."""
     op = "Conv2DBackpropInput" + _suffix(x.dtype, x.dtype, mode)

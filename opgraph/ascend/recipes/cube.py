@@ -17,7 +17,7 @@ from opgraph.lowering.frames.cube import ALLOW_FP32_DOWN_PRECISION, USE_FP16, US
 _NZ = "FRACTAL_NZ"
 _MAX_INNER = 65535  # the longest row that the 910B converts to FRACTAL_NZ as it reads
 _V2_OR_V3 = "a rule that CANN does not publish picks {0}V2 or {0}V3 by shape"
-_IN_PLACE = "the 950 reads some strided factors without the copy before it"
+_MAY_READ_STRIDES = "the 950 reads some strided factors without the copy before it"
 _MUL_OR_CUBE = "for some sizes of batch the 950 takes the cube unit"
 
 
@@ -170,7 +170,7 @@ def _load_bias(product: Product, bias: Value, wanted: DType) -> Value:
 
 def _strided_note(product: Product) -> str:
     is_dense = all(x.spec.is_contiguous or is_transposed(x) for x in (product.x, product.y))
-    return _IN_PLACE if product.chip.is_950 and not is_dense else ""
+    return _MAY_READ_STRIDES if product.chip.is_950 and not is_dense else ""
 
 
 def _is_large(product: Product) -> bool:

@@ -1,8 +1,9 @@
 """Registers recipes by API, and finds them.
 
 A recipe takes the chip and then as many of the lowering's operands as it needs: the first ones by
-position, and after a `*` any others by their C names. They have passed the lowering's checks, and
-absent outputs are None. A recipe either stores every output itself, or returns `as_lowered(...)`.
+position, and after a `*` any others by their C names, with a default if not all of its APIs have
+one. They have passed the lowering's checks, and absent outputs are None. A recipe either stores
+every output itself, or returns `as_lowered(...)`.
 """
 
 from __future__ import annotations
@@ -72,7 +73,7 @@ def _call(function: Recipe, api: Api, chip: Chip, *operands: Any) -> Replacement
     positions, takes_all, names = _wanted(function)
     named = {item.name: x for item, x in zip(api.parameters, operands, strict=True)}
     leading = (chip, *operands)[: None if takes_all else positions]
-    return function(*leading, **{name: named[name] for name in names})
+    return function(*leading, **{name: named[name] for name in names if name in named})
 
 
 @cache

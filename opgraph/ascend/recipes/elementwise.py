@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
-from opgraph.ascend.kernels.table import all_rows
+from opgraph.ascend.kernels.table import ai_core_dtypes
 from opgraph.ascend.reasons import Reason
 from opgraph.ascend.recipes.steps import launch
 from opgraph.ir import DType, TensorSpec, Value
@@ -27,7 +27,7 @@ def gather_then_cast(dtype: DType, *arguments: Argument) -> list[Value]:
 def reads_strides(chip: Chip, op: str, dtype: DType, *arguments: Argument) -> bool:
     """Whether `op` can read these in place: on the 950's AI Core, and if none needs a cast."""
     has_dtype = all(x.dtype is dtype for x in arguments if isinstance(x, Tensor))
-    return chip.is_950 and has_dtype and dtype in all_rows()[op][chip.architecture].dtypes
+    return chip.is_950 and has_dtype and dtype in ai_core_dtypes(op, chip)
 
 
 def load_for(chip: Chip, op: str, dtype: DType, argument: Argument) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
-from opgraph.ascend.recipes.formats import SPECIAL, from_format
+from opgraph.ascend.recipes.formats import TRANSDATA_SPECIAL, from_format
 from opgraph.ascend.recipes.pool import pack_images, packed_images
 from opgraph.ascend.recipes.steps import cast, launch
 from opgraph.ir import Node, Value, dims
@@ -20,8 +20,8 @@ def im2col_backward(chip: Chip) -> Replacements:
         (columns,), out = node.operands, node.result.spec
         taps = dims.product(node.attrs["kernel"])
         images = reshaped(columns, (*out.shape[:-2], taps, columns.shape[-1]))
-        folded = launch("Col2im", pack_images(images, SPECIAL), out=packed_images(out))
-        return from_format(folded, "NC1HWC0", out.shape, name=SPECIAL)
+        folded = launch("Col2im", pack_images(images, TRANSDATA_SPECIAL), out=packed_images(out))
+        return from_format(folded, "NC1HWC0", out.shape, name=TRANSDATA_SPECIAL)
 
     return as_lowered() if chip.is_950 else as_lowered(Col2im=kernels)
 

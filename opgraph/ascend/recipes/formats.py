@@ -11,7 +11,7 @@ from opgraph.ir import Shape, TensorSpec, Value
 
 _BLOCK_BYTES = 32
 _BLOCK_ROWS = 16
-SPECIAL = "TransDataSpecial_TransData"  # converts for pooling, resizing and batch norms
+TRANSDATA_SPECIAL = "TransDataSpecial_TransData"  # converts for pooling, resizing and batch norms
 
 
 def private_shape(spec: TensorSpec, format: str) -> Shape:

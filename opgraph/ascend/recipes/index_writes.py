@@ -74,13 +74,14 @@ def index_fill(chip: Chip, self: Tensor, dim: int, index: Tensor, *, out: Out) -
     if chip.is_950 and isinstance(out, InOut):
         return store(out, write_into("InplaceIndexFill", x, picks))
     moves = not chip.is_950 and self.dtype in (dt.int64, dt.bool_) and dim % x.ndim == x.ndim - 1
-    last, why = moves * (x.ndim - 1), f"the kernel fills no last axis of {self.dtype}"
+    last = x.ndim - 1 if moves else 0
+    why = f"the kernel fills no last axis of {self.dtype}"
     made = launch("IndexFill", swap_axes(x, 0, last, why), picks)
     return store(out, swap_axes(made, 0, last, why))
 
 
 @recipe("aclnnIndexFillTensor")
-def index_fill_tensor(chip: Chip, *_: object) -> Replacements:
+def index_fill_tensor(chip: Chip) -> Replacements:
     """Before the 950, the host builds a mask and the values, in float32 and self's shape."""
 
     def with_host_tensors(node: Node) -> Value:
@@ -95,7 +96,7 @@ launched_as("aclnnScatterNdUpdate", ScatterNdUpdate=lambda x: write_into(x.op.na
 
 
 @recipe("aclnnScatterPaKvCache")
-def scatter_pa_kv_cache(*_: object) -> Replacements:
+def scatter_pa_kv_cache(chip: Chip) -> Replacements:
     def into_both(node: Node) -> Sequence[Value]:
         key, _, _, value, _ = node.operands
         moved = int(key.spec.nbytes + value.spec.nbytes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
+from opgraph.ascend.kernels.table import ai_core_dtypes
 from opgraph.ascend.recipes.declare import recipe
 from opgraph.ascend.recipes.elementwise import gather_then_cast, pointwise
 from opgraph.ascend.recipes.promotion import as_in_pytorch, as_tensors
@@ -23,8 +24,8 @@ _ON_BOOL = {"BitwiseAnd": "LogicalAnd", "BitwiseOr": "LogicalOr", "BitwiseXor": 
 @recipe("aclnnLogicalOr")
 def logical_or(chip: Chip, self: Tensor, other: Tensor, out: Out) -> None:
     """The 950's kernel takes numbers of one type as they are."""
-    is_taken = self.dtype is other.dtype and self.dtype in dt.CORE_FLOATS | dt.COMMON_WHOLE
-    operands = gather_then_cast(self.dtype if chip.is_950 and is_taken else dt.bool_, self, other)
+    is_taken = self.dtype is other.dtype and self.dtype in ai_core_dtypes("LogicalOr", chip)
+    operands = gather_then_cast(self.dtype if is_taken else dt.bool_, self, other)
     store(out, pointwise("LogicalOr", *operands, dtype=dt.bool_))
 
 

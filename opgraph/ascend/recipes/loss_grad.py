@@ -46,10 +46,12 @@ def soft_margin_loss_backward(
 
 @recipe("aclnnSmoothL1LossBackward")
 def smooth_l1_loss_backward(
-    chip: Chip, gradOut: Tensor, self: Tensor, target: Tensor, reduction: int, beta: float, out: Out
+    chip: Chip, gradOut: Tensor, self: Tensor, target: Tensor, *, gradInput: Out
 ) -> None:
     grad, x, y = gather_then_cast(promote(gradOut, self, target), gradOut, self, target)
-    store(out, launch("SmoothL1LossGradV2", x, y, grad, out=spec_of(out).dense(x.dtype)))
+    store(
+        gradInput, launch("SmoothL1LossGradV2", x, y, grad, out=spec_of(gradInput).dense(x.dtype))
+    )
 
 
 def _weighted(op: str, tensors: Sequence[Tensor], weights: Sequence[Tensor | None]) -> Value:

@@ -94,7 +94,7 @@ def _addmm(product: Product, self: Tensor, beta: Number, alpha: Number, out: Out
     if alpha == beta == 1:
         if _is_bias(product, self) and not (widens and chip.is_910b):
             return matrix_product(product, wanted, self.value)
-        if id(out) == id(self) and wanted is dt.float32 and accumulates_in_place(product):
+        if _is_in_place(self, out) and wanted is dt.float32 and accumulates_in_place(product):
             return _gemm("GemmV3Nd", product, self, wanted)
     if _has_gemm(product, self, beta, out):
         return _gemm(_GEMM, product, self, wanted if widens and beta != 0 else self.dtype)
@@ -272,6 +272,11 @@ def _multiply(product: Product, wanted: DType, v3_widens: bool = False) -> Value
     if product.x.ndim == 2:
         return matrix_product(product, wanted)
     return batch_product(product, wanted, v3_widens=v3_widens)
+
+
+def _is_in_place(addend: Tensor, out: object) -> bool:
+    """An in-place twin passes one operand as both."""
+    return out is addend
 
 
 def _is_bias(product: Product, addend: Tensor) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
-from opgraph.ascend.recipes.formats import SPECIAL, from_format, to_format
+from opgraph.ascend.recipes.formats import TRANSDATA_SPECIAL, from_format, to_format
 from opgraph.ascend.recipes.steps import cast, fill, launch, spec_of, store, store_each, transpose
 from opgraph.ir import DType, Node, TensorSpec, Value, dims
 from opgraph.ir import dtypes as dt
@@ -121,7 +121,7 @@ def batch_norm(
     stores = list(zip(targets, statistics, strict=True))
     for target, statistic in stores if _has_v3(chip, x) else stores[2:] + stores[:2]:
         if target and statistic.ndim > 1:
-            statistic = from_format(statistic, "NDC1HWC0", x.shape[1:2], name=SPECIAL)
+            statistic = from_format(statistic, "NDC1HWC0", x.shape[1:2], name=TRANSDATA_SPECIAL)
         store(target, statistic)
     return store(output, result)
 
@@ -188,9 +188,9 @@ def _train(chip: Chip, x: Value, vectors: Sequence[Value]) -> Sequence[Value]:
     sums = launch(f"{prefix}TrainingReduce", x, out=vectors[:2])
     result, *statistics = launch(f"{prefix}TrainingUpdate", x, *sums, *vectors, out=[x, *vectors])
     if is_packed:
-        result = from_format(result, "NDC1HWC0", shape, name=SPECIAL)
+        result = from_format(result, "NDC1HWC0", shape, name=TRANSDATA_SPECIAL)
     return result, *statistics
 
 
 def _pack_3d(x: Value) -> Value:
-    return to_format(x, "NDC1HWC0", name=SPECIAL)
+    return to_format(x, "NDC1HWC0", name=TRANSDATA_SPECIAL)

@@ -192,14 +192,25 @@ def batch_norm_gather_stats_with_counts(
 
 
 @recipe("aclnnBatchNormReduceBackward")
-def batch_norm_reduce_backward(chip: Chip, *operands: Any) -> None:
+def batch_norm_reduce_backward(
+    chip: Chip,
+    gradOut: Tensor,
+    input: Tensor,
+    mean: Tensor,
+    invstd: Tensor,
+    weight: Tensor | None,
+    *,
+    sumDy: Out | None,
+    sumDyXmu: Out | None,
+    gradWeight: Out | None,
+    gradBias: Out | None,
+) -> None:
     """The weight is cast or filled, though no kernel reads it."""
-    *tensors, weight = operands[:5]
-    grad, x, centre, rstd = [_wide(tensor.load()) for tensor in tensors]
+    grad, x, centre, rstd = [_wide(tensor.load()) for tensor in (gradOut, input, mean, invstd)]
     unread = _wide(_or_filled(weight, 1, dt.float32, centre.shape))
     moment, total = _channel_sums(launch("Mul", grad, x, after=[unread])), _channel_sums(grad)
     sums = launch("SyncBatchNormBackwardReduce", total, moment, centre, rstd, out=[total, total])
-    store_each(operands[-4:], (total, *sums, total))
+    store_each((sumDy, sumDyXmu, gradWeight, gradBias), (total, *sums, total))
 
 
 @recipe("aclnnBatchNormElemtBackward")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import launched_as, recipe
-from opgraph.ascend.recipes.steps import launch, leave, store_all, store_each
+from opgraph.ascend.recipes.steps import launch, leave, store_each, store_together
 from opgraph.ir import Node, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.sources import Constant
@@ -21,7 +21,7 @@ def apply_adam_w(
     dtype = None if adam_takes_as_given(*states, grad) else dt.float32
     *loaded, gradient = [x.load(dtype) for x in (*states, grad)]
     results = launch("ApplyAdamWV2", *loaded[:3], gradient, step.load(), *loaded[3:], out=loaded)
-    store_all(*zip(states, results, strict=True))
+    store_together(*zip(states, results, strict=True))
 
 
 @recipe("aclnnFusedSgd")
@@ -37,10 +37,10 @@ def fused_sgd(
     store_each(filled, launch("FusedSgd", *flat, *scales, out=flat))
 
 
-def without_numbers(node: Node) -> tuple[Value, ...]:
+def _without_numbers(node: Node) -> tuple[Value, ...]:
     """The node's kernel, whose constant operands are attributes."""
     operands = [x for x in node.operands if x.op is not Constant]
     return launch(node.op.name, *operands, out=node.results)
 
 
-launched_as("aclnnAmpUpdateScale", AmpUpdateScale=without_numbers)
+launched_as("aclnnAmpUpdateScale", AmpUpdateScale=_without_numbers)

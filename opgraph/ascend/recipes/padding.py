@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import recipe
-from opgraph.ascend.recipes.steps import cast, launch, spec_of, store
+from opgraph.ascend.recipes.steps import bool_as, launch, spec_of, store
 from opgraph.ir import TensorSpec
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import replaced
@@ -16,9 +16,8 @@ def constant_pad_nd(chip: Chip, self: Tensor, pad: Ints, value: Scalar, out: Out
     """It pads first. If any amount is negative, each axis that `pad` changes is then sliced."""
     if not any(pad):
         return store(out, self.load())
-    dtype, why = dt.int8 if self.dtype is dt.bool_ else self.dtype, "the kernel takes no bool"
-    x, spec = cast(self.load(), dtype, why), spec_of(out).dense(dtype)
-    filler = cast(value.load(self.dtype), dtype, why)
+    x, filler = bool_as(dt.int8, self.load()), bool_as(dt.int8, value.load(self.dtype))
+    dtype, spec = x.dtype, spec_of(out).dense(x.dtype)
     if self.is_empty:
         return store(out, launch("Fill", filler, out=spec))
     amounts = {self.ndim - 1 - i // 2: pad[i : i + 2] for i in reversed(range(0, len(pad), 2))}

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.cube import Product, batch_product
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
-from opgraph.ascend.recipes.formats import SPECIAL, from_format, private_shape, to_format
-from opgraph.ascend.recipes.steps import cast, launch, spec_of, store, store_all, transpose
+from opgraph.ascend.recipes.formats import TRANSDATA_SPECIAL, from_format, private_shape, to_format
+from opgraph.ascend.recipes.steps import cast, launch, spec_of, store, store_together, transpose
 from opgraph.ir import DType, Node, Shape, TensorSpec, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import reshaped
@@ -29,8 +29,8 @@ def max_pool(chip: Chip) -> Replacements:
         is_symmetric = all(before == after for before, after in node.attrs["pads"])
         if chip.is_910b and is_symmetric and max(node.attrs["kernel"]) > 1000:
             return launch(_MAX_POOL_3D, x, out=[out, out.dense(dt.int32)])[0]
-        pooled = launch("MaxPoolV3", pack_images(x, SPECIAL), out=packed_images(out))
-        return from_format(pooled, "NC1HWC0", out.shape, name=SPECIAL)
+        pooled = launch("MaxPoolV3", pack_images(x, TRANSDATA_SPECIAL), out=packed_images(out))
+        return from_format(pooled, "NC1HWC0", out.shape, name=TRANSDATA_SPECIAL)
 
     return as_lowered() if chip.is_950 else as_lowered(MaxPoolV3=kernels)
 
@@ -47,6 +47,12 @@ def max_pool3d_with_argmax(chip: Chip, self: Tensor, *, out: Out, indices: Out) 
     _store_maxima(_MAX_POOL_3D, self, out, indices, spec_of(indices).dtype)
 
 
+def cast_for_masks(chip: Chip, x: Value) -> Value:
+    """In a type that MaxPoolWithArgmaxV1 and its gradient take."""
+    wide = dt.float32 if x.dtype is dt.bfloat16 else x.dtype
+    return cast(x, dt.float16 if chip.is_910 else wide, f"the kernel takes no {x.dtype}")
+
+
 @recipe("aclnnMaxPool2dWithMask")
 def max_pool2d_with_mask(
     chip: Chip, self: Tensor, kernelSize: Ints, *, out: Out, indices: Out
@@ -54,11 +60,10 @@ def max_pool2d_with_mask(
     """Here `indices` is a mask of bits."""
     if chip.is_910b and max(kernelSize) > 1:
         return _store_maxima(_MAX_POOL_3D, self, out, indices, dt.int8)
-    dtype = dt.float16 if chip.is_910 else dt.float32 if self.dtype is dt.bfloat16 else self.dtype
-    x = pack_images(cast(self.load(), dtype, f"the kernel takes no {self.dtype}"), SPECIAL)
-    made = [packed_images(spec_of(out).dense(dtype)), spec_of(indices)]
+    x = pack_images(cast_for_masks(chip, self.load()), TRANSDATA_SPECIAL)
+    made = [packed_images(spec_of(out).dense(x.dtype)), spec_of(indices)]
     maxima, bits = launch("MaxPoolWithArgmaxV1", x, out=made)
-    store(out, from_format(maxima, "NC1HWC0", spec_of(out).shape, name=SPECIAL))
+    store(out, from_format(maxima, "NC1HWC0", spec_of(out).shape, name=TRANSDATA_SPECIAL))
     return store(indices, bits)
 
 
@@ -77,7 +82,7 @@ def adaptive_max_pool(chip: Chip, self: Tensor, counts: Ints, out: Out, indices:
 def _store_maxima(op: str, self: Tensor, out: Out, indices: Out, index_dtype: DType) -> None:
     made = [spec_of(out), spec_of(indices).dense(index_dtype)]
     maxima, positions = launch(op, self.load(), out=made)
-    store_all((out, maxima), (indices, positions))
+    store_together((out, maxima), (indices, positions))
 
 
 @recipe("aclnnAvgPool2d")

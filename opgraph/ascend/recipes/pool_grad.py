@@ -7,8 +7,8 @@ from opgraph.ascend.recipes.conv import pack_weight
 from opgraph.ascend.recipes.conv_grad import input_gradient_2d
 from opgraph.ascend.recipes.cube import Product, batch_product
 from opgraph.ascend.recipes.declare import recipe
-from opgraph.ascend.recipes.formats import SPECIAL, from_format
-from opgraph.ascend.recipes.pool import channels_last, pack_images
+from opgraph.ascend.recipes.formats import TRANSDATA_SPECIAL, from_format
+from opgraph.ascend.recipes.pool import cast_for_masks, channels_last, pack_images
 from opgraph.ascend.recipes.steps import as_int32, cast, launch, spec_of, store
 from opgraph.ir import Shape, TensorSpec, Value, dims
 from opgraph.ir import dtypes as dt
@@ -30,11 +30,10 @@ def max_pool2d_with_mask_backward(
     x, slopes = self.load(), grad.load()
     if chip.is_910b and max(kernelSize) > 1:
         return store(gradInput, launch(_MAX_POOL_3D, x, slopes, mask.load()))
-    dtype = dt.float16 if chip.is_910 else dt.float32 if x.dtype is dt.bfloat16 else x.dtype
-    slopes, x = [cast(value, dtype, f"the kernel takes no {x.dtype}") for value in (slopes, x)]
-    slopes, x = pack_images(slopes, SPECIAL), pack_images(x, SPECIAL)
+    slopes, x = cast_for_masks(chip, slopes), cast_for_masks(chip, x)
+    slopes, x = pack_images(slopes, TRANSDATA_SPECIAL), pack_images(x, TRANSDATA_SPECIAL)
     result = launch("MaxPoolGradWithArgmaxV1", x, slopes, mask.load())
-    return store(gradInput, from_format(result, "NC1HWC0", self.shape, name=SPECIAL))
+    return store(gradInput, from_format(result, "NC1HWC0", self.shape, name=TRANSDATA_SPECIAL))
 
 
 @recipe("aclnnAvgPool2dBackward")
@@ -55,11 +54,8 @@ def avg_pool2d_backward(
     sliding = pool_window(2, ceilMode, kernelSize=kernelSize, stride=stride or (), padding=padding)
     grad, x, spec = gradOutput.load(), self.load(), spec_of(out)
     channels, *image = map(int, self.shape[-3:])
-    dtype = (
-        dt.float16
-        if mode in (ALLOW_FP32_DOWN_PRECISION, USE_FP16) or x.dtype is dt.float16
-        else dt.float32
-    )
+    is_half = mode in (ALLOW_FP32_DOWN_PRECISION, USE_FP16) or x.dtype is dt.float16
+    dtype = dt.float16 if is_half else dt.float32
     why = f"the kernel computes in {dtype}"
     is_global = sliding.kernel == tuple(image) and grad.shape[-2:] == (1, 1)
     if is_global and min(image) >= 10 and not divisor:

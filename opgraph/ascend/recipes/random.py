@@ -66,8 +66,8 @@ def _draw_recipe(name: str) -> Callable[[Callable[..., None]], None]:
     return declare
 
 
-def _with(op: str, x: Value) -> Value:
-    """A binary kernel of `x` and a number."""
+def _by_number(op: str, x: Value) -> Value:
+    """A binary kernel of `x` and a number, whose value does not matter here."""
     return launch(op, x, constant(1, x.dtype))
 
 
@@ -80,7 +80,7 @@ def _unit_uniform(x: Value, seeding: Seeding) -> Value:
 
 
 def _between_bounds(unit: Value) -> Value:
-    lower = _with("Sub", launch("Muls", unit))
+    lower = _by_number("Sub", launch("Muls", unit))
     return launch("Sub", launch("Muls", unit), lower)
 
 
@@ -101,7 +101,7 @@ def uniform(chip: Chip, selfRef: InOut, low: float, high: float, seeding: Seedin
     elif _is_one_kernel(chip, x):
         drawn = _in_one_kernel("StatelessRandomUniformV3", x, seeding)
     else:
-        drawn = _with("Add", launch("Muls", _unit_uniform(x, seeding)))
+        drawn = _by_number("Add", launch("Muls", _unit_uniform(x, seeding)))
     store(selfRef, drawn)
 
 
@@ -116,7 +116,7 @@ def normal(chip: Chip, selfRef: InOut, mean: float, std: float, seeding: Seeding
         drawn = _in_one_kernel("StatelessRandomNormalV3", x, seeding)
     else:
         standard = launch("StatelessRandomNormalV2", *seeding.unsigned(), out=x, after=[x])
-        drawn = _with("Add", _with("Mul", standard))
+        drawn = _by_number("Add", _by_number("Mul", standard))
     store(selfRef, drawn)
 
 
@@ -187,7 +187,7 @@ def _without_replacement(chip: Chip, x: Value, seeding: Seeding, result: TensorS
         times = launch("StatelessExponential", *seeding.added(), out=x)
     else:
         unit = seeding.on_dsa("DSARandomUniform", x.shape, dt.float32)
-        times = _with("Add", launch("Abs", launch("Log", _with("Sub", unit)))).to(x.dtype)
+        times = _by_number("Add", launch("Abs", launch("Log", _by_number("Sub", unit)))).to(x.dtype)
     return _best(chip, launch("RealDiv", x, times), result)
 
 
@@ -224,13 +224,20 @@ def multinomial(
 
 @recipe("aclnnRReluWithNoise", "aclnnInplaceRReluWithNoise")
 def rrelu(
-    chip: Chip, self: Tensor, noise: InOut, lower: Scalar, upper: Scalar, training: bool, *rest: Any
+    chip: Chip,
+    self: Tensor,
+    noise: InOut,
+    lower: Scalar,
+    upper: Scalar,
+    training: bool,
+    *,
+    out: Out | None = None,
 ) -> None:
-    x, out = self.load(), rest[-1] if isinstance(rest[-1], Out) else self
-    assert isinstance(out, Out)
+    x, target = self.load(), out or self  # the in-place form has no `out`
+    assert isinstance(target, Out)
     if not training:
         leave(noise)
-        return store(out, launch("LeakyRelu", x))
+        return store(target, launch("LeakyRelu", x))
     ones, zeros = launch("OnesLike", x), launch("ZerosLike", x)
     is_negative = x < zeros
     if chip.is_910b:
@@ -244,4 +251,4 @@ def rrelu(
         spare = TensorSpec((noise.spec.size - x.spec.size,), x.dtype)
         kept = launch("Slice", noise.load(), out=spare)
         store(noise, launch("ConcatD", factors, kept, out=noise.spec))
-    return store(out, x * factors)
+    return store(target, x * factors)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import recipe
 from opgraph.ascend.recipes.reduce import reduced
-from opgraph.ascend.recipes.steps import bool_as, cast, fill, launch, spec_of, store, store_all
+from opgraph.ascend.recipes.steps import bool_as, cast, fill, launch, spec_of, store, store_together
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import with_an_axis
 from opgraph.lowering.operands import Out, Tensor
@@ -34,7 +34,7 @@ def _declare(stem: str, *like_amax: str) -> None:
         index = spec_of(indices).dtype if chip.is_950 else dt.int32
         specs = [spec_of(indices).dense(index), spec_of(out).dense(x.dtype)]
         positions, values = launch(f"Arg{stem}WithValue", x, out=specs)
-        store_all((indices, positions), (out, values))
+        store_together((indices, positions), (out, values))
 
 
 _declare("Max", "aclnnMaxV2")
@@ -44,10 +44,10 @@ _declare("Min")
 @recipe("aclnnAminmax", "aclnnAminmaxDim", "aclnnAminmaxAll")
 def aminmax(chip: Chip, self: Tensor, *, minOut: Out, maxOut: Out) -> None:
     if self.ndim == 0:
-        return store_all((minOut, self.load()), (maxOut, self.load()))
+        return store_together((minOut, self.load()), (maxOut, self.load()))
     x = bool_as(dt.uint8, self.load())
     low, high = reduced("ReduceMin", x, minOut), reduced("ReduceMax", x, maxOut)
-    return store_all((minOut, low), (maxOut, high))
+    return store_together((minOut, low), (maxOut, high))
 
 
 @recipe("aclnnArgMax")

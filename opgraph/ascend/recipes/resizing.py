@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.reasons import Reason
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
-from opgraph.ascend.recipes.formats import SPECIAL, from_format, private_shape, to_format
+from opgraph.ascend.recipes.formats import TRANSDATA_SPECIAL, from_format, private_shape, to_format
 from opgraph.ascend.recipes.steps import cast, launch, transpose
 from opgraph.ir import DType, Node, Shape, TensorSpec, Value
 from opgraph.ir import dtypes as dt
@@ -28,7 +28,7 @@ def routes(*apis: str) -> Callable[[Chooser], Chooser]:
 
     def declare(choose: Chooser) -> Chooser:
         @recipe(*[f"aclnnUpsample{name}" for name in apis])
-        def replace(chip: Chip, *_: object) -> Replacements:
+        def replace(chip: Chip) -> Replacements:
             def kernels(node: Node) -> Value:
                 (x,), out = node.operands, node.result
                 source, target = (out, x) if node.op is UpsampleGrad else (x, out)
@@ -115,4 +115,6 @@ def _packed_shape(x: Value) -> Shape:
 
 
 def _pack(x: Value) -> Value:
-    return to_format(reshaped(x, _as_images(x.shape)), "NC1HWC0", _packed_shape(x), name=SPECIAL)
+    return to_format(
+        reshaped(x, _as_images(x.shape)), "NC1HWC0", _packed_shape(x), name=TRANSDATA_SPECIAL
+    )

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
+from opgraph.ascend.kernels.table import ai_core_dtypes
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
-from opgraph.ascend.recipes.steps import bool_as, cast, launch, spec_of, store, swap_axes
+from opgraph.ascend.recipes.steps import bool_as, cast, launch, spec_of, store_each, swap_axes
 from opgraph.ir import DType, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import with_an_axis
 from opgraph.lowering.operands import Out, Tensor
 
 _CUBE_MIN_ROWS, _CUBE_MIN_LENGTH, _CUBE_MAX_SIZE = 12_800, 512, 50_000_000
-_CUMMIN_ON_AI_CORE = dt.CORE_FLOATS | {dt.int8, dt.uint8, dt.int32}
 _FIRST_AXIS = "Cummin works along the first axis"
 
 
@@ -31,9 +31,8 @@ def _running(op: str, x: Value, index: DType) -> tuple[Value, ...]:
 
 @recipe("aclnnCummax")
 def cummax(chip: Chip, self: Tensor, *, valuesOut: Out, indicesOut: Out) -> None:
-    values, indices = _running("Cummax", bool_as(dt.uint8, self.load()), spec_of(indicesOut).dtype)
-    store(valuesOut, values)
-    store(indicesOut, indices)
+    results = _running("Cummax", bool_as(dt.uint8, self.load()), spec_of(indicesOut).dtype)
+    store_each((valuesOut, indicesOut), results)
 
 
 @recipe("aclnnCummin")
@@ -42,12 +41,11 @@ def cummin(chip: Chip, self: Tensor, dim: int, valuesOut: Out, indicesOut: Out) 
     x, index = with_an_axis(bool_as(dt.uint8, self.load())), spec_of(indicesOut).dtype
     if chip.is_950 and x.dtype.itemsize == 1:
         x = cast(x, dt.float16, "the 950's Cummin takes no 8-bit type")
-    if chip.is_950 or x.dtype not in _CUMMIN_ON_AI_CORE:
+    if chip.is_950 or x.dtype not in ai_core_dtypes("CumminOutInt32", chip):
         results = _running("Cummin", x, index)
     elif dim == 0:
         results = _running("Cummin", x, dt.int32)
     else:  # even for the negative dim that means axis 0
         results = _running("Cummin", swap_axes(x, 0, dim, _FIRST_AXIS, always=True), dt.int32)
         results = tuple([swap_axes(y, 0, dim, _FIRST_AXIS, always=True) for y in results])
-    store(valuesOut, results[0])
-    store(indicesOut, results[1])
+    store_each((valuesOut, indicesOut), results)

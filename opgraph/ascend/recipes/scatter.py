@@ -27,6 +27,7 @@ from opgraph.l0.families.layout import BroadcastTo, Empty
 from opgraph.l0.families.reinterpret import Reinterpret
 from opgraph.lowering.operands import InOut, Out, Scalar, Tensor
 
+_REPLACE, _ADD = 0, 1  # values of `reduce`
 _ON_AI_CORE = dt.CORE_FLOATS | {dt.int32, dt.int8, dt.uint8}
 
 
@@ -54,24 +55,30 @@ def sorted_indices(index: Value, keys: DType = dt.float32) -> tuple[Value, ...]:
 
 @recipe("aclnnScatter", "aclnnScatterValue", "aclnnScatterAdd", "aclnnScatterReduce")
 def scatter(
-    chip: Chip, self: Tensor, dim: int, index: Tensor, src: Tensor | Scalar, *others: Any
+    chip: Chip,
+    self: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor | Scalar,
+    *,
+    reduce: int = _ADD,
+    includeSelf: bool = True,
+    out: Out,
 ) -> None:
     """Before the 950 the axis is moved last, unless an expanded index names whole rows."""
-    *options, out = others
     if index.is_empty:
         return store(out, self.load())
-    reduce, include_self = (*options, True)[:2] if options else (1, True)
     x, axis = with_an_axis(self.load()), dim % max(self.ndim, 1)
     is_scalar = isinstance(src, Scalar)
     updates = BroadcastTo(src.load(self.dtype), shape=index.shape) if is_scalar else src.load()
     updates = with_an_axis(updates)
     is_on_core = self.dtype in _ON_AI_CORE and not chip.is_310p
-    if is_on_core and include_self and _names_rows(index.spec, axis):
+    if is_on_core and includeSelf and _names_rows(index.spec, axis):
         if chip.is_910b:
             return store(out, _scatter_rows(x, index, updates, reduce))
         fits = index.shape == updates.shape and x.shape[1:] == updates.shape[1:]
-        if chip.is_950 and x.ndim == 2 and fits and reduce < 2:
-            op = "ScatterAdd" if reduce else "ScatterUpdate"
+        if chip.is_950 and x.ndim == 2 and fits and reduce in (_REPLACE, _ADD):
+            op = "ScatterAdd" if reduce == _ADD else "ScatterUpdate"
             return store(out, write_into(op, x, _unexpanded(index), updates))
     last = x.ndim - 1 if is_on_core and not chip.is_950 else axis
     why, picks = "the kernel scatters along the last axis", with_an_axis(index.load())
@@ -101,7 +108,7 @@ def _scatter_rows(x: Value, index: Tensor, updates: Value, reduce: int) -> Value
     rows = _unexpanded(index)
     rows = launch("Slice", rows) if index.ndim == 3 else rows
     rows = launch("LinearIndex", rows, out=TensorSpec((rows.spec.size,), dt.int32))
-    order = [rows] if reduce == 1 and not x.dtype.is_float else sorted_indices(rows)
+    order = [rows] if reduce == _ADD and not x.dtype.is_float else sorted_indices(rows)
     return write_into("ScatterAddWithSorted", x, updates, *order)
 
 
@@ -134,20 +141,20 @@ def histc(chip: Chip, self: Tensor, *, min: Scalar, max: Scalar, out: Out) -> No
 
 @recipe("aclnnEmbeddingDenseBackward")
 def embedding_dense_backward(
-    chip: Chip, grad: Tensor, indices: Tensor, rows: int, _: int, by_frequency: bool, out: Out
+    chip: Chip, grad: Tensor, indices: Tensor, rows: int, *, scaleGradByFreq: bool, out: Out
 ) -> None:
     """V2 sums by sorted indices, but for short rows on the 910B. Only huge tables stay half."""
     if grad.is_empty:
         return store(out, _zeros_like(spec_of(out)))
     count, width, terms = int(indices.spec.size), int(grad.shape[-1]), grad.load()
-    is_huge = 2 * (count + rows) * width >= 100 * 2**20 and count >= 512 and not by_frequency
+    is_huge = 2 * (count + rows) * width >= 100 * 2**20 and count >= 512 and not scaleGradByFreq
     if not (chip.is_950 or (chip.is_910b and is_huge)):
         terms = cast(terms, dt.float32, "the kernel sums in float32")
     picks, table = indices.load(), spec_of(out).dense(terms.dtype)
     if chip.is_910b or picks.dtype not in dt.INDICES:
         picks = as_int32(picks)
     is_long = count >= max(width, 512 if terms.dtype is dt.float32 else 1024)
-    is_wide = width > 2048 and (rows > 5 * width or (by_frequency and width < 2 * rows))
+    is_wide = width > 2048 and (rows > 5 * width or (scaleGradByFreq and width < 2 * rows))
     if not (chip.is_910b or (chip.is_950 and (is_long or is_wide))):
         return store(out, launch("EmbeddingDenseGrad", terms, picks, out=table))
     if chip.is_910b and width <= 512 and rows <= EXACT_IN_FLOAT32:
@@ -173,14 +180,19 @@ def embedding_renorm(chip: Chip, selfRef: InOut, indices: Tensor) -> None:
 
 @recipe("aclnnEmbeddingBag")
 def embedding_bag(
-    chip: Chip, weight: Tensor, indices: Tensor, offsets: Tensor, *others: Any
+    chip: Chip,
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    *others: Any,
+    perSampleWeights: Tensor | None,
 ) -> None:
     """Before the 950, the kernel takes and gives int32."""
-    factors, outs = others[3], others[-4:]
+    outs = [operand for operand in others if isinstance(operand, Out)]
     table, *numbers = [item.load() for item in (weight, indices, offsets)]
     numbers = [x if chip.is_950 and x.dtype in dt.INDICES else as_int32(x) for x in numbers]
     dtype = dt.int64 if any(x.dtype is dt.int64 for x in numbers) else dt.int32
     specs = [spec_of(outs[0]), *[spec_of(out).dense(dtype) for out in outs[1:]]]
     read = int(indices.spec.size) * int(weight.shape[1]) * weight.dtype.itemsize
-    operands = table, *numbers, *([factors.load()] if factors else [])
+    operands = table, *numbers, *([perSampleWeights.load()] if perSampleWeights else [])
     store_each(outs, launch("EmbeddingBag", *operands, out=specs, bytes_read=read))

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.kernels.shape import has_concat_v2, has_split_v2
-from opgraph.ascend.kernels.table import all_rows
+from opgraph.ascend.kernels.table import ai_core_dtypes
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
 from opgraph.ascend.recipes.steps import (
     bool_as,
@@ -99,7 +99,7 @@ def _split(
     if is_copy:
         return store(outs[0], x)
     limit = 512 if chip.is_950 else _MAX_OPERANDS
-    is_on_core = self.dtype in all_rows()["SplitV"][chip.architecture].dtypes
+    is_on_core = self.dtype in ai_core_dtypes("SplitV", chip)
     is_whole = takes_v2 or len(outs) <= (limit if is_on_core else 512)
     start = 0
     for group in [outs] if is_whole else _chunks(outs, limit):
@@ -119,12 +119,8 @@ def expand(chip: Chip, *, size: Ints) -> Replacements:
 
 @recipe("aclnnRepeat")
 def repeat(chip: Chip, self: Tensor, repeats: Ints, out: Out) -> None:
-    store(
-        out,
-        launch("Tile", broadcast_to_an_axis(self.load()), out=spec_of(out))
-        if repeats
-        else self.load(),
-    )
+    x = self.load()
+    store(out, launch("Tile", broadcast_to_an_axis(x), out=spec_of(out)) if repeats else x)
 
 
 @recipe("aclnnFlatten")

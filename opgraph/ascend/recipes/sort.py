@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
 from opgraph.ascend.recipes.declare import recipe
-from opgraph.ascend.recipes.steps import bool_as, cast, fill, launch, store, store_all, swap_axes
+from opgraph.ascend.recipes.steps import (
+    bool_as,
+    cast,
+    fill,
+    launch,
+    store,
+    store_together,
+    swap_axes,
+)
 from opgraph.ir import DType, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import Reshape
@@ -37,7 +45,7 @@ def sorted_with(x: Value, index: DType, axis: int = -1) -> tuple[Value, ...]:
 def sort(chip: Chip, self: Tensor, *, dim: int, valuesOut: Out, indicesOut: Out) -> None:
     if self.ndim == 0:
         x = self.load()
-        return store_all((valuesOut, x), (indicesOut, launch("ZerosLike", x)))
+        return store_together((valuesOut, x), (indicesOut, launch("ZerosLike", x)))
     if self.shape[dim] == 1:
         store(valuesOut, self.load())
         return fill(indicesOut)
@@ -55,7 +63,7 @@ def sort(chip: Chip, self: Tensor, *, dim: int, valuesOut: Out, indicesOut: Out)
             x = cast(x, dt.float16, "the 910's Sort takes only float16")
         results = sorted_with(x, dt.int64 if chip.is_950 else dt.int32)
         values, indices = (to_last(result, axis) for result in results)
-    return store_all((valuesOut, values), (indicesOut, indices))
+    return store_together((valuesOut, values), (indicesOut, indices))
 
 
 @recipe("aclnnArgsort")

@@ -138,7 +138,7 @@ def store_each(outs: Iterable[Out | None], results: Iterable[Value]) -> None:
         store(out, result)
 
 
-def store_all(*pairs: tuple[Out, Value]) -> None:
+def store_together(*pairs: tuple[Out, Value]) -> None:
     """`store` for several outputs, with all Casts before the first ViewCopy."""
     results = [Cast(reshaped(x, spec_of(out).shape), dtype=spec_of(out).dtype) for out, x in pairs]
     for (out, _), result in zip(pairs, results, strict=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from opgraph.ascend.chips import Chip
+from opgraph.ascend.kernels.table import ai_core_dtypes
 from opgraph.ascend.recipes.declare import Replacements, as_lowered, recipe
 from opgraph.ascend.recipes.elementwise import pointwise
 from opgraph.ascend.recipes.promotion import as_tensors
@@ -15,8 +16,6 @@ from opgraph.l0.families.reinterpret import Reinterpret
 from opgraph.lowering.checks import promote
 from opgraph.lowering.frames.elementwise import expanded
 from opgraph.lowering.operands import Argument, Out, Scalar, Tensor
-
-_CLIPPED_ON_AI_CORE = dt.CORE_FLOATS | dt.INDICES
 
 
 @recipe("aclnnSWhere")
@@ -40,7 +39,7 @@ def clamp(chip: Chip, self: Tensor, low: Argument | None, high: Argument | None,
     dtype = promote(self, *given) if has_tensors or chip.is_950 else spec_of(out).dtype
     bounds = [bound.load() if bound else constant(0, dtype) for bound in (low, high)]
     operands = [Cast(x, dtype=dtype) for x in (self.load(), *bounds)]
-    if has_tensors and dtype not in _CLIPPED_ON_AI_CORE:
+    if has_tensors and dtype not in ai_core_dtypes("ClipByValueV2", chip):
         operands = [expanded(x, spec_of(out).shape) for x in operands]
     store(out, pointwise("ClipByValueV2", *operands))
 
