@@ -9,6 +9,8 @@ import pytest
 import opgraph as og
 from benchmarks.launch_model import FITTED_WORKLOAD, close_share, close_share_by_api, timings
 from opgraph.ascend.chips import SERIES
+from opgraph.ascend.model.duration import ai_core_us
+from opgraph.ir.dtypes import float16
 from opgraph.lowering.registry import all_apis
 from tests.command_line import opgraph
 from tests.reference_data import needs_shared
@@ -62,6 +64,20 @@ def test_large_kernels_come_near_a_chips_published_peaks_and_do_not_pass_them(ch
     assert at_peak < duration("mm", square, square, chip=chip) < 2 * at_peak
     at_peak = 2 * 2**32 / (tib_s * 2**40 / 1e6)
     assert at_peak < duration("abs", f"float32[{2**30}]", chip=chip) < 2 * at_peak
+
+
+@pytest.mark.parametrize(
+    ("op", "sibling"),
+    [
+        ("InplaceIndexAddWithSorted", "InplaceIndexAdd"),
+        ("ScatterAddWithSorted", "ScatterAdd"),
+        ("IndexPutWithSort", "IndexPutV2"),
+        ("StatelessRandomNormalV3", "StatelessRandomUniformV3"),
+    ],
+)
+def test_a_word_in_its_name_makes_a_kernel_no_sort_and_no_norm(op, sibling):
+    own, other = (ai_core_us(SERIES["950"], x, float16, 2**26, 0) for x in (op, sibling))
+    assert own == other
 
 
 def test_one_scalar_on_ai_cpu_costs_what_profiles_show():

@@ -1,7 +1,9 @@
 """The launch model against CANN's rules, with expected values worked out from those rules."""
 
+import json
 import sys
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -290,6 +292,7 @@ def test_named_dimensions():
     graph = og.trace(lambda x: aclnn.cumprod(x.T, 0), og.spec("float32[N,3]"))
     assert og.launches(graph, {"N": 1000}).workspace == 12288
     assert ops(og.launches(graph, {"N": 1})) == "Cumprod"
+    assert json.dumps(og.launches(graph, {"N": np.int64(5)}).sizes) == '{"N": 5}'
     assert "N = 64" in str(og.launches(graph))
     with pytest.raises(og.OpgraphError, match="no dimension named 'M'"):
         og.launches(graph, {"M": 2})

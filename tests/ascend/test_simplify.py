@@ -124,6 +124,15 @@ def test_a_reversed_view_becomes_a_flip_on_the_device():
     assert [call.api for call in og.launches(og.optimize(graph)).calls] == ["aclnnFlip", "aclnnNeg"]
 
 
+def test_a_foreach_call_that_reads_the_flag_that_it_writes_gets_a_copy_of_it():
+    def unscale(grad, both):
+        og.call("aclnnForeachNonFiniteCheckAndUnscale", [grad], both, both)
+
+    graph = og.optimize(og.trace(unscale, "float32[4]", "float32[1]"))
+    apis = [call.api for call in og.launches(graph).calls]
+    assert apis == ["aclnnInplaceCopy", "aclnnForeachNonFiniteCheckAndUnscale"]
+
+
 def test_advice_on_random_programs_saves_what_it_says_and_exact_advice_keeps_every_bit():
     exact = 0
     for seed in range(100):

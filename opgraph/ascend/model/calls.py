@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from numbers import Integral
 from typing import Any
 
 from opgraph.ascend.chips import DEFAULT_CHIP, Chip
@@ -33,12 +34,12 @@ def with_sizes(graph: Graph, given: Mapping[str, int]) -> tuple[Graph, dict[str,
         if name not in graph.names:
             known = ", ".join(sorted(graph.names)) or "none"
             raise GraphError(f"the graph has no dimension named {name!r}; it has {known}")
-        if not isinstance(size, int) or size < 0:
+        if not isinstance(size, Integral) or size < 0:
             raise GraphError(f"dimension {name} is given {size!r}; expected a size of 0 or more")
     if not graph.names:
         return graph, {}
     failures, pinned = [], pinned_sizes(graph.conditions)
-    given = {**pinned, **given}
+    given = {**pinned, **{name: int(size) for name, size in given.items()}}
     for sample in _SAMPLE_SIZES:
         sizes = {name: given.get(name, sample) for name in sorted(graph.input_names)}
         for counted, _, limit in graph.data_sizes:

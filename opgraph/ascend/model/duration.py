@@ -40,14 +40,14 @@ _PACES = {
     "Gcd": Pace(10, 300),  # loops over each element
     "ResizeBilinearV2": Pace(10, 2.4),  # short runs of 16 channels; chosen on its own profiles
     # These take one element at a time.
-    "GatherElements|ScatterElements|Resize|Upsample|GridSample|Sort|TopK": Pace(10, 14),
+    "GatherElements|ScatterElements|Resize|Upsample|GridSample|^Sort|TopK": Pace(10, 14),
     "Index|Range|Scatter": Pace(10, 1),  # computes addresses or values in the scalar unit
     "Softmax|^(Sin|Cos|Tan)$": Pace(3, 4),  # many vector instructions for each element
     "^Transpose|AsStrided|StridedSlice|ViewCopy|Pool": Pace(3, 2.4),  # moves short runs
     "Attention": Pace(15, 1, 2.4),  # the cube unit waits for the softmax; the floor is assumed
     "Rotary": Pace(3, 1.6),  # moves half a head at a time
     "RmsNormGrad": Pace(3, 3),  # sums along both rows and columns
-    "Reduce|Norm|^Arg|MemSet": Pace(3, 1),  # its cores wait for each other
+    "Reduce|Norm(?!al)|^Arg|MemSet": Pace(3, 1),  # its cores wait for each other
     "TensorMove|Memcpy": Pace(1.6, 0.5),  # bypasses the vector unit
 }
 

@@ -158,9 +158,9 @@ def _is_foreach(call: Node) -> bool:
 
 
 def _is_member(call: Node, slot: int, place: int) -> bool:
-    """Whether the operand stands at this place in a list."""
+    """Whether the operand stands at this place in a list. Other outputs come after the list's."""
     lists = [arg for arg in call.attrs["args"] if isinstance(arg, tuple)]
-    return any(members[place] == Slot(slot) for members in lists)
+    return any(place < len(members) and members[place] == Slot(slot) for members in lists)
 
 
 def _reversed_axes(spec: TensorSpec) -> list[int]:
