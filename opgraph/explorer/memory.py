@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import accumulate
 
-from opgraph.ascend import CallLaunch, Launches
+from opgraph.ascend import Launches
 from opgraph.ascend.memory import DeviceMemory
-from opgraph.ascend.model.workspace import workspace_size
+from opgraph.ascend.model.workspace import bucket_sizes
 from opgraph.display.labels import short_type
 from opgraph.explorer.history import History
 from opgraph.explorer.tables import Record
@@ -39,7 +40,7 @@ def cann_workspace(launches: Launches, history: History) -> Record:
     buffers: list[Record] = []
     start = 0
     for call in launches.calls:
-        offsets = _bucket_offsets(call)
+        offsets = list(accumulate(bucket_sizes(call.buffers), initial=0))
         buffers += [
             {
                 "type": short_type(buffer.spec),
@@ -54,13 +55,6 @@ def cann_workspace(launches: Launches, history: History) -> Record:
         ]
         start += len(call.kernels)
     return {"size": launches.workspace, "kernels": start, "buffers": buffers}
-
-
-def _bucket_offsets(call: CallLaunch) -> dict[int, int]:
-    return {
-        buffer.bucket: workspace_size([x for x in call.buffers if x.bucket < buffer.bucket])
-        for buffer in call.buffers
-    }
 
 
 def fused_workspace(

@@ -42,8 +42,13 @@ def allocate(lifetimes: Sequence[tuple[TensorSpec, int, int]]) -> tuple[Workspac
     return tuple(buffers)
 
 
-def workspace_size(buffers: Sequence[WorkspaceBuffer]) -> int:
+def bucket_sizes(buffers: Sequence[WorkspaceBuffer]) -> list[int]:
+    """By bucket, the size of its largest buffer."""
     buckets: dict[int, int] = {}
     for buffer in buffers:
         buckets[buffer.bucket] = max(buckets.get(buffer.bucket, 0), buffer.size)
-    return sum(buckets.values())
+    return [buckets[bucket] for bucket in range(len(buckets))]
+
+
+def workspace_size(buffers: Sequence[WorkspaceBuffer]) -> int:
+    return sum(bucket_sizes(buffers))
