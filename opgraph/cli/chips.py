@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from opgraph.ascend.chips import SERIES_NAMES
-from opgraph.cli.options import Arguments, AsJson, Target
+from opgraph.cli.options import Arguments, AsJson, Target, comma_separated
 from opgraph.cli.sizes import Sizes, read_sizes
 from opgraph.cli.terminal import show, show_json, working
 from opgraph.targets.loading import load_target
@@ -18,13 +18,14 @@ def command(
     target: Target,
     arguments: Arguments = None,
     size: Sizes = None,
-    chip: Annotated[list[str] | None, typer.Option(help="Only this chip; may be repeated.")] = None,
+    chip: Annotated[list[str] | None, typer.Option(help="Only these, joined by commas.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List the calls that fail or leave the AI Core on each chip. Exits with 1 if any fails."""
-    with working("Modelling each chip"):
+    with working(f"Reading {target}") as progress:
         graph = load_target(target, arguments)
-        comparison = compare_chips(graph, read_sizes(size), chip or SERIES_NAMES)
+        progress("Checking each chip")
+        comparison = compare_chips(graph, read_sizes(size), comma_separated(chip) or SERIES_NAMES)
     if as_json:
         show_json(comparison.to_dict())
     else:

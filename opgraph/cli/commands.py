@@ -80,7 +80,7 @@ JOBS = {
         "chips": Command(
             "chips",
             "List a program's calls that fail or are slow on each chip.",
-            ("model.onnx", "step.opgraph --chip 910B --chip 950"),
+            ("model.onnx", "step.opgraph --chip 910B,950"),
             "port",
         ),
     },

@@ -29,9 +29,10 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Set pipelines and fusion policies side by side: kernels, bytes, bits, and time on cpu."""
-    with working("Comparing"):
+    with working(f"Reading {target}") as progress:
         pipelines = [(text, read_pipeline(text)) for text in passes or ["none", "default"]]
         graph, sizes, inputs = load_with_inputs(target, arguments or [], read_sizes(size))
+        progress("Compiling and timing")
         comparison = compare_pipelines(graph, pipelines, sizes, inputs, turns)
     if as_json:
         show_json(comparison.to_dict())

@@ -32,11 +32,12 @@ def command(
     force: Force = False,
 ) -> None:
     """Write one offline page that steps from the documented graph to the fused kernels."""
-    measured = read_profile(profile) if profile else None
+    with working("Reading the profile"):
+        measured = read_profile(profile) if profile else None
     read = [*pass_files(passes), *map(str, measured.files if measured else ())]
     protect_inputs([output], target, [*(arguments or []), *read], force)
     require_format([output], ".html")
-    with working("Lowering") as progress:
+    with working(f"Reading {target}") as progress:
         graph = load_target(target, arguments)
         page = render_page(
             graph,

@@ -53,8 +53,9 @@ def command(
         [output, data_path(output)], target, [*(arguments or []), *pass_files(passes)], force
     )
     require_format([output], ".onnx")
-    with working("Exporting"):
+    with working(f"Reading {target}") as progress:
         graph = with_offset_as_argument(load_target(target, arguments))
+        progress("Exporting")
         model = to_onnx(
             graph,
             opset,

@@ -26,8 +26,9 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Predict the kernels that a chip launches, their causes and the workspace."""
-    with working("Lowering"):
+    with working(f"Reading {target}") as progress:
         graph = load_target(target, arguments)
+        progress("Predicting the launches")
         sizes = read_sizes(size)
         model = launches(pipeline.ensure_optimized(graph) if optimize else graph, sizes, chip)
     if as_json:

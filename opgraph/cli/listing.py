@@ -17,10 +17,13 @@ from opgraph.targets.loading import MODULE_PREFIX
 
 
 def command(
-    search: Annotated[str, typer.Argument(help="Part of a name, family or PyTorch name.")] = "",
+    words: Annotated[
+        list[str] | None, typer.Argument(help="Part of a name, family or PyTorch name.")
+    ] = None,
     family: Annotated[str, typer.Option(help="Only this family.")] = "",
 ) -> None:
     """List the APIs."""
+    search = " ".join(words or ())
     families = sorted({api.family for api in all_apis().values()})
     family = family.strip().lower()
     if family and family not in families:

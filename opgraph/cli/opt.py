@@ -49,8 +49,9 @@ def command(
         return _edit_model(target, output, read_passes(passes), explain, verify)
     protect_inputs([output], target, [*(arguments or []), *pass_files(passes)], force)
     require_format([output], ".opgraph")
-    with working("Optimizing"):
+    with working(f"Reading {target}") as progress:
         graph = load_target(target, arguments)
+        progress("Optimizing")
         optimized = ensure_optimized(graph, read_passes(passes))
         difference = verifier.verify(graph, optimized) if verify else None
     if explain:

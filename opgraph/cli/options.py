@@ -14,7 +14,9 @@ from opgraph.ir import OpgraphError
 from opgraph.targets import arguments
 from opgraph.targets.loading import files_of, require_program
 
-TARGET_HELP = "An API's name, program.py:function, or a graph, .pt2 or .onnx file."
+TARGET_HELP = (
+    "An API's name, file.py:name of a function or torch module, or a graph, .pt2 or .onnx file."
+)
 Target = Annotated[str, typer.Argument(help=TARGET_HELP)]
 Arguments = Annotated[
     list[str] | None,
@@ -39,6 +41,11 @@ _FORMATS = {
     *(".npz", ".pkl", ".h5", ".json", ".csv", ".textproto", ".onnxtxt", ".zip", ".gz"),
     *(".svg", ".png", ".jpg", ".pdf", ".dot", ".md"),
 }
+
+
+def comma_separated(given: Sequence[str] | None) -> list[str]:
+    """The values of an option that may be repeated, or take several with commas between them."""
+    return [value for word in ",".join(given or ()).split(",") if (value := word.strip())]
 
 
 def protect_inputs(

@@ -67,7 +67,7 @@ def _invoke(name: str, words: list[str]) -> int:
     unknown = [word for word in given if re.fullmatch(_OPTION, word) and word not in known]
     try:
         if unknown and not COMMANDS[name].passes_options_on:
-            hint = did_you_mean(unknown[0], known)
+            hint = did_you_mean(unknown[0], known) or _expected(known, command)
             raise typer.TyperException(f"no such option: {unknown[0]}{hint}")
         with command.make_context(f"opgraph {name}", words) as context:
             command.invoke(context)
@@ -77,6 +77,13 @@ def _invoke(name: str, words: list[str]) -> int:
         reminder = help_pages.reminder(name, command)
         raise UsageError(f"{error.format_message()}\n{reminder}") from None
     return 0
+
+
+def _expected(known: list[str], command: Any) -> str:
+    choices = [x for x in known if x.startswith("--")]
+    if any(x.name == "arguments" for x in command.params):
+        choices.append("an argument as NAME=VALUE")
+    return f"; expected {', '.join(choices)}" if choices else ""
 
 
 def _not_a_command(word: str) -> str:

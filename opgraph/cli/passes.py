@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
+from opgraph.cli.options import comma_separated
 from opgraph.ir import OpgraphError
 from opgraph.passes.pipeline import Choice, default_passes
-from opgraph.targets.loading import load_object
+from opgraph.targets.python_files import load_object, split_reference
 
 PIPELINE_HELP = (
     f"Joined by commas: {', '.join(default_passes)}; default for all of those, or none; and"
@@ -25,10 +26,6 @@ Passes = Annotated[
 _GROUPS = {"default": default_passes, "none": ()}
 
 
-def _names(text: str) -> list[str]:
-    return [name for word in text.split(",") if (name := word.strip())]
-
-
 def read_passes(given: Sequence[str] | None) -> list[Choice] | None:
     """For a command that runs one pipeline."""
     if given and len(given) > 1:
@@ -41,7 +38,7 @@ def read_passes(given: Sequence[str] | None) -> list[Choice] | None:
 
 def read_pipeline(text: str) -> list[Choice]:
     chosen: list[Choice] = []
-    for name in _names(text):
+    for name in comma_separated([text]):
         if ".py" in name.lower():
             chosen.append(load_object(name))
         else:
@@ -50,4 +47,4 @@ def read_pipeline(text: str) -> list[Choice]:
 
 
 def pass_files(given: Sequence[str] | None) -> list[str]:
-    return [name.rpartition(":")[0] for name in _names(",".join(given or ())) if ":" in name]
+    return [found[0] for found in map(split_reference, comma_separated(given)) if found]

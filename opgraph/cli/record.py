@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from opgraph.cli.options import require_format
+from opgraph.cli.terminal import working
 from opgraph.file_kinds import SCRIPT, require_kind
 from opgraph.files import write_graph
-from opgraph.ir import Graph, GraphError, OpgraphError
+from opgraph.ir import GraphError, Input, OpgraphError
 from opgraph.pytorch import npu_stand_in, script_to_record
 
 if TYPE_CHECKING:
@@ -44,7 +45,8 @@ def command(
     if line and not step:
         raise OpgraphError("--line says where a step begins, so it needs --step")
     output = output.absolute()  # the script may change the folder
-    recorded = script_to_record(script, _steps(step) if step else None, *_place(line))
+    with working("Loading PyTorch"):
+        recorded = script_to_record(script, _steps(step) if step else None, *_place(line))
     with npu_stand_in():
         _run_and_save(recorded, arguments or [], output)
 
@@ -54,20 +56,23 @@ def _run_and_save(recorded: Script, arguments: list[str], output: Path) -> None:
         recorded.run(arguments, lambda: _say("recorded; Ctrl-C saves it without waiting"))
     except BaseException as error:  # the script's own, with which it ends as under `python`
         if recorded.is_recorded:
-            _save(recorded.graph(), output)
+            _save(recorded, output)
         if not isinstance(error, Exception):
             raise
         traceback.print_exception(error)
         raise typer.Exit(1) from None
-    _save(recorded.graph(), output)
+    _save(recorded, output)
 
 
-def _save(graph: Graph, output: Path) -> None:
-    try:
-        write_graph(output, graph)
-    except GraphError as error:
-        raise OpgraphError(f"{error}; record fewer steps, with --step") from None
-    _say(f"wrote {output}")
+def _save(recorded: Script, output: Path) -> None:
+    with working("Saving the graph"):
+        graph = recorded.graph()
+        try:
+            write_graph(output, graph)
+        except GraphError as error:
+            raise OpgraphError(f"{error}; record fewer steps, with --step") from None
+    is_empty = all(node.op is Input for node in graph.nodes)
+    _say(f"wrote {output}" + ", but the script made no call on a tensor" * is_empty)
 
 
 def _say(message: str) -> None:

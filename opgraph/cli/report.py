@@ -42,11 +42,13 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Give the top advice, then time, kernels, casts and memory before and after the passes."""
-    with working("Optimizing"):
+    with working(f"Reading {target}") as progress:
         graph = load_target(target, arguments)
+        progress("Optimizing and estimating")
         sources = Sources.of(graph, target)
         made = report(graph, read_passes(passes), read_sizes(size), chip)
         data, shown = made.to_dict(), list(summary(made) if by else render(made, show_all, sources))
+        progress("Looking for advice")
         advised = cache(partial(advice.advice_for, graph, made.launches, sources))
         if graph.torch_npu is not None:  # the advice is to edit PyTorch code
             data["advice"] = list(map(advice.as_dict, advised().ranked))

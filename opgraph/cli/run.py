@@ -46,8 +46,9 @@ def command(
     stand_in: UseStandIn = False,
 ) -> None:
     """Run a call or program. A tensor given as a spec gets random values; a .pt2 has its own."""
-    with working("Running"):
+    with working(f"Reading {target}") as progress:
         graph, tensors, files = load_with_tensors(target, arguments or [])
+        progress("Compiling and running")
         paths = [*files, *(output or [])]
         read = [word for word in arguments or [] if Path(word.rpartition("=")[2]) not in files]
         overwritten = [path for path in files if _mentions(arguments or [], path) > 1]

@@ -37,7 +37,7 @@ def command(
     optimize: Annotated[bool, typer.Option("--optimize", help="After the passes.")] = False,
 ) -> None:
     """Show the l0 graph. For an API without arguments, show an example."""
-    with working("Lowering") as progress:
+    with working(f"Reading {target}") as progress:
         graph = load_target(target, arguments)
         if optimize:
             from opgraph.passes import pipeline

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from opgraph.cli.options import comma_separated
 from opgraph.ir import OpgraphError
 
 Sizes = Annotated[
@@ -18,7 +19,7 @@ Sizes = Annotated[
 
 def read_sizes(words: Sequence[str] | None) -> dict[str, int]:
     sizes = {}
-    for word in words or ():
+    for word in comma_separated(words):
         found = re.fullmatch(r"\s*(\w+)\s*=\s*(\d{1,19})\s*", word)
         if not found:
             raise OpgraphError(f"--size is {word!r}; expected a form such as N=128")

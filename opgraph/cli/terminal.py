@@ -14,7 +14,7 @@ def show(*items: RenderableType) -> None:
     """Print tables or text. Text is never read as markup."""
     width = None if sys.stdout.isatty() else 10_000  # a pipe has no edge to wrap at
     console = Console(markup=False, highlight=False, emoji=False, width=width)
-    with console.capture() as captured:
+    with working("Formatting"), console.capture() as captured:
         for item in items:
             console.print(item)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))

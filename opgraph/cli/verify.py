@@ -35,7 +35,8 @@ def command(
     if target is None:
         agrees = _verify_every_api(backend, slack, seed)
     else:
-        difference = _verify(target, arguments or [], backend, slack, seed)
+        with working(f"Verifying {target}"):
+            difference = _verify(target, arguments or [], backend, slack, seed)
         print(difference or f"{backend} agrees with numpy.")
         agrees = difference is None
     limits = ", ".join(f"{dtype} {slack * limit:.3g}" for dtype, limit in TOLERANCES.items())
@@ -47,17 +48,17 @@ def command(
 def _verify(
     target: str, arguments: Sequence[str], backend: str, slack: float, seed: int
 ) -> Disagreement | None:
-    with working(f"Verifying {target}"):
-        graph, tensors, _ = load_with_tensors(target, arguments)
-        return first_difference(graph, with_values(graph, tensors, seed), backend, slack)
+    graph, tensors, _ = load_with_tensors(target, arguments)
+    return first_difference(graph, with_values(graph, tensors, seed), backend, slack)
 
 
 def _verify_every_api(backend: str, slack: float, seed: int) -> bool:
     """Verify each API on its example. Skip those that the back end lacks; count device errors."""
     counts = Counter({"agree": 0, "depart": 0, "skipped": 0})
-    for name in all_apis():
+    for number, name in enumerate(all_apis(), 1):
         try:
-            finding = _verify(name, [], backend, slack, seed)
+            with working(f"Verifying {number} of {len(all_apis())}: {name}"):
+                finding = _verify(name, [], backend, slack, seed)
             outcome, line = ("depart", str(finding)) if finding else ("agree", "")
         except DeviceError as error:
             outcome, line = "depart", f"{name} departs: {error}"

@@ -164,7 +164,9 @@ _OTHER_WORDS = {
 
 
 def _hint(name: str) -> str:
-    wanted = re.sub(r"(?i)^acl(nn)?|_?get_?workspace_?size$", "", name.strip().rpartition(".")[2])
+    wanted = re.sub(
+        r"(?i)^acl(nn)?|_?get_?workspace_?size$", "", re.split(r"[.:]", name.strip())[-1]
+    )
     apis = [api for api in all_apis().values() if not api.twin_of or "inpl" in wanted.lower()]
     aliases = [(api.torch.rpartition(".")[2], api.name) for api in apis]
     aliases += [(word, api) for api, words in _OTHER_WORDS.items() for word in words.split()]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from opgraph.file_kinds import TENSOR, require_kind
+from opgraph.file_kinds import TENSOR, kind_of, require_kind
 from opgraph.files import read_npy
 from opgraph.ir import OpgraphError, TensorSpec
 from opgraph.ir.calls import ALLOCATE, TypedNumber
@@ -27,7 +27,7 @@ _WORDS = {"null": None, "none": None, "true": True, "false": False}
 def split(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """The words given by position, and those given by name."""
     positional, named = [], {}
-    for word in words:
+    for word in _rejoined(words):
         found = re.fullmatch(r"\s*(\w+)\s*=(.*)", word, re.DOTALL)
         if not found or os.path.isfile(word):
             positional.append(word)
@@ -38,15 +38,31 @@ def split(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return positional, named
 
 
+def _rejoined(words: Sequence[str]) -> Iterator[str]:
+    """A shell splits an unquoted float16[2, 3] at the space."""
+    pending = ""
+    for word in words:
+        pending += word
+        if pending.count("[") <= pending.count("]") or os.path.isfile(pending.rpartition("=")[2]):
+            yield pending
+            pending = ""
+        else:
+            pending += " "
+    if pending:
+        raise WrongArguments(f"{pending.strip()} lacks its closing bracket")
+
+
 def names_a_file(word: str) -> bool:
     return word.strip().lower().endswith(".npy") or ("[" not in word and os.path.isfile(word))
 
 
 def read_tensor(word: str) -> Array | TensorSpec:
-    if not (names_a_file(word) or os.path.isdir(word)):
-        return parse_spec(word)
-    require_kind(word, "a tensor", TENSOR)
-    return read_npy(word)
+    if names_a_file(word) or os.path.isdir(word):
+        require_kind(word, "a tensor", TENSOR)
+        return read_npy(word)
+    if kind_of(word):  # by its suffix
+        raise OpgraphError(f"{word} is no tensor; a file to write follows -o")
+    return parse_spec(word)
 
 
 def read_plain(word: str) -> Any:

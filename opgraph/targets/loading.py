@@ -4,27 +4,22 @@ from __future__ import annotations
 
 import os
 import re
-import runpy
-import sys
-import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from opgraph.driver.inspection import lower_arguments
-from opgraph.file_kinds import GRAPH, ONNX, PT2, SCRIPT, kind_of, require_kind
+from opgraph.file_kinds import GRAPH, ONNX, PT2, kind_of, require_kind
 from opgraph.files import read_text
 from opgraph.ir import Graph, GraphError, OpgraphError
 from opgraph.ir.spec import looks_like_spec
 from opgraph.lowering.program import parse
 from opgraph.lowering.registry import find_api
-from opgraph.lowering.tracing.tracer import trace
 from opgraph.pytorch import load_pt2
-from opgraph.pytorch.stand_in.on_import import stand_in_with_torch
-from opgraph.spelling import did_you_mean
 from opgraph.targets import arguments
 from opgraph.targets.examples import example_arguments
+from opgraph.targets.python_files import split_reference, trace_program
 
 # What may stand before an API's name, as in torch.nn.functional.gelu and aten::add.
 MODULE_PREFIX = r"^\s*(torch|torch_npu|aten|aclnn|nn|F)(\.\w+)*(\.|::)"
@@ -39,7 +34,7 @@ def is_api(target: str) -> bool:
 
 
 def is_function(target: str) -> bool:
-    return ".py:" in target.lower()
+    return split_reference(target) is not None
 
 
 def is_pt2(target: str) -> bool:
@@ -56,8 +51,12 @@ def takes_arguments(target: str) -> bool:
 
 def require_program(target: str) -> None:
     """Name a file that is no program, before anything else is said of the words after it."""
-    if not (is_api(target) or is_function(target)):
-        require_kind(target, "a program", GRAPH, ONNX, PT2)
+    if is_api(target) or is_function(target):
+        return
+    module, _, name = target.rpartition(":")
+    if module and os.path.isfile(f"{module}.py"):
+        raise OpgraphError(f"no such file: {module}; did you mean {module}.py:{name}?")
+    require_kind(target, "a program", GRAPH, ONNX, PT2)
 
 
 def load_target(target: str, words: Sequence[str] | None = None) -> Graph:
@@ -97,8 +96,10 @@ def _load_onnx(path: str, examples: Sequence[Any], named: dict[str, Any]) -> Gra
 
 def files_of(target: str) -> list[str]:
     """The files that loading the target may read."""
-    if not (is_onnx(target) and Path(target).is_file()):
-        return [target, target.rpartition(":")[0]]
+    if reference := split_reference(target):
+        return [reference[0]]
+    if not is_onnx(target):
+        return [target]
     from opgraph.onnx_import.reading import read_model
 
     return [target, *map(str, read_model(target).data_files())]
@@ -113,50 +114,6 @@ def read_examples(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
 
     positional, named = arguments.split(words)
     return list(map(read, positional)), {name: read(word) for name, word in named.items()}
-
-
-def load_object(reference: str) -> Any:
-    """What `file.py:name` names. This runs the file, as importing it would."""
-    with stand_in_with_torch():
-        return _run_file(reference)
-
-
-def _run_file(reference: str) -> Any:
-    if not (found := re.fullmatch(r"(?i)(.*\.py):(\w+)", reference.strip())):
-        path = re.sub(r"(?i)(?<=\.py):.*", "", reference)
-        raise OpgraphError(f"name a function in {path}, as in {path}:FUNCTION")
-    path, name = found.groups()
-    require_kind(path, "a Python file", SCRIPT)
-    sys.path.insert(0, str(Path(path).parent))  # as when Python runs it
-    try:
-        namespace = runpy.run_path(path, run_name=Path(path).stem)
-    except Exception as error:
-        raise _in_program(error, path) from None
-    if name not in namespace:
-        own = [
-            key
-            for key, value in namespace.items()
-            if isinstance(value, Graph) or getattr(value, "__module__", "") == Path(path).stem
-        ]
-        hint = did_you_mean(name, own) or (f"; it has {', '.join(own[:10])}" if own else "")
-        raise OpgraphError(f"{path} defines no {name!r}{hint}")
-    return namespace[name]
-
-
-def trace_program(reference: str, examples: Sequence[Any], keywords: dict[str, Any]) -> Graph:
-    """Trace `file.py:function`. The name may also be that of a graph."""
-    with stand_in_with_torch():
-        found = _run_file(reference)
-        try:
-            return found if isinstance(found, Graph) else trace(found, *examples, **keywords)
-        except Exception as error:
-            raise _in_program(error, reference.rpartition(":")[0]) from None
-
-
-def _in_program(error: Exception, path: str) -> OpgraphError:
-    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
-    cause = error if isinstance(error, OpgraphError) else f"{type(error).__name__}: {error}"
-    return OpgraphError(f"{path}:{lines[-1]}: {cause}" if lines else f"{path}: {cause}")
 
 
 def title_of(target: str) -> str:

@@ -21,14 +21,12 @@ from opgraph.lowering.tracing.tracer import is_example
 from opgraph.pytorch import load_pt2
 from opgraph.targets.loading import (
     is_api,
-    is_function,
-    is_onnx,
     is_pt2,
     load_target,
     lower_api,
     read_examples,
     require_program,
-    trace_program,
+    takes_arguments,
 )
 
 
@@ -39,14 +37,12 @@ def load_with_tensors(target: str, arguments: Sequence[str]) -> tuple[Graph, lis
         graph, args, files = lower_api(target, arguments)
         return graph, list(filter(is_example, leaves(args))), _in_order(target, graph, files)
     positional, named = read_examples(arguments)
-    if is_function(target):
-        graph = trace_program(target, positional, named)
-    elif is_pt2(target):
+    if is_pt2(target):
         graph, examples = load_pt2(Path(target))
         if examples and not arguments:
             return graph, examples, []
     else:
-        graph = load_target(target, arguments if is_onnx(target) else [])
+        graph = load_target(target, arguments if takes_arguments(target) else [])
     names = [argument.name for argument in graph.arguments]
     tensors = list(filter(is_example, positional))
     given = dict(zip(names, tensors, strict=False)) | {
@@ -96,7 +92,9 @@ def load_with_inputs(
 
 def _random_tensor(spec: TensorSpec, random: np.random.Generator, largest_integer: int) -> Array:
     if spec.names:
-        raise OpgraphError(f"{spec} needs sizes to be run")
+        raise OpgraphError(
+            f"{spec} needs sizes to be run; give a .npy file, or a spec with numbers"
+        )
     shape: Any = spec.shape
     if spec.dtype in dt.INEXACT:
         return np.asarray(random.standard_normal(shape)).astype(spec.dtype.numpy)

@@ -56,6 +56,8 @@ def test_the_overview_and_the_version_import_no_library(word):
         ("--chip 310P check", "expected a command before --chip"),
         ("show", "For example: opgraph show aclnnGtTensor"),
         ("show gt_tensor --optimise", "no such option: --optimise; did you mean --optimize?"),
+        ("diff abs neg --failon casts", "did you mean --fail-on?"),
+        ("show softmax f32[2] --dim 0", "expected --format, --optimize, an argument as NAME=VALUE"),
         ("export gt_tensor -output a.onnx", "did you mean --output?"),
         ("show gt_tensor --format svg", "'table', 'text'"),
         ("launches gt_tensor --chip", "requires an argument"),

@@ -173,7 +173,7 @@ def test_the_command_line_imports_torch_only_for_a_file_that_does(tmp_path):
     (tmp_path / "plain.py").write_text("x = 3")
     script = f"""
 import sys
-from opgraph.targets.loading import load_object
+from opgraph.targets.python_files import load_object
 finders = list(sys.meta_path)
 assert load_object({str(tmp_path / "plain.py:x")!r}) == 3 and "torch" not in sys.modules
 assert sys.meta_path == finders

@@ -1,0 +1,88 @@
+"""What new users type: it works, or the message says what would."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.command_line import opgraph
+
+pytestmark = pytest.mark.usefixtures("users_files")
+
+NETWORK = """\
+import torch
+class Net(torch.nn.Linear):
+    def forward(self, x, shift=0):
+        return super().forward(x).relu() + shift
+net = Net(2, 1, bias=False)
+net.weight.data = torch.tensor([[2.0, -1.0]])
+def function(x):
+    return torch.relu(x)
+"""
+
+
+@pytest.fixture(autouse=True)
+def python_files(users_files):
+    Path("net.py").write_text(NETWORK)
+    Path("exits.py").write_text("import sys\nsys.exit(0)\n")
+    Path("talks.py").write_text("print('loaded')\ndef f(x):\n    print('called')\n    return -x\n")
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("show add f16[2, 3] other=f16[2, 1]", "show add f16[2,3] f16[2,1]"),
+        ("show amax f16[2,3] [0, 1]", "show amax f16[2,3] [0,1]"),
+        ("show model.py::step f16[2]", "show model.py:step f16[2]"),
+        ("list flash attention", "list FlashAttention"),
+        ("list aten::add", "list add"),
+        ("chips abs --chip 910B,950", "chips abs --chip 910B --chip 950"),
+        ("launches abs f16[N,M] --size N=2,M=3", "launches abs f16[N,M] --size N=2 --size M=3"),
+    ],
+)
+def test_another_spelling_gives_the_same(typed, clean):
+    expected = opgraph(clean)
+    assert expected.code == 0 and opgraph(typed) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("show model:step", "did you mean model.py:step?"),
+        ("show aten::gelu", "did you mean aclnnGelu"),
+        ("show model.py:step f16[4", "f16[4 lacks its closing bracket"),
+        ("export abs out.onnx", "a file to write follows -o"),
+        ("show exits.py:f", "exits.py:2: it exits as it is imported"),
+        ("show net.py:Net f32[3,2]", "is a class; name an instance"),
+        ("show net.py:function f32[3,2]", "must be named as a torch module"),
+        ("show net.py:net f32[N,2]", "plain specs"),
+        ("show net.py:net f32[3,2]{strides=[1,3]}", "plain specs"),
+        ("show net.py:net f32[3,2] shift=1", "all in order, or all by name"),
+    ],
+)
+def test_the_message_says_what_would_work(line, cause):
+    outcome = opgraph(line)
+    assert outcome.code == 1 and cause in outcome.err
+
+
+@pytest.mark.parametrize("arguments", ["in.npy 10", "shift=10 x=in.npy"])
+def test_a_torch_module_is_a_target(arguments):
+    np.save("in.npy", np.array([[3, 1], [1, 3]], np.float32))
+    assert opgraph(f"run net.py:net {arguments} --backend numpy -o out.npy").code == 0
+    assert np.load("out.npy").tolist() == [[15], [10]]
+
+
+def test_a_torch_module_takes_a_spec():
+    assert "aclnnRelu" in opgraph("launches net.py:net f32[3,2]").out
+
+
+def test_what_a_program_prints_stays_out_of_the_result():
+    outcome = opgraph("launches talks.py:f f16[2] --json")
+    assert outcome.err == "loaded\ncalled\n"
+    assert [call["api"] for call in json.loads(outcome.out)["calls"]] == ["aclnnNeg"]
+
+
+def test_an_empty_recording_is_pointed_out():
+    assert "made no call" in opgraph("record talks.py -o empty.opgraph").err
+    assert "made no call" not in opgraph("record train.py -o full.opgraph").err
