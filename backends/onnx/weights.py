@@ -13,6 +13,7 @@ from opgraph.ir.dtypes import as_dtype
 from opgraph.ir.graph import Array
 from opgraph.ir.limits import MAX_ONNX_BYTES
 
+from ..packing import packed
 from .builder import element_type
 from .model import Draft
 
@@ -45,16 +46,16 @@ def save(draft: Draft, path: str | Path, external_data: bool = False) -> onnx.Mo
         return draft.model
     with replacing(path) as model_file, replacing(data_path(path)) as data_file:
         for name, array in draft.weights.items():
-            tensor = _declare(draft.model, name, array)
-            if array.nbytes < _SMALLEST_EXTERNAL:
-                tensor.raw_data = _bytes(array).tobytes()
+            tensor, content = _declare(draft.model, name, array), _bytes(array)
+            if content.size < _SMALLEST_EXTERNAL:
+                tensor.raw_data = content.tobytes()
                 continue
             data_file.write(bytes(-data_file.tell() % _ALIGNMENT))
-            place = data_path(path).name, data_file.tell(), array.nbytes
+            place = data_path(path).name, data_file.tell(), content.size
             tensor.data_location = onnx.TensorProto.EXTERNAL
             for key, value in zip(("location", "offset", "length"), place, strict=True):
                 tensor.external_data.add(key=key, value=str(value))
-            data_file.write(_bytes(array).data)
+            data_file.write(content.data)
         model_file.write(draft.model.SerializeToString())
         model_file.flush()
     return draft.model
@@ -69,4 +70,4 @@ def _declare(model: onnx.ModelProto, name: str, array: Array) -> onnx.TensorProt
 
 def _bytes(array: Array) -> Array:
     ordered = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-    return np.ravel(ordered).view(np.uint8)
+    return np.ravel(packed(ordered)).view(np.uint8)

@@ -181,8 +181,7 @@ class Editor:
         proto, arrays = self.model.proto, {}
         for tensor in list(proto.graph.initializer):
             value = self._values[tensor.name]
-            is_external = external_data_helper.uses_external_data(tensor)
-            if is_external and isinstance(value, Known) and value.dtype is not dt.int4:
+            if external_data_helper.uses_external_data(tensor) and isinstance(value, Known):
                 arrays[tensor.name] = value.array
         _retain(proto.graph.initializer, lambda tensor: tensor.name not in arrays)
         for tensor in self.model.external_tensors():

@@ -12,6 +12,7 @@ from opgraph.backends.onnx import OPSETS, arithmetic, weights
 from opgraph.backends.onnx.rules import RULES, Rule
 from opgraph.backends.onnx.runtime import Session
 from opgraph.driver.export import onnx_refusal
+from opgraph.ir.dtypes import as_dtype
 from opgraph.ir.errors import NeedsFixedSize, Unsupported
 from tests.arrays import Maker, assert_close, assert_same_bits
 from tests.command_line import opgraph
@@ -147,6 +148,17 @@ def test_weights(way, tmp_path, monkeypatch):
     onnx.checker.check_model(path, full_check=True)
     (actual,) = Session(str(path), 1).run([x], [graph.outputs[0].spec])
     assert_close(actual, og.compile(graph, "numpy")(x))
+
+
+@pytest.mark.parametrize("external_data", [False, True])
+@pytest.mark.parametrize("dtype", ["int4", "float8_e4m3fn", "float8_e5m2"])
+def test_quantized_weights(dtype, external_data, tmp_path):
+    levels = np.arange(3001, dtype=np.float32) % 16 - 8
+    weight = levels.astype(as_dtype(dtype).numpy)
+    graph = og.trace(lambda x: x + aclnn.cast(weight, "float32"), levels)
+    og.to_onnx(graph, 21, optimize=False, path=tmp_path / "m.onnx", external_data=external_data)
+    (actual,) = Session(str(tmp_path / "m.onnx"), 1).run([levels], [graph.outputs[0].spec])
+    assert_same_bits(actual, 2 * levels)
 
 
 def test_the_back_end_shares_weights_and_makes_writes():
