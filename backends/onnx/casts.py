@@ -10,7 +10,7 @@ from opgraph.ir import DType
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.casts import Bitcast, Cast
 
-from .arithmetic import where
+from .arithmetic import is_negative, where
 from .builder import OnnxValue, element_type
 from .rules import formula
 
@@ -53,7 +53,7 @@ def _to_float8(x: OnnxValue, dtype: DType) -> OnnxValue:
     rounded = where(is_tiny, size + offset - offset, scaled - (scaled - size))
     overflow = dtype.convert(math.inf)
     rounded = where((size > 2 * dtype.max) | (rounded > dtype.max), overflow, rounded)
-    sign = where((wide < 0) | (1 / wide < 0), wide.like(-1), 1)
+    sign = where(is_negative(wide), wide.like(-1), 1)
     return (rounded * sign).to(dt.float32).to(dtype)
 
 

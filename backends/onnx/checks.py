@@ -14,18 +14,16 @@ from collections.abc import Iterator, Sequence
 
 from opgraph.ir import Expr, GraphError, dims
 from opgraph.ir import dtypes as dt
+from opgraph.ir.conditions import COMPARISONS
 from opgraph.ir.errors import Unsupported
 
 from .builder import Builder, Label, OnnxValue
 from .sizes import axis_size
 
 _COMPARISONS: dims.Operations = {
+    **COMPARISONS,
     ast.Eq: OnnxValue.equals,
     ast.NotEq: lambda x, y: ~x.equals(y),
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
 }
 _FRACTIONS: dict[type | str, str] = {
     **{ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Div: "Div", ast.Pow: "Pow"},

@@ -120,7 +120,7 @@ def _output_names(
     graph: Graph, inputs: list[str], names: Names, given: Sequence[str] | None
 ) -> list[str]:
     if given is None:
-        written = [f"{inputs[graph.inputs.index(target)]}_out" for target, _ in graph.writes]
+        written = [f"{inputs[position]}_out" for position in graph.written_inputs]
         return [names.take(name) for name in _result_names(graph) + written]
     if isinstance(given, str) or len(given) != len(_delivered(graph)):
         raise OpgraphError(f"output_names is {given!r}; expected {len(_delivered(graph))} names")

@@ -32,9 +32,7 @@ Condition = Callable[[Node, int], bool]
 
 @dataclass(frozen=True)
 class Rule:
-    build: Callable[
-        ..., OnnxValue | Sequence[OnnxValue]
-    ]  # takes a Site, the operands and the attributes
+    build: Callable[..., OnnxValue | Sequence[OnnxValue]]  # of a Site, operands and attributes
     when: Condition | None  # of the node and the opset; where it fails, the definition is used
     broadcasts: bool  # its operands may come unexpanded, in any shape that broadcasts to theirs
 

@@ -128,10 +128,8 @@ def take(site: Site, x: OnnxValue, index: OnnxValue, *, axis: int) -> OnnxValue:
         x = shapes.reshape(x, (*x.shape[: axis + 1], *x.shape[end:]))
         return shapes.gather(x, checked_index(shapes.reshape(index, index.shape[axis:end])), axis)
     shape = dims.broadcast_shapes(replaced(x.shape, axis, 1), index.shape)
-    x, index = (
-        shapes.expand(x, replaced(shape, axis, size)),
-        shapes.expand(checked_index(index), shape),
-    )
+    x = shapes.expand(x, replaced(shape, axis, size))
+    index = shapes.expand(checked_index(index), shape)
     return x.apply("GatherElements", indices=index, axis=axis, sized=shape)
 
 

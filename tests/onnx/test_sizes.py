@@ -152,27 +152,27 @@ def test_every_api_at_small_sizes(api):
     record = all_records()[api]
     dtype = main_dtype(record)
     opset = opset_for(api, dtype, 13 if len(api) % 2 else 18)
-    for inputs, _ in real_calls(record, dtype)[:1]:
-        graph = all(x.size for x in tensors(inputs)) and lowered_with_names(api, inputs, opset)
-        if not graph or graph.writes:
-            continue
-        run, compiled = session(exported(graph, opset)), og.compile(graph, "numpy")
-        recorded = {name: int(name[1:]) for name in graph.input_names}
-        for name in sorted(recorded):
-            for size in 0, 1, recorded[name] + 1:
-                sizes = recorded | {name: size}
-                shapes = [dims.substitute(x.shape, sizes) for x in graph.inputs]
-                arrays = list(map(np.resize, tensors(inputs), shapes))
-                expected, found = outcome(compiled, arrays), outcome(run, arrays)
-                note = f"{[str(x.spec) for x in graph.inputs]} at {sizes}: {expected!r} {found!r}"
-                if isinstance(expected, Exception):
-                    assert isinstance(expected, og.OpgraphError), note
-                    assert "requires" in str(found) or isinstance(expected, IndexError), note
-                    assert isinstance(found, Exception), note
-                elif not is_unused_bad_index(expected, found):
-                    assert not isinstance(found, Exception), note
-                    for actual, wanted in zip(found, present_leaves(expected), strict=True):
-                        assert_close(actual, wanted, 64, note)
+    inputs, _ = real_calls(record, dtype)[0]
+    graph = all(x.size for x in tensors(inputs)) and lowered_with_names(api, inputs, opset)
+    if not graph or graph.writes:
+        pytest.skip("its first call needs fixed sizes, or writes a tensor")
+    run, compiled = session(exported(graph, opset)), og.compile(graph, "numpy")
+    recorded = {name: int(name[1:]) for name in graph.input_names}
+    for name in sorted(recorded):
+        for size in 0, 1, recorded[name] + 1:
+            sizes = recorded | {name: size}
+            shapes = [dims.substitute(x.shape, sizes) for x in graph.inputs]
+            arrays = list(map(np.resize, tensors(inputs), shapes))
+            expected, found = outcome(compiled, arrays), outcome(run, arrays)
+            note = f"{[str(x.spec) for x in graph.inputs]} at {sizes}: {expected!r} {found!r}"
+            if isinstance(expected, Exception):
+                assert isinstance(expected, og.OpgraphError), note
+                assert "requires" in str(found) or isinstance(expected, IndexError), note
+                assert isinstance(found, Exception), note
+            elif not is_unused_bad_index(expected, found):
+                assert not isinstance(found, Exception), note
+                for actual, wanted in zip(found, present_leaves(expected), strict=True):
+                    assert_close(actual, wanted, 64, note)
 
 
 @pytest.mark.parametrize("length", [0, 1, 100, 2**13, 2**13 + 1, 3_000_000])

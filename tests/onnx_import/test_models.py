@@ -191,6 +191,15 @@ def test_a_loops_steps_share_its_weights():
     assert og.compile(graph, "numpy")(np.float32([1, 1])).tolist() == [2**5, 3**5]
 
 
+def test_a_float64_log_sum_exp_takes_values_that_float32_cannot_hold():
+    model = parsed(
+        "g (double[N,2] x) => (double[N,1] y) { y = ReduceLogSumExp<axes = [1]>(x) }", 13
+    )
+    x = np.float64([[1e12 + 1, 1e12], [1e300, 0], [-1e300, -1e300], [-np.inf] * 2, [np.inf, 0]])
+    found = og.compile(og.from_onnx(model), "numpy")(x)
+    np.testing.assert_allclose(found[:, 0], np.logaddexp(*x.T), rtol=1e-15)
+
+
 def test_the_data_may_set_a_range():
     model = parsed("g (int64 a, int64 b, int64 c) => (int64[?] y) { y = Range(a, b, c) }")
     bounds = (-3, 4, 2), (5, -1, -4), (3, 1, 1)

@@ -21,12 +21,14 @@ def within(x: OnnxValue, most: float, size: Dim, longest: int) -> OnnxValue:
     return x <= where(x.builder.sizes.scalar(size) <= longest, x.like(most), math.nan)
 
 
+def defined(site: Site, operands: Sequence[OnnxValue]) -> list[OnnxValue]:
+    """The node's results by its definition, in their whole shapes, as a branch must give them."""
+    pairs = zip(define(site, *operands), site.node.results, strict=True)
+    return [shapes.expand(tensor, value.shape) for tensor, value in pairs]
+
+
 def quick_if(
     condition: OnnxValue, quick: Callable[[], OnnxValue], site: Site, operands: Sequence[OnnxValue]
 ) -> OnnxValue:
     """The node's first result: `quick` where the condition holds, or else by the definition."""
-
-    def defined() -> list[OnnxValue]:
-        return [shapes.expand(define(site, *operands)[0], site.shape)]
-
-    return site.builder.choose(condition, lambda: [quick()], defined)[0]
+    return site.builder.choose(condition, lambda: [quick()], lambda: defined(site, operands)[:1])[0]

@@ -16,6 +16,7 @@ from ..builder import OnnxValue
 from ..rules import Site, in_float32, rule
 from ..translate import define
 from ..views import top
+from .guarded import defined
 
 # onnxruntime totals a row in float32, which beyond this length can err by more than 1e-5.
 LONGEST_ROW = 2**13
@@ -36,13 +37,9 @@ def _if_rows_are_short(
     length = _row_length(site.node)
     if dims.is_nonnegative(LONGEST_ROW - length):
         return native()
-
-    def defined() -> list[OnnxValue]:
-        pairs = zip(define(site, *operands), site.node.results, strict=True)
-        return [shapes.expand(tensor, value.shape) for tensor, value in pairs]
-
     size = site.builder.sizes.vector([length])
-    return site.builder.choose((size > 0) & (size <= LONGEST_ROW), native, defined)
+    is_short = (size > 0) & (size <= LONGEST_ROW)
+    return site.builder.choose(is_short, native, lambda: defined(site, operands))
 
 
 def _along_one_axis(node: Node, opset: int) -> bool:

@@ -97,8 +97,7 @@ def _letters(equation: str, tensors: Sequence[Traced]) -> tuple[list[Labelled], 
 
 
 def _diagonal(x: Traced, letters: str) -> Labelled:
-    distinct = "".join(dict.fromkeys(letters))
-    while letters != distinct:
+    while len(set(letters)) < len(letters):
         second = next(i for i, letter in enumerate(letters) if letter in letters[:i])
         first = letters.index(letters[second])
         rest = [axis for axis in range(x.ndim) if axis not in (first, second)]
@@ -108,7 +107,6 @@ def _diagonal(x: Traced, letters: str) -> Labelled:
         whole = Window.whole((*flat.shape[:-1], size))
         x = flat.window(whole._replace(steps=(*whole.steps[:-1], size + 1)))
         letters = "".join(letters[axis] for axis in rest) + letters[first]
-        distinct = "".join(dict.fromkeys(letters))
     return x, letters
 
 

@@ -52,7 +52,8 @@ def _extreme_of_nothing(op: Operation, x: Traced, axes: Sequence[int]) -> Traced
 
 def _log_sum_exp(op: Operation, x: Traced, axes: Sequence[int]) -> Any:
     """ONNX's definition overflows."""
-    shift = op.call("NanToNum", op.call("Amax", x, axes, True).to(dt.float32), 0, 0, 0)
+    largest = op.call("Amax", x, axes, True)
+    shift = op.where(abs(largest) < math.inf, largest, 0)
     result = op.call("Log", op.call("ReduceSum", op.call("Exp", x - shift), axes, True)) + shift
     return result if op["keepdims"] else result.squeeze(axes)
 
@@ -61,7 +62,8 @@ def _log_sum_exp(op: Operation, x: Traced, axes: Sequence[int]) -> Any:
 def position_of_extreme(op: Operation) -> Any:
     x, axis, keeps = op.x, op.axis(), bool(op["keepdims"])
     if op.get("select_last_index"):
-        return x.shape[axis] - 1 + -op.call(op.name, flipped(x, axis), axis, keeps)
+        from_end = op.call(op.name, flipped(x, axis), axis, keeps)
+        return -from_end + (x.shape[axis] - 1)  # a named size cannot have a tensor taken from it
     return op.call(op.name, x, axis, keeps)
 
 
@@ -90,7 +92,7 @@ def cumulative_product(op: Operation) -> Any:
 @rule("Softmax LogSoftmax Hardmax")
 def over_rows(op: Operation) -> Any:
     """Before opset 13, a row is all the axes from `axis` on."""
-    if op.name == "LogSoftmax" and op.version >= 13:
+    if op.name == "LogSoftmax" and op.version >= 13:  # ONNX's definition is then imported instead
         raise Unsupported("aclnnLogSoftmax rounds to 0 what ONNX's definition keeps")
     x, axis = op.x, op.axis()
     is_flattened = op.version < 13 and axis < x.ndim - 1

@@ -14,6 +14,7 @@ from opgraph.ir.errors import Unsupported
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.onnx_import import sizes
 from opgraph.onnx_import.operation import Operation, rule
+from opgraph.onnx_import.reading import InvalidModel
 
 _RADII = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2}
 _GRID_MODES = {"linear": 0, "bilinear": 0, "nearest": 1, "cubic": 2, "bicubic": 2}
@@ -36,7 +37,9 @@ def resize(op: Operation) -> Any:
     if (whole := _as_one_call(op, x, axes, mode)) is not None:
         return whole
     if radius:
-        x = x.to(op.dtype.widened if op.dtype.is_float else dt.float32)
+        if not op.dtype.is_float:
+            raise Unsupported("ONNX does not say how interpolated integers round")
+        x = x.to(op.dtype.widened)
     inside = []
     for axis in axes:
         at = _coordinates(op, axis, mode)
@@ -46,8 +49,6 @@ def resize(op: Operation) -> Any:
             inside.append(is_inside.reshape(-1, *[1] * (x.ndim - 1 - axis.number)))
     for is_inside in inside:
         x = op.where(is_inside, x, op["extrapolation_value"])
-    if radius and not op.dtype.is_float:
-        raise Unsupported("ONNX does not say how interpolated integers round")
     return x
 
 
@@ -136,7 +137,7 @@ def _coordinates(op: Operation, axis: _Axis, mode: str) -> Any:
             start, end = axis.region
             spread = at * (end - start) * (source - 1) / (target - 1) + (source - 1) * start
             return op.where(target > 1, spread, (source - 1) * ((start + end) / 2))
-    return op.choice("coordinate_transformation_mode", {})
+    raise InvalidModel(f"ONNX has no coordinate_transformation_mode {mode!r}")
 
 
 def _taken(op: Operation, x: Traced, axis: _Axis, at: Traced) -> Any:

@@ -142,10 +142,8 @@ def _bound(op: Operation, bound: Dim | Traced, size: Dim, low: int, high: Dim) -
         if abs(bound) < dt.int64.max // 2:
             sizes.require_nonnegative(abs(bound) - size)
         return high if bound > 0 else low
-    position, from_data = (
-        bound + size if sizes.is_negative(bound) else bound,
-        op.recorder.data_names,
-    )
+    position = bound + size if sizes.is_negative(bound) else bound
+    from_data = op.recorder.data_names
     return sizes.at_most(sizes.at_least(position, low, from_data), high, from_data)
 
 
