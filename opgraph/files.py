@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tokenize import TokenError
 from typing import BinaryIO
 
 import numpy as np
@@ -30,7 +31,8 @@ _UNNAMED_BYTES = (
 _NPY_CAUSES = {
     "Python objects": "it holds pickled objects",
     "greater than file size": "it is cut short",
-    "EOF": "it is empty or cut short",
+    "EOF: ": "it is empty or cut short",
+    "multi-line statement": "its header is damaged",
     "'<f1'": _UNNAMED_BYTES,
 }
 
@@ -89,13 +91,18 @@ def read_text(path: str | Path) -> str:
 def read_npy(path: str | Path) -> Array:
     """Mapped copy-on-write, so that asking only for its shape reads no data."""
     try:
-        array = np.asarray(np.lib.format.open_memmap(path, mode="c"))
-        if array.dtype == "V1":
+        mapped = np.lib.format.open_memmap(path, mode="c")
+        if mapped.dtype == "V1":
             raise ValueError(_UNNAMED_BYTES)
-    except (ValueError, OverflowError) as error:
+        if os.path.getsize(path) > mapped.offset + mapped.nbytes:
+            raise ValueError("it holds more than one tensor, or was changed as if it were text")
+        if mapped.dtype in _READ_AS:
+            return np.asarray(mapped).view(_READ_AS[mapped.dtype].numpy)
+        as_dtype(mapped.dtype)  # so that the refusal of strings and the like names the file
+        return np.asarray(mapped)
+    except (ValueError, OverflowError, SyntaxError, TokenError) as error:
         cause = next((text for part, text in _NPY_CAUSES.items() if part in str(error)), error)
         raise OpgraphError(f"cannot read {path} as a .npy tensor: {cause}") from None
-    return array.view(_READ_AS[array.dtype].numpy) if array.dtype in _READ_AS else array
 
 
 def write_npy(stream: BinaryIO, array: Array) -> None:

@@ -62,3 +62,19 @@ def test_a_private_file_is_private_while_it_is_written():
 
 def test_a_list_of_sizes_has_no_thousands_separators():
     assert "thousands separator" in opgraph("show repeat float32[2,2] [50,000]").err
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda saved: saved.replace(b"\n", b"\r\n"), "changed as if it were text"),
+        (lambda saved: saved * 2, "more than one tensor"),
+        (lambda saved: saved.replace(b"), }", b"    "), "its header is damaged"),
+        (lambda saved: saved.replace(b"<f4", b"<U1"), "unknown dtype"),
+    ],
+)
+def test_a_changed_tensor_is_not_misread(change, cause):
+    np.save("x.npy", X)
+    Path("x.npy").write_bytes(change(Path("x.npy").read_bytes()))
+    with pytest.raises(og.OpgraphError, match=rf"x\.npy .*{cause}"):
+        files.read_npy("x.npy")

@@ -32,15 +32,14 @@ def test_the_page_gives_every_limit():
 @pytest.mark.parametrize(
     ("name", "start", "limit"),
     [
-        ("g.opgraph", b"version = 3", limits.MAX_TEXT_BYTES),
-        ("m.onnx", b"\x08\x0a\x12", limits.MAX_ONNX_BYTES),
+        ("g.opgraph", b"version = 3", "opgraph.files.MAX_TEXT_BYTES"),
+        ("m.onnx", b"\x08\x0a\x12", "opgraph.onnx_import.reading.MAX_ONNX_BYTES"),
     ],
 )
-def test_too_large_a_file(name, start, limit):
-    Path(name).write_bytes(start)
-    os.truncate(name, limit + 1)
-    assert f"limit of {limit:,} bytes" in opgraph(f"show {name}").err
-    os.remove(name)
+def test_too_large_a_file(name, start, limit, monkeypatch):
+    monkeypatch.setattr(limit, 1000)
+    Path(name).write_bytes(start.ljust(1001))
+    assert "limit of 1,000 bytes" in opgraph(f"show {name}").err
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,8 @@ class Interpreter:
         tracer.location = outer
 
     def _results(self, node: onnx.NodeProto, name: str, scope: Scope) -> Sequence[Any]:
+        if raw := [x for x in (*node.input, *node.output) if isinstance(x, bytes)]:
+            raise InvalidModel(f"the name {raw[0]!r} is not UTF-8, as ONNX requires")
         inputs = list(map(scope.read, node.input))
         if function := self._functions.get(_function_key(node)):
             attributes = {item.name: item for item in (*function.attribute_proto, *node.attribute)}
@@ -183,7 +185,7 @@ class Interpreter:
     ) -> Operation:
         # Checking a Constant would copy its elements, and look for their file in the wrong folder.
         types = {} if schema.name == "Constant" else schemas.infer_types(schema, node, inputs)
-        given = schemas.default_attributes(schema) | {item.name: item for item in node.attribute}
+        given = schemas.attributes_of(node, schema)
         return Operation(
             self.recorder,
             schema.name,
@@ -223,7 +225,7 @@ class Interpreter:
         later = [op.attributes.get(item.name) for item in schema.inputs[len(op.input_names) :]]
         inputs = [*op.inputs, *[x if x is None else Known.of(x) for x in later]]
         function = schemas.definition(schema, node, inputs)
-        given = schemas.default_attributes(schema) | {item.name: item for item in node.attribute}
+        given = schemas.attributes_of(node, schema)
         within = scope.within or Origin(module=name, decomposed=schema.name)
         return self._call(function, inputs, given, scope, within=within)
 

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import external_data_helper, helper, numpy_helper
+from onnx import external_data_helper, numpy_helper
 
+from opgraph.backends.onnx.builder import element_type
 from opgraph.ir import DType, OpgraphError
 from opgraph.ir import dtypes as dt
 from opgraph.ir.errors import Unsupported
@@ -20,7 +21,7 @@ from opgraph.ir.graph import Array
 from opgraph.ir.limits import MAX_ONNX_BYTES, MAX_RANK
 
 OPSETS = range(7, 30)
-_DTYPES = {int(helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in dt.KNOWN}
+_DTYPES = {element_type(dtype): dtype for dtype in dt.KNOWN}
 
 
 class InvalidModel(OpgraphError, ValueError):
@@ -29,7 +30,7 @@ class InvalidModel(OpgraphError, ValueError):
 
 class Model(NamedTuple):
     proto: onnx.ModelProto
-    folder: Path | None  # where its external data lies, if it came from a file
+    path: Path | None  # of its file, beside which its external data lies
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         """The elements, which are read only now if they are external."""
@@ -48,25 +49,36 @@ class Model(NamedTuple):
         return list(filter(external_data_helper.uses_external_data, _tensors(self.proto)))
 
     def data_files(self) -> set[Path]:
-        entries = [entry for tensor in self.external_tensors() for entry in tensor.external_data]
-        return {Path(self.folder or "", str(x.value)) for x in entries if x.key == "location"}
+        folder = self.path.parent if self.path else Path()
+        return {
+            folder / str(x.value) for tensor in self.external_tensors() for x in _places(tensor)
+        }
 
     def loaded(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
         """A copy with its external data. onnx refuses a file that is not inside the folder."""
-        if self.folder is None:
+        if self.path is None:
             raise InvalidModel(
                 f"the tensor {tensor.name!r} is in an external file; pass the model's path"
             )
-        copy = onnx.TensorProto()
+        copy, folder = onnx.TensorProto(), self.path.parent
         copy.CopyFrom(tensor)
         try:
-            external_data_helper.load_external_data_for_tensor(copy, str(self.folder))
+            for place in _places(copy):
+                # In Hugging Face's cache, both files are links into one folder.
+                real = Path(os.path.realpath(self.path.parent / place.value))
+                if self.path.is_symlink() and real.parent == self.path.resolve().parent:
+                    folder, place.value = real.parent, real.name
+            external_data_helper.load_external_data_for_tensor(copy, str(folder))
         except (onnx.checker.ValidationError, OSError, ValueError, TypeError) as error:
             raise InvalidModel(
                 f"cannot read the external data of {tensor.name!r}, which must be whole and in a"
-                f" regular file inside {self.folder}: {error}"
+                f" regular file inside {folder}: {error}"
             ) from None
         return copy
+
+
+def _places(tensor: onnx.TensorProto) -> list[onnx.StringStringEntryProto]:
+    return [entry for entry in tensor.external_data if entry.key == "location"]
 
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -88,7 +100,7 @@ def read_model(given: onnx.ModelProto | str | Path) -> Model:
     if isinstance(given, onnx.ModelProto):
         model, title = Model(given, None), "the model"
     elif isinstance(given, str | Path):
-        model, title = Model(_parse(given), Path(given).absolute().parent), str(given)
+        model, title = Model(_parse(given), Path(given).absolute()), str(given)
     else:
         raise OpgraphError(f"expected an onnx.ModelProto or a path, not a {type(given).__name__}")
     if not (model.proto.graph.output and model.proto.opset_import):
@@ -122,14 +134,10 @@ def domain_of(item: onnx.OperatorSetIdProto | onnx.NodeProto | onnx.FunctionProt
     return "" if item.domain == "ai.onnx" else str(item.domain)
 
 
-def dtype_of(element_type: int) -> DType:
-    if element_type not in onnx.TensorProto.DataType.values() or not element_type:
-        raise InvalidModel(f"{element_type} is not one of ONNX's element types")
-    if element_type not in _DTYPES:
-        name = onnx.TensorProto.DataType.Name(element_type).lower()
-        raise Unsupported(f"opgraph has no dtype {name}")
-    return _DTYPES[element_type]
-
-
-def element_type_of(dtype: DType) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(dtype.numpy))
+def dtype_of(number: int) -> DType:
+    """The reverse of `element_type`."""
+    if number not in onnx.TensorProto.DataType.values() or not number:
+        raise InvalidModel(f"{number} is not one of ONNX's element types")
+    if number not in _DTYPES:
+        raise Unsupported(f"opgraph has no dtype {onnx.TensorProto.DataType.Name(number).lower()}")
+    return _DTYPES[number]

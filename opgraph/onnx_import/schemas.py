@@ -8,10 +8,11 @@ from typing import Any
 import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 
+from opgraph.backends.onnx.builder import element_type
 from opgraph.ir import Expr
 from opgraph.ir.errors import Unsupported
 from opgraph.onnx_import.folding import MAX_FOLDED
-from opgraph.onnx_import.reading import OPSETS, InvalidModel, domain_of, element_type_of, subgraphs
+from opgraph.onnx_import.reading import OPSETS, InvalidModel, domain_of, subgraphs
 from opgraph.onnx_import.values import Known, Tensor
 
 
@@ -31,7 +32,7 @@ def find_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> defs.OpSchem
 
 def type_of(value: Tensor) -> onnx.TypeProto:
     shape: Any = [str(size) if isinstance(size, Expr) else size for size in value.shape]
-    return helper.make_tensor_type_proto(element_type_of(value.spec.dtype), shape)
+    return helper.make_tensor_type_proto(element_type(value.spec.dtype), shape)
 
 
 def infer_types(
@@ -55,9 +56,11 @@ def infer_types(
         raise InvalidModel(" ".join(str(error).split())) from None
 
 
-def default_attributes(schema: defs.OpSchema) -> dict[str, onnx.AttributeProto]:
+def attributes_of(node: onnx.NodeProto, schema: defs.OpSchema) -> dict[str, onnx.AttributeProto]:
+    """With the schema's defaults."""
     defaults = {name: item.default_value for name, item in schema.attributes.items()}
-    return {name: value for name, value in defaults.items() if value.type}
+    given = {item.name: item for item in node.attribute}
+    return {name: value for name, value in defaults.items() if value.type} | given
 
 
 def defining_schema(schema: defs.OpSchema) -> defs.OpSchema | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -36,7 +37,7 @@ def read_profile(path: str | os.PathLike[str]) -> Profile:
 
 def _files_in(folder: Path) -> list[Path]:
     """One file, or the slices that msprof cuts a long table into."""
-    files = [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
+    files = list(_visible_files(folder))
     matches = ([x for x in files if fnmatch(x.name.lower(), pattern)] for pattern in _PATTERNS)
     found = sorted(next(filter(None, matches), []), key=_with_numbers_in_order)
     if not found:
@@ -45,7 +46,7 @@ def _files_in(folder: Path) -> list[Path]:
             " if it is the profiler's raw data, export that as text first"
         )
     slices = [re.match(r"op_summary_slice_(\d+)", file.name.lower()) for file in found]
-    numbers = {match[1] for match in slices if match}
+    numbers = {int(match[1]) for match in slices if match}
     are_slices = len(numbers) == len(found) and len({file.parent for file in found}) == 1
     if len(found) > 1 and not are_slices:
         names = [str(file.relative_to(folder)) for file in found[:_LISTED]]
@@ -53,7 +54,16 @@ def _files_in(folder: Path) -> list[Path]:
             f"{folder} holds {len(found)} profiles; name one of them:"
             f" {', '.join(names)}{', ...' * (len(found) > _LISTED)}"
         )
+    if gaps := [x + 1 for x in sorted(numbers)[:-1] if x + 1 not in numbers]:
+        raise ProfileError(f"{found[0].parent} lacks op_summary_slice_{gaps[0]}")
     return found
+
+
+def _visible_files(folder: Path) -> Iterator[Path]:
+    """Jupyter keeps a copy of each file that it opens, in a hidden folder."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (Path(parent, name) for name in names)
 
 
 def _with_numbers_in_order(path: Path) -> str:

@@ -95,6 +95,8 @@ def read_signature(written: Iterable[str]) -> Signature:
     cells = Cells(*map(_cleaned, written))
     if not cells.name:
         raise ValueError("the kernel has no name")
+    if cells.name.lower() in ("total", "grand total"):
+        raise ValueError("it is a row of totals; remove it")
     name, core = cells.name, cells.core.upper()
     op = cells.op or _op_in(name)
     return Signature(

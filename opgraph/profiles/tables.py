@@ -74,7 +74,7 @@ def _lines(stream: TextIO, path: Path) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: stream.readline(MAX_TABLE_LINE_LENGTH + 1), ""), 1):
         if len(line) > MAX_TABLE_LINE_LENGTH:
             limit = f"the limit of {MAX_TABLE_LINE_LENGTH:,} characters"
-            raise ProfileError(f"{path}: line {number}: longer than {limit}")
+            raise ProfileError(f"{path}: line {number}: longer than {limit} for a table")
         yield line
 
 

@@ -47,14 +47,15 @@ def _events(path: Path, is_wrapped: bool) -> Iterator[Any]:
     with open(path, "rb") as stream:
         if stream.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
             stream.seek(0)
-        guarded = _DepthGuard(stream)
+        guarded, count = _DepthGuard(stream), 0
         try:
             for event in ijson.items(guarded, "traceEvents.item" if is_wrapped else "item"):
-                guarded.depth = 0
+                guarded.depth, count = 0, count + 1
                 yield event
         except ijson.JSONError as error:
             cause = str(error).partition("\n")[0]
-            raise ProfileError(f"{path} is damaged or cut short: {cause}") from None
+            where = f"after its first {count:,} events"
+            raise ProfileError(f"{path} is damaged or cut short {where}: {cause}") from None
 
 
 class _DepthGuard:

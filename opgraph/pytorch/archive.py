@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import os
+import sys
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -31,14 +33,25 @@ def load(path: Path) -> tuple[Graph, list[Any]]:
         raise OpgraphError(f"cannot read {path} as a .pt2 file: {error}") from None
     if any(part in member.lower() for member in members for part in _CODE):
         raise OpgraphError(f"{path} holds compiled code or pickled objects, which are not loaded")
+    captured = capture.export(_exported(path), None, None)
+    tensors = [as_array(example) for example in captured.examples if torch.is_tensor(example)]
+    return program.to_graph(captured), tensors
+
+
+def _exported(path: Path) -> torch.export.ExportedProgram:
+    # torch.export.load logs why it failed, and raises an error that only points to the log.
+    causes: list[BaseException | None] = []
+
+    def keep_cause(*_: object, **__: object) -> None:
+        causes.append(sys.exception())
+
     try:
         with (
             mock.patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"),
+            mock.patch.object(logging.getLogger("torch.export"), "warning", keep_cause),
             path.open("rb") as file,
         ):
-            exported = torch.export.load(file)
+            return torch.export.load(file)
     except Exception as error:
-        raise OpgraphError(f"torch.export cannot load {path} in its safe mode: {error}") from None
-    captured = capture.export(exported, None, None)
-    tensors = [as_array(example) for example in captured.examples if torch.is_tensor(example)]
-    return program.to_graph(captured), tensors
+        cause = next(filter(None, causes), error)
+        raise OpgraphError(f"torch.export cannot load {path} in its safe mode: {cause}") from None

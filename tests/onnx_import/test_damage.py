@@ -45,6 +45,26 @@ def test_external_data_is_read_beside_the_model(tmp_path):
         og.from_onnx(onnx.load(path, load_external_data=False))
 
 
+def test_a_model_and_its_data_may_be_links_into_one_folder(tmp_path):
+    """As in Hugging Face's cache."""
+    model = with_external_weight(tmp_path / "blobs" / "0a")
+    data = (model.parent / "weights.bin").rename(model.parent / "0b")
+    (tmp_path / "m.onnx").symlink_to(model)
+    (tmp_path / "weights.bin").symlink_to(data)
+    assert (og.compile(og.from_onnx(tmp_path / "m.onnx"), "numpy")(WEIGHT) == 2 * WEIGHT).all()
+    (tmp_path / "other").mkdir()
+    data.symlink_to(data.rename(tmp_path / "other" / "0b"))
+    with pytest.raises(og.OpgraphError, match="cannot read the external data of 'w'"):
+        og.from_onnx(tmp_path / "m.onnx")
+
+
+def test_a_name_in_another_encoding_is_refused():
+    saved = parsed("g (float[2] ZZZZ) => (float[2] y) { y = Neg(ZZZZ) }").SerializeToString()
+    model = onnx.ModelProto.FromString(saved.replace(b"ZZZZ", "输入".encode("gbk")))
+    with pytest.raises(og.OpgraphError, match="is not UTF-8"):
+        og.from_onnx(model)
+
+
 @pytest.mark.parametrize(
     "location",
     ["missing.bin", "../outside.bin", "{}/outside.bin", "link.bin", "up/outside.bin", ""],

@@ -176,7 +176,11 @@ def test_a_folder_gives_its_one_profile():
     write_table(ROWS[:3], "run/PROF_1/output/op_summary_slice_0_1.csv", headers=MSPROF)
     write_table(ROWS[3:], "run/PROF_1/output/op_summary_slice_1_1.csv", headers=MSPROF)
     assert og.read_profile("run").totals._asdict() == TOTALS
+    write_table(ROWS, "run/PROF_1/output/op_summary_slice_3_1.csv", headers=MSPROF)
+    with pytest.raises(og.OpgraphError, match="lacks op_summary_slice_2"):
+        og.read_profile("run")
     write_table(ROWS, "run/ASCEND_PROFILER_OUTPUT/kernel_details.csv")
+    write_table(ROWS, "run/ASCEND_PROFILER_OUTPUT/.ipynb_checkpoints/kernel_details-checkpoint.csv")
     assert og.read_profile("run").totals._asdict() == TOTALS  # and not both copies
     write_table(ROWS, "run/rank1/kernel_details.csv")
     with pytest.raises(og.OpgraphError, match=r"holds 2 profiles.*rank1"):
@@ -208,6 +212,7 @@ BAD = {
     "the times mix": lambda: save(
         [HEADER, BODY[0], *changed(DURATION, lambda _: "1,024")], delimiter=";"
     ),
+    "line 10: it is a row of totals": lambda: write_table([*ROWS, Row("Total", 1278.25)]),
     "order of the kernels is lost": lambda: save([HEADER, *rounded(BODY[::-1])]),
     "not UTF-8": lambda: save([HEADER, *BODY], encoding="utf-16"),
     "a database": lambda: raw(b"SQLite format 3\0"),

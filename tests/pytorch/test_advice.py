@@ -1,6 +1,7 @@
 """`opgraph report --by line`: the lines behind casts and copies, and the edits that it suggests."""
 
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -246,7 +247,11 @@ def test_a_pt2_file_that_needs_pickle_or_is_damaged_is_refused(tmp_path):
     program._example_inputs = (X,), {"extra": Custom()}
     torch.export.save(program, tmp_path / "pickled.pt2")
     (tmp_path / "text.pt2").write_text("no archive")
-    for name, cause in ("pickled", "safe mode"), ("text", "not a zip"), ("absent", "No such file"):
+    torch.export.save(torch.export.export(nn.ReLU(), (X,)), tmp_path / "repacked.pt2")
+    with zipfile.ZipFile(tmp_path / "repacked.pt2", "a") as archive:
+        archive.writestr("__MACOSX/._repacked", "")
+    causes = {"pickled": "safe mode", "text": "not a zip", "absent": "No such file"}
+    for name, cause in (causes | {"repacked": "__MACOSX"}).items():
         outcome = opgraph(f"show {tmp_path / name}.pt2")
         assert outcome.code != 0
         assert cause in outcome.err
