@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 
 from opgraph.ir import Dim, DType, GraphError, Shape
 from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import falls_below
 from opgraph.ir.dims import broadcast_shapes, format_shape
-from opgraph.lowering.errors import NULL_POINTER, AclnnError, EmptyAxis, Meaningless
+from opgraph.lowering.errors import (
+    INVALID_PARAMETER,
+    NULL_POINTER,
+    AclnnError,
+    EmptyAxis,
+    Meaningless,
+)
 from opgraph.lowering.library_rules import SkippedCheck
 from opgraph.lowering.operands import Out, Scalar, Tensor
 from opgraph.lowering.promotion import promote_types, promote_with_scalar
@@ -44,6 +50,15 @@ def broadcast(first: Tensor | Scalar, *others: Tensor | Scalar) -> Shape:
     return shape
 
 
+def broadcast_batches(left: Tensor, right: Tensor) -> Shape:
+    """The common shape of all axes but the matrices'."""
+    try:
+        return broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    except GraphError:
+        found = format_shape(right.shape)
+        right.refuse(f"has shape {found}, whose batch does not broadcast with {left.name}'s")
+
+
 def require_shape(tensor: Tensor, shape: Shape, whose: str = "") -> None:
     if tensor.shape != shape:
         wanted = f"{whose}'s {format_shape(shape)}" if whose else format_shape(shape)
@@ -75,12 +90,31 @@ def require_at_least(name: str, count: Dim, least: int = 0) -> None:
         raise AclnnError(name, f"is {count}; expected at least {least}")
 
 
+def require_length(name: str, given: Sized, count: int, status: int = INVALID_PARAMETER) -> None:
+    if len(given) != count:
+        raise AclnnError(name, f"has length {len(given)}; expected {count}", status)
+
+
+def require_size(tensor: Tensor, size: Dim, why: str = "", status: int = INVALID_PARAMETER) -> None:
+    if tensor.spec.size != size:
+        reason = f"has {tensor.spec.size} elements; expected {size}{why and ', ' + why}"
+        tensor.refuse(reason, status)
+
+
+def require_no_larger(index: Tensor, other: Tensor, but_for: int | None = None) -> None:
+    """For tensors of one rank, where 0-d counts as [1]."""
+    for axis, (used, size) in enumerate(zip(index.shape or (1,), other.shape or (1,), strict=True)):
+        if axis != but_for and falls_below(size, used):
+            found, whole = format_shape(index.shape), format_shape(other.shape)
+            where = "" if but_for is None else "outside dim, "
+            index.refuse(f"has shape {found}; {where}expected at most {other.name}'s {whole}")
+
+
 def masked_outputs(
     name: str, mask: Sequence[bool], status: int = NULL_POINTER, **outputs: Out | None
 ) -> list[Out | None]:
     """The outputs, with None for those that `mask` turns off. A null one that is on is `status`."""
-    if len(mask) != len(outputs):
-        raise AclnnError(name, f"has {len(mask)} members; expected {len(outputs)}")
+    require_length(name, mask, len(outputs))
     for is_on, (output, out) in zip(mask, outputs.items(), strict=True):
         if is_on and out is None:
             raise AclnnError(output, f"is null; expected an aclTensor, as {name} asks", status)

@@ -12,29 +12,25 @@ from opgraph.ascend.recipes.declare import RECIPES
 from opgraph.ascend.recipes.steps import fill
 from opgraph.backends.npu.descriptors import c_arguments
 from opgraph.backends.npu.placement import Placed
-from opgraph.lowering import registry
 from opgraph.lowering.checks import masked_outputs
 from opgraph.lowering.operands import Bools, Out, Tensor
 from opgraph.targets.tensors import load_with_tensors
+from tests.apis.declaring import declared
 
 X = np.float32([1, -2])
 
 
+def neg_and_abs(x: Tensor, mask: Bools, neg: Out | None, size: Out | None) -> None:
+    outputs = masked_outputs("mask", mask, neg=neg, size=size)
+    for out, result in zip(outputs, (-x.load(), abs(x.load())), strict=True):
+        if out:
+            out.store(result)
+
+
 @pytest.fixture(scope="module")
 def api():
-    registry.all_apis()
-    with patch.dict(registry._DECLARED):
-
-        @registry.api("aclnnNegAndAbs", "neg")
-        def neg_and_abs(x: Tensor, mask: Bools, neg: Out | None, size: Out | None) -> None:
-            outputs = masked_outputs("mask", mask, neg=neg, size=size)
-            for out, result in zip(outputs, (-x.load(), abs(x.load())), strict=True):
-                if out:
-                    out.store(result)
-
-        yield neg_and_abs
-    registry.all_apis.cache_clear()
-    registry._by_plain_name.cache_clear()
+    with declared("aclnnNegAndAbs", "neg", neg_and_abs) as made:
+        yield made
 
 
 @pytest.mark.parametrize("backend", ["numpy", "cpu"])

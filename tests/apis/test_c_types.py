@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from unittest.mock import Mock, patch
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,28 +15,24 @@ from opgraph.backends.npu.placement import Placed
 from opgraph.driver.signatures import python_signature
 from opgraph.ir import dtypes as dt
 from opgraph.ir.calls import TypedNumber
-from opgraph.lowering import registry
 from opgraph.lowering.operands import Bools, Floats, InOuts, Scalars
 from opgraph.targets.arguments import read_call
 from opgraph.targets.examples import example_arguments
+from tests.apis.declaring import declared
 
 SPECS = ["f32[1]", "f32[2]"]
 NUMBERS = [True, False], [0.5, 2], [3, 0.25]
 
 
+def affine(xRef: InOuts, negate: Bools, scales: Floats, shifts: Scalars) -> None:
+    for x, negated, scale, shift in zip(xRef, negate, scales, shifts, strict=False):
+        x.store(x.load() * (-scale if negated else scale) + shift.load(x.dtype))
+
+
 @pytest.fixture
 def api():
-    registry.all_apis()
-    with patch.dict(registry._DECLARED):
-
-        @registry.api("aclnnAffine", "mul")
-        def affine(xRef: InOuts, negate: Bools, scales: Floats, shifts: Scalars) -> None:
-            for x, negated, scale, shift in zip(xRef, negate, scales, shifts, strict=False):
-                x.store(x.load() * (-scale if negated else scale) + shift.load(x.dtype))
-
-        yield affine
-    registry.all_apis.cache_clear()
-    registry._by_plain_name.cache_clear()
+    with declared("aclnnAffine", "mul", affine) as made:
+        yield made
 
 
 @pytest.mark.parametrize("backend", ["numpy", "cpu"])

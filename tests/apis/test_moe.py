@@ -62,4 +62,4 @@ def test_refusals(call, status, argument):
     api = find_api(f"Moe{name}")
     verdict = og.check(api.name, *read_call(api, words)[0])
     assert verdict.status == status
-    assert f"{argument} " in verdict.reason
+    assert verdict.argument == argument

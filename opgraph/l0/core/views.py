@@ -214,6 +214,11 @@ def narrow(x: Value, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Value
     )(x)
 
 
+def corner(x: Value, shape: Shape) -> Value:
+    """The part of `x` that has this shape and begins at its first element."""
+    return x if x.shape == shape else Window.whole(shape)(x)
+
+
 def flip(x: Value, axis: int) -> Value:
     return narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 

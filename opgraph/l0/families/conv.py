@@ -10,6 +10,7 @@ from typing import Any
 from opgraph.ir import Dim, DType, Kind, Value, dims
 from opgraph.l0.core import views
 from opgraph.l0.core.accumulate import reduce
+from opgraph.l0.core.sources import zeros
 from opgraph.l0.core.structural import MatMul
 from opgraph.l0.core.views import Update, Window, narrow, reshaped
 from opgraph.l0.declare import compound, widen
@@ -95,6 +96,6 @@ def _overlap_add(x: Value, axis: int, stride: int, dilation: int, extra: int) ->
     steps[2], steps[axis] = length + dilation, stride
     walked = (0, 1, axis - 1, *range(2, x.ndim - 1))
     places = Window(x.shape, walked, (0,) * (x.ndim - 1), tuple(steps))
-    zeros = views.broadcast_to(x.like(0), (*before, taps * length, *after))
-    rows = reshaped(Update(zeros, x, **places._asdict()), (*before, taps, length, *after))
+    blank = zeros((*before, taps * length, *after), x.dtype)
+    rows = reshaped(Update(blank, x, **places._asdict()), (*before, taps, length, *after))
     return reduce(rows, "sum", (axis - 1,), keepdims=False)

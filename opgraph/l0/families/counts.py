@@ -28,6 +28,7 @@ def Bincount(x: Value, weights: Value, *, size: Dim) -> Value:
     length = x.shape[0]
     if not (weights.ndim or weights.dtype.is_float or dims.is_nonnegative(_LEAST_PART - length)):
         # Counts add up in any order, so parts get bins of their own, and threads can share them.
+        # A part must be long beside its bins, which have to be cleared and summed.
         parts = dims.minimum(length // (_LEAST_PART + 16 * size) + 1, _MOST_PARTS)
         each = length // parts
         rows = views.reshaped(views.narrow(x, 0, 0, parts * each), (parts, each))

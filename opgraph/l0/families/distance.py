@@ -8,10 +8,10 @@ from opgraph.ir import Dim, Kind, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.accumulate import Axes, reduce
 from opgraph.l0.core.arithmetic import Equal, NotEqual, SelectV2, Sqrt
-from opgraph.l0.core.sources import Iota, size_of
+from opgraph.l0.core.sources import Iota, size_of, zeros
 from opgraph.l0.core.structural import Concat, Take
 from opgraph.l0.core.transcendental import Power
-from opgraph.l0.core.views import Reshape, Window, broadcast_to, squeeze
+from opgraph.l0.core.views import Reshape, Window, squeeze
 from opgraph.l0.declare import common_shape, compound
 from opgraph.l0.families.reduce import p_norm
 from opgraph.l0.families.unary import Sign
@@ -65,7 +65,7 @@ def CdistGrad(grad: Value, x1: Value, x2: Value, cdist: Value, *, p: float, axes
     """Cdist's gradient for x1, summed over axes."""
     if p == 0:
         shape = common_shape([grad, x1, x2, cdist])
-        return squeeze(broadcast_to(grad.like(0), shape), axes)
+        return squeeze(zeros(shape, grad.dtype), axes)
     return reduce(_gradient_terms(grad, x1 - x2, cdist, p), "sum", axes, keepdims=False)
 
 

@@ -33,7 +33,7 @@ def GatherV2(x: Value, index: Value, *, axis: int) -> Value:
 def GatherElements(x: Value, index: Value, *, axis: int) -> Value:
     """PyTorch's gather: along the other axes the index may be shorter than `x`."""
     reached = views.replaced(index.shape, axis, x.shape[axis])
-    return Take(x if reached == x.shape else views.Window.whole(reached)(x), index, axis=axis)
+    return Take(views.corner(x, reached), index, axis=axis)
 
 
 def index_position(axes: Axes) -> int:

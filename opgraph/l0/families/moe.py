@@ -186,14 +186,14 @@ def MoeInitRoutingV3(
     """
     chosen = flattened(experts).to(dt.int64) - first
     is_active = (chosen >= 0) & (chosen < count)
-    ranks = SelectV2(is_active, chosen, count)
-    order = Argsort(ranks.to(dt.int32), axis=0)
+    keys = SelectV2(is_active, chosen, count)
+    order = Argsort(keys.to(dt.int32), axis=0)
     places = SelectV2(is_active, _inverse_permutation(order), -1) if inverse else order
     counts = _counts(chosen, count)
     counts = running_sum(counts) if running else counts
     slots = order if rows is None else narrow(order, 0, 0, rows)
     if quantizes:
-        tokens, scales = _quantized_tokens(x, scale, slots, experts, ranks)
+        tokens, scales = _quantized_tokens(x, scale, slots, experts, keys)
     else:
         tokens, scales = [
             _tokens_of(part, slots, experts) for part in (x, broadcast_to(scale, x.shape[:1]))

@@ -35,6 +35,7 @@ def _maxima(x: Value, rank: int, windows: Windows, taps: Axes) -> list[Value]:
     values, places = windows(x, -math.inf), windows(flat_positions(x.shape, rank), _NOWHERE)
     top = reduce(values, "max", taps)
     claims = SelectV2(Equal(values, top), places, _NOWHERE)
+    # A NaN claims with ~place, which is negative and falls as place rises, so the last NaN wins.
     best = reduce(SelectV2(NotEqual(values, values), ~places, claims), "min", taps, keepdims=False)
     return [views.squeeze(top, taps), Maximum(best, ~best)]
 

@@ -11,7 +11,7 @@ from opgraph.l0.core.arithmetic import Equal, Mod, NotEqual, SelectV2, Sqrt
 from opgraph.l0.core.sources import Iota, constant, zeros
 from opgraph.l0.core.structural import Argsort, BadData
 from opgraph.l0.core.transcendental import Cos, Log
-from opgraph.l0.core.views import narrow, reshaped, unsqueeze
+from opgraph.l0.core.views import flattened, narrow, reshaped, unsqueeze
 from opgraph.l0.declare import compound
 from opgraph.l0.families.selection import SearchSorted
 from opgraph.l0.helpers.floats import at_least, at_most
@@ -88,9 +88,8 @@ def StatelessDropoutGenMask(seed: Value, offset: Value, *, size: Dim, prob: floa
 @compound(Kind.OPAQUE)
 def DropoutDoMask(x: Value, mask: Value, scale: Value) -> Value:
     """x * scale where its bit of mask is 1, and else 0. A byte's lowest bit comes first."""
-    size = mask.spec.size
     places = constant(1, dt.uint8) << Iota(size=8).to(dt.uint8)
-    bits = reshaped(unsqueeze(reshaped(mask, (size,)), [1]) & places, (size * 8,))
+    bits = flattened(unsqueeze(flattened(mask), [1]) & places)
     kept = NotEqual(reshaped(narrow(bits, 0, 0, x.spec.size), x.shape), 0)
     return SelectV2(kept, x * scale, 0)
 

@@ -10,6 +10,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
 from opgraph.l0.core.accumulate import Axes, Scan, positions
 from opgraph.l0.core.arithmetic import SelectV2
+from opgraph.l0.core.sources import zeros
 from opgraph.l0.core.structural import Concat
 from opgraph.l0.declare import compound
 from opgraph.l0.families.reduce import holds_extreme
@@ -31,9 +32,9 @@ def Cumsum(x: Value, *, axes: Axes, exclusive: bool, reverse: bool) -> Value:
     sums = Scan(views.flip(x, axes[0]) if reverse else x, combine="sum", axes=axes)
     if exclusive and not x.spec.is_empty:
         first = dims.minimum(x.shape[axes[0]], 1)
-        zeros = views.broadcast_to(x.like(0), views.replaced(x.shape, axes[0], first))
+        start = zeros(views.replaced(x.shape, axes[0], first), x.dtype)
         earlier = views.narrow(sums, axes[0], 0, x.shape[axes[0]] - first)
-        sums = Concat(zeros, earlier, axis=axes[0])
+        sums = Concat(start, earlier, axis=axes[0])
     return views.flip(sums, axes[0]) if reverse else sums
 
 

@@ -33,17 +33,13 @@ def occurrences(index: Value, size: Dim, skips: bool = False) -> Value:
     return scatter_slices(zeros((size,), dt.int64), index, constant(1, dt.int64), 0, "sum", skips)
 
 
-def _corner(x: Value, shape: Shape) -> Value:
-    return x if x.shape == shape else Window.whole(shape)(x)
-
-
 @compound(Kind.OPAQUE, widens=False)
 def ScatterElements(
     x: Value, index: Value, src: Value, *, axis: int, combine: str, include_self: bool
 ) -> Value:
     """PyTorch's scatter_reduce. combine is one of Scatter's, or "mean"."""
     reached = replaced(index.shape, axis, x.shape[axis])
-    part, src = _corner(x, reached), _corner(src, index.shape)
+    part, src = views.corner(x, reached), views.corner(src, index.shape)
     step = "sum" if combine == "mean" else combine
     if not include_self and step != "set":
         start = broadcast_to(constant(identity(step, x.dtype), x.dtype), index.shape)

@@ -8,6 +8,7 @@ from functools import partial
 from opgraph.ir import DType, Primitive, Shape, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import format_shape
+from opgraph.ir.limits import MAX_RANK
 from opgraph.l0.core.sources import constant
 from opgraph.l0.core.transcendental import Tanh
 from opgraph.l0.core.views import Reshape
@@ -46,7 +47,7 @@ _floating("Sigmoid", "1 / (1 + e^-self)", l0.Sigmoid, dt.INEXACT)
 _floating("Tanh", "The hyperbolic tangent", Tanh, dt.CORE_FLOATS)
 _same_type("Relu", "max(self, 0)", l0.Relu, dtypes=dt.CORE_FLOATS | dt.COMMON_INTEGERS - {dt.int16})
 _same_type("Mish", "self * tanh(ln(1 + e^self))", l0.Mish)
-_same_type("LogSigmoid", "-ln(1 + e^-self)", l0.LogSigmoid, inplace=False, max_rank=25)
+_same_type("LogSigmoid", "-ln(1 + e^-self)", l0.LogSigmoid, inplace=False, max_rank=MAX_RANK)
 _same_type(
     "Gelu", "The tanh approximation of GELU. aclnnGeluV2 has the exact one", l0.Gelu, inplace=False
 )
@@ -63,7 +64,7 @@ _same_type(
     l0.HardSwish,
     casts=Casts.SAFE,
     inplace=Twin("self"),
-    max_rank=25,
+    max_rank=MAX_RANK,
 )
 _same_type(
     "Selu",
@@ -71,11 +72,13 @@ _same_type(
     l0.Selu,
     dtypes=SELU_DTYPES,
     casts=Casts.SAME,
-    max_rank=25,
+    max_rank=MAX_RANK,
 )
 
 
-@api("aclnnLogSigmoidForward", "log_sigmoid_forward", {"self out": dt.CORE_FLOATS}, max_rank=25)
+@api(
+    "aclnnLogSigmoidForward", "log_sigmoid_forward", {"self out": dt.CORE_FLOATS}, max_rank=MAX_RANK
+)
 def log_sigmoid_forward(self: Tensor, out: Out, buffer: Out) -> None:
     """-ln(1 + e^-self). buffer receives nothing of use, and is allocated empty."""
     out.store(l0.LogSigmoid(self.load()), Casts.NONE)
@@ -101,7 +104,7 @@ def swish(self: Tensor, betaOptional: Scalar | None, out: Out) -> None:
     out.store(l0.Swish(self.load(), *parameters(self.dtype, betaOptional)), Casts.NONE)
 
 
-@api("aclnnSilu", "silu", dt.CORE_FLOATS, max_rank=25)
+@api("aclnnSilu", "silu", dt.CORE_FLOATS, max_rank=MAX_RANK)
 def silu(self: Tensor, out: Out) -> None:
     """self * sigmoid(self)."""
     swish.body(self, None, out)

@@ -6,6 +6,7 @@ import math
 
 from opgraph.ir import Primitive
 from opgraph.ir import dtypes as dt
+from opgraph.ir.limits import MAX_RANK
 from opgraph.l0.core.sources import constant
 from opgraph.l0.core.views import Reshape
 from opgraph.l0.families import activation_grad as l0
@@ -98,7 +99,7 @@ def swish_backward(
     _alike(l0.SwishGrad, gradOutput, self, gradInput, betaOptional)
 
 
-@api("aclnnSeluBackward", "elu_backward", forward.SELU_DTYPES, max_rank=25)
+@api("aclnnSeluBackward", "elu_backward", forward.SELU_DTYPES, max_rank=MAX_RANK)
 def selu_backward(gradOutput: Tensor, result: Tensor, gradInput: Out) -> None:
     """The gradient of aclnnSelu, from its result."""
     _alike(l0.SeluGrad, gradOutput, result, gradInput)
@@ -108,7 +109,7 @@ def selu_backward(gradOutput: Tensor, result: Tensor, gradInput: Out) -> None:
     "aclnnLogSigmoidBackward",
     "log_sigmoid_backward",
     {"gradOutput self gradInput": dt.CORE_FLOATS},
-    max_rank=25,
+    max_rank=MAX_RANK,
 )
 def log_sigmoid_backward(
     gradOutput: Tensor, self: Tensor, buffer: Tensor | None, gradInput: Out
@@ -137,7 +138,7 @@ def mish_backward(gradOutput: Tensor, self: Tensor, gradInput: Out) -> None:
     _expanded(l0.MishGrad, gradOutput, self, gradInput)
 
 
-@api("aclnnGeluBackward", "gelu_backward", dt.CORE_FLOATS, max_rank=25)
+@api("aclnnGeluBackward", "gelu_backward", dt.CORE_FLOATS, max_rank=MAX_RANK)
 def gelu_backward(gradOutput: Tensor, self: Tensor, gradInput: Out) -> None:
     """The gradient of aclnnGelu, the tanh approximation."""
     _expanded(l0.GeluGrad, gradOutput, self, gradInput)
@@ -148,7 +149,7 @@ def gelu_backward(gradOutput: Tensor, self: Tensor, gradInput: Out) -> None:
     "gelu_backward",
     dt.CORE_FLOATS,
     defaults={"approximate": "none"},
-    max_rank=25,
+    max_rank=MAX_RANK,
 )
 def gelu_backward_v2(gradOutput: Tensor, self: Tensor, approximate: str, gradInput: Out) -> None:
     """The gradient of aclnnGeluV2."""

@@ -16,7 +16,13 @@ from opgraph.l0.declare import widen
 from opgraph.l0.families.activation import Sigmoid
 from opgraph.l0.families.attention import Attention
 from opgraph.l0.families.matmul import swap_last_axes
-from opgraph.lowering.checks import require_at_least, require_rank, require_shape, same_dtype
+from opgraph.lowering.checks import (
+    require_at_least,
+    require_length,
+    require_rank,
+    require_shape,
+    same_dtype,
+)
 from opgraph.lowering.errors import NULL_POINTER, AclnnError
 from opgraph.lowering.frames.attention import caches, sequences
 from opgraph.lowering.frames.attention.arguments import Arguments, declare, not_modelled
@@ -147,8 +153,7 @@ def _runs(
         keys = sequences.batch_lengths(variant.key_lengths, call.key_lengths, len(queries), longest)
     else:
         keys = sequences.packed_lengths(variant.key_lengths, call.key_lengths, longest)
-    if len(keys) != len(queries):
-        raise AclnnError(variant.key_lengths, f"has {len(keys)} totals; expected {len(queries)}")
+    require_length(variant.key_lengths, keys, len(queries))
     return sequences.runs_of(queries, keys, packed=is_packed)
 
 

@@ -16,7 +16,13 @@ from opgraph.l0.families.layout import filled
 from opgraph.l0.families.matmul import swap_last_axes
 from opgraph.l0.families.random import DropoutDoMask
 from opgraph.l0.families.shape import SplitV
-from opgraph.lowering.checks import require_at_least, require_rank, require_shape, same_dtype
+from opgraph.lowering.checks import (
+    require_at_least,
+    require_length,
+    require_rank,
+    require_shape,
+    same_dtype,
+)
 from opgraph.lowering.errors import NULL_POINTER, TILING_FAILED, AclnnError
 from opgraph.lowering.frames.attention import sequences
 from opgraph.lowering.frames.attention.arguments import Arguments, declare, not_modelled
@@ -79,10 +85,7 @@ def _packed_runs(call: Arguments) -> list[Run]:
         "actualSeqQLenOptional", call.query_lengths, call.query.shape[0]
     )
     keys = sequences.packed_lengths("actualSeqKvLenOptional", call.key_lengths, call.key.shape[0])
-    if len(keys) != len(queries):
-        raise AclnnError(
-            "actualSeqKvLenOptional", f"has {len(keys)} totals; expected {len(queries)}"
-        )
+    require_length("actualSeqKvLenOptional", keys, len(queries))
     return sequences.runs_of(queries, keys, packed=True)
 
 

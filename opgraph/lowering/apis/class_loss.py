@@ -23,7 +23,8 @@ from opgraph.lowering.checks import (
     same_dtype,
     unchecked,
 )
-from opgraph.lowering.errors import TILING_FAILED, AclnnError, Meaningless
+from opgraph.lowering.errors import AclnnError, Meaningless
+from opgraph.lowering.frames.tiling import in_tiling
 from opgraph.lowering.library_rules import SkippedCheck
 from opgraph.lowering.operands import Casts, Out, Tensor
 from opgraph.lowering.promotion import can_cast
@@ -193,18 +194,17 @@ def cross_entropy_loss(
     for out in lossOut, logProbOut, zlossOut, lseForZlossOut:
         out.require_dtype(input.dtype)
     reduction = "mean" if reductionOptional is None else reductionOptional
-    if reduction not in REDUCTIONS:
-        reason = f"is {reduction!r}; expected one of {', '.join(REDUCTIONS)}"
-        raise AclnnError("reductionOptional", reason, TILING_FAILED)
-    if not 0 <= labelSmoothing <= 1:
-        raise AclnnError("labelSmoothing", f"is {labelSmoothing}; expected 0 to 1", TILING_FAILED)
-    if input.ndim != 2 or has_empty_axis(input.shape[1:]):
-        reason = f"has shape {format_shape(input.shape)}; expected [N, C], with C above 0"
-        input.refuse(reason, TILING_FAILED)
-    for tensor, size in zip((target, weightOptional), input.shape, strict=True):
-        if tensor and tensor.shape != (size,):
-            reason = f"has shape {format_shape(tensor.shape)}; expected [{size}]"
-            tensor.refuse(reason, TILING_FAILED)
+    with in_tiling():
+        if reduction not in REDUCTIONS:
+            reason = f"is {reduction!r}; expected one of {', '.join(REDUCTIONS)}"
+            raise AclnnError("reductionOptional", reason)
+        if not 0 <= labelSmoothing <= 1:
+            raise AclnnError("labelSmoothing", f"is {labelSmoothing}; expected 0 to 1")
+        if input.ndim != 2 or has_empty_axis(input.shape[1:]):
+            input.refuse(f"has shape {format_shape(input.shape)}; expected [N, C], with C above 0")
+        require_shape(target, input.shape[:1])
+        if weightOptional:
+            require_shape(weightOptional, input.shape[1:])
     if returnZloss or lseSquareScaleForZloss:
         name = "returnZloss" if returnZloss else "lseSquareScaleForZloss"
         raise Meaningless(name, "asks for a z-loss, which CANN's kernel does not compute")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from opgraph.ir import Shape, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import falls_below
@@ -62,7 +64,7 @@ def convolution(
     sliding = sliding_of(input, weight, stride, padding, dilation)
     allocated, factors = promote(input, weight), factor_dtype(cubeMathType, input, weight)
     operands = [input.load(factors), weight.load(factors), *([bias.load()] if bias else [])]
-    attrs = {"strides": sliding.strides, "pads": sliding.pads, "dilations": sliding.dilations}
+    attrs = geometry_of(sliding)
     dtype = product_dtype(factors, output, allocated)
     if transposed:
         output.require_dtype(allocated)
@@ -118,6 +120,10 @@ def sliding_of(
         _pads(padding, input),
         _one_an_axis("dilation", dilation, input),
     )
+
+
+def geometry_of(sliding: Sliding) -> dict[str, Any]:
+    return {"strides": sliding.strides, "pads": sliding.pads, "dilations": sliding.dilations}
 
 
 def output_channels(input: Tensor, weight: Tensor, groups: int, transposed: bool) -> dims.Dim:

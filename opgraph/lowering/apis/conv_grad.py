@@ -9,16 +9,17 @@ from opgraph.ir import Expr, Shape, Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import REQUIRED, falls_below
 from opgraph.ir.dims import format_shape
-from opgraph.l0.core.views import Window
+from opgraph.l0.core.views import corner
 from opgraph.l0.families.conv import Conv, ConvTranspose, kernel_of
 from opgraph.l0.families.conv_grad import ConvBackpropFilter
 from opgraph.l0.families.layout import BroadcastTo, Transpose, filled
 from opgraph.l0.families.reduce import ReduceSumOp
 from opgraph.l0.helpers.sliding import Sliding
-from opgraph.lowering.apis.conv import output_channels, sliding_of
+from opgraph.lowering.apis.conv import geometry_of, output_channels, sliding_of
 from opgraph.lowering.checks import (
     masked_outputs,
     require_at_least,
+    require_length,
     require_rank,
     require_shape,
     same_dtype,
@@ -79,15 +80,14 @@ def convolution_backward(
     gradBias: Out | None,
 ) -> None:
     """The gradients of aclnnConvolution's input, weight and bias, as far as outputMask asks."""
-    if len(outputMask) != 3:
-        raise AclnnError("outputMask", f"has {len(outputMask)} members; expected 3", NULL_POINTER)
+    require_length("outputMask", outputMask, 3, NULL_POINTER)
     given = {"gradInput": gradInput, "gradWeight": gradWeight, "gradBias": gradBias}
     outputs = masked_outputs("outputMask", outputMask, NULL_POINTER, **given)
     require_rank(input, 3, 5)
     for tensor in gradOutput, weight:
         require_rank(tensor, input.ndim)
-    if input.ndim == 3 and len(padding) != 1:
-        raise AclnnError("padding", f"has {len(padding)} values; expected 1")
+    if input.ndim == 3:
+        require_length("padding", padding, 1)
     sliding = sliding_of(input, weight, stride, padding, dilation)
     _check_output_padding(outputPadding, sliding, transposed)
     channels = output_channels(input, weight, groups, transposed)
@@ -126,8 +126,8 @@ def convolution_backward(
 
 def _check_output_padding(extra: Ints, sliding: Sliding, transposed: bool) -> None:
     rank, found = sliding.rank, format_shape(extra)
-    if len(extra) != rank and (rank, len(extra)) != (2, 4):
-        raise AclnnError("outputPadding", f"has {len(extra)} values; expected {rank}")
+    if (rank, len(extra)) != (2, 4):  # an image may have one for each side
+        require_length("outputPadding", extra, rank)
     if min(extra) < 0 or (any(extra) and not transposed):
         raise AclnnError("outputPadding", f"is {found}; expected 0, or more if transposed")
     if rank == 3 and any(x >= stride for x, stride in zip(extra, sliding.strides, strict=True)):
@@ -150,20 +150,15 @@ def _output_sizes(input: Tensor, sliding: Sliding, transposed: bool, extra: Ints
     return tuple([size + more for size, more in zip(least, added, strict=True)])
 
 
-def _geometry(sliding: Sliding) -> dict[str, Any]:
-    return {"strides": sliding.strides, "pads": sliding.pads, "dilations": sliding.dilations}
-
-
 def _input_gradient(
     operands: Sequence[Value], sliding: Sliding, transposed: bool, **attrs: Any
 ) -> Value:
     grad, x, weight = operands
     if transposed:  # a dilated kernel may fit more windows into the output's padding
-        result = Conv(grad, weight, **_geometry(sliding), **attrs)
-        return result if result.shape == x.shape else Window.whole(x.shape)(result)
+        return corner(Conv(grad, weight, **geometry_of(sliding), **attrs), x.shape)
     pairs = zip(x.shape[2:], _reach(grad.shape[2:], sliding), strict=True)
     unreached = tuple([size - reached for size, reached in pairs])
-    return ConvTranspose(grad, weight, **_geometry(sliding), output_padding=unreached, **attrs)
+    return ConvTranspose(grad, weight, **geometry_of(sliding), output_padding=unreached, **attrs)
 
 
 def _weight_gradient(
@@ -171,7 +166,7 @@ def _weight_gradient(
 ) -> Value:
     grad, x, _ = operands
     factors = (grad, x) if transposed else (x, grad)
-    return ConvBackpropFilter(*factors, kernel=sliding.kernel, **_geometry(sliding), **attrs)
+    return ConvBackpropFilter(*factors, kernel=sliding.kernel, **geometry_of(sliding), **attrs)
 
 
 def _sum_over(grad: Tensor, axes: tuple[int, ...]) -> Value:
@@ -225,7 +220,7 @@ def conv_tbc(
     factors = factor_dtype(cubeMathType, self, weight)
     x = Transpose(self.load(factors), order=TO_BCT)
     filters = Transpose(weight.load(factors), order=REVERSED)
-    result = Conv(x, filters, bias.load(), **_geometry(sliding), groups=1, dtype=self.dtype)
+    result = Conv(x, filters, bias.load(), **geometry_of(sliding), groups=1, dtype=self.dtype)
     return output.store(Transpose(result, order=TO_TBC))
 
 

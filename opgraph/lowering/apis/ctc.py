@@ -10,7 +10,7 @@ from opgraph.ir.dims import format_shape
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.ctc import CtcLossV2, CtcLossV2Grad, Lengths
 from opgraph.l0.families.layout import Empty
-from opgraph.lowering.checks import require_rank, require_shape, same_dtype
+from opgraph.lowering.checks import require_length, require_rank, require_shape, same_dtype
 from opgraph.lowering.errors import AclnnError, Meaningless
 from opgraph.lowering.library_rules import ExtraCheck
 from opgraph.lowering.operands import Casts, Ints, Out, Tensor
@@ -48,8 +48,7 @@ def _lengths(
     if not 0 <= blank < classes:
         raise AclnnError("blank", f"is {blank}; expected one of the {classes} classes")
     for name, given in arrays.items():
-        if len(given) != batch:
-            raise AclnnError(name, f"has {len(given)} values; expected {batch}, one a sample")
+        require_length(name, given, batch)
     frames, lengths = [
         tuple([dims.fixed(length, "it is a sample's length") for length in given])
         for given in arrays.values()

@@ -14,6 +14,7 @@ from opgraph.lowering.checks import (
     has_empty_axis,
     require_places,
     require_rank,
+    require_size,
     same_dtype,
 )
 from opgraph.lowering.operands import Casts, InOut, Out, Tensor, UInt64
@@ -41,8 +42,8 @@ def embedding_dense_backward(
     """The gradient of aclnnEmbedding's table. A paddingIdx outside the table stands for none."""
     require_rank(grad, 1, 8)
     rows, shape = dims.product(grad.shape[:-1]), (numWeights, grad.shape[-1])
-    if grad.shape[-1] != 0 and indices.spec.size != rows:
-        indices.refuse(f"has {indices.spec.size} elements; expected one for each of {rows} rows")
+    if grad.shape[-1] != 0:
+        require_size(indices, rows, "one for each row of grad")
     out.require_shape(shape)
     if grad.is_empty:
         return out.store(filled(0, grad.dtype, shape), Casts.ANY)
@@ -122,8 +123,7 @@ def embedding_bag(
         require_rank(factors, 1)
         if mode:
             factors.refuse(f"is given with mode {_MODES[mode]}; expected it only with sum")
-        if factors.spec.size != indices.spec.size:
-            factors.refuse(f"has {factors.spec.size} elements; expected {indices.spec.size}")
+        require_size(factors, indices.spec.size, "one an index")
         weights = [factors.load()]
     picks, starts = [flattened(item.load(dt.int64)) for item in (indices, offsets)]
     bags = offsets.spec.size - int(includeLastOffset)

@@ -15,6 +15,7 @@ from opgraph.l0.helpers.sliding import Sliding
 from opgraph.lowering.checks import (
     has_empty_axis,
     require_at_least,
+    require_length,
     require_rank,
     require_shape,
     same_dtype,
@@ -48,8 +49,7 @@ _columns_api = partial(
 
 
 def _pair(name: str, given: Ints, least: int = 1) -> Ints:
-    if len(given) != 2:
-        raise AclnnError(name, f"has {len(given)} values; expected 2")
+    require_length(name, given, 2)
     return per_axis(name, given, 2, least)
 
 
@@ -149,8 +149,7 @@ def _declare_pad_gradient(kind: str, mode: str, rank: int) -> None:
         gradInput.require_shape(self.shape)
         require_rank(self, rank + 1, rank + 2)
         require_rank(gradOutput, self.ndim)
-        if len(padding) != 2 * rank:
-            raise AclnnError("padding", f"has {len(padding)} values; expected {2 * rank}")
+        require_length("padding", padding, 2 * rank)
         pads, sizes = tuple(zip(padding[::2], padding[1::2], strict=True))[::-1], self.shape[-rank:]
         for size, pair in zip(sizes, pads, strict=True) if mode == "reflect" else ():
             if any(falls_below(size - 1, amount) for amount in pair):

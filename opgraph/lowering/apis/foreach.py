@@ -12,15 +12,9 @@ from opgraph.ir.limits import MAX_RANK
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.power import cheap_exponents
 from opgraph.l0.families.rounding import rounded
+from opgraph.lowering.checks import require_size
 from opgraph.lowering.errors import INVALID_PARAMETER, TILING_FAILED
-from opgraph.lowering.frames.foreach import (
-    Compute,
-    check_list,
-    foreach,
-    require_size,
-    store_flat,
-    take_outputs,
-)
+from opgraph.lowering.frames.foreach import Compute, check_list, foreach, store_flat, take_outputs
 from opgraph.lowering.library_rules import ExtraCheck
 from opgraph.lowering.operands import Casts, InOut, InOuts, Outs, Scalar, Tensor, Tensors
 from opgraph.lowering.registry import api
@@ -187,8 +181,8 @@ def norm(x: Tensors, scalar: Scalar, out: Outs) -> None:
 def check_and_unscale(scaledGrads: InOuts, foundInf: InOut, invScale: Tensor) -> None:
     """Each gradient times invScale. foundInf becomes 1 if any held an infinity or a NaN."""
     check_list("scaledGrads", scaledGrads)
-    require_size(foundInf, 1)
-    require_size(invScale, 1)
+    for tensor in foundInf, invScale:
+        require_size(tensor, 1, status=TILING_FAILED)
     factor, are_finite = reshaped(invScale.load(), ()), []
     for member in scaledGrads:
         if member.is_empty:

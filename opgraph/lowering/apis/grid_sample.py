@@ -12,6 +12,7 @@ from opgraph.ir.dims import format_shape
 from opgraph.l0.families.grid_sample import AffineGrid, GridSample, GridSampleGrad
 from opgraph.lowering.checks import (
     has_empty_axis,
+    require_length,
     require_rank,
     require_shape,
     same_dtype,
@@ -36,13 +37,6 @@ _MODES = ("bilinear", "nearest", "bicubic")
 _PADDINGS = ("zeros", "border", "reflection")
 
 _resample_api = partial(api, family="resample", layout_sensitive=True)
-
-
-def _chosen(name: str, number: int, names: tuple[str, ...]) -> str:
-    if number not in range(len(names)):
-        listed = ", ".join(f"{index} ({text})" for index, text in enumerate(names))
-        raise AclnnError(name, f"is {number}; expected one of {listed}")
-    return names[number]
 
 
 def _sampled_shape(input: Tensor, grid: Tensor, rank: int) -> Shape:
@@ -72,11 +66,7 @@ def _declare(rank: int, modes: tuple[str, ...]) -> None:
     )
 
     def attributes(mode: int, padding: int, align_corners: bool) -> dict[str, Any]:
-        return {
-            "mode": _chosen("interpolationMode", mode, modes),
-            "padding": _chosen("paddingMode", padding, _PADDINGS),
-            "align_corners": align_corners,
-        }
+        return {"mode": modes[mode], "padding": _PADDINGS[padding], "align_corners": align_corners}
 
     @declare(f"aclnnGridSampler{rank}D", example=f"float32{images} float32{points}")
     def forward(
@@ -121,8 +111,7 @@ def _declare(rank: int, modes: tuple[str, ...]) -> None:
         for out, primal in (inputGrad, input), (gridGrad, grid):
             out.require_dtype(primal.dtype)
             out.require_shape(primal.shape)
-        if len(outputMask) != 2:
-            raise AclnnError("outputMask", f"has {len(outputMask)} values; expected 2")
+        require_length("outputMask", outputMask, 2)
         _require_elements(input, input.shape[2:], is_checked=rank == 2)
         results = GridSampleGrad.results(gradOutput.load(), input.load(), grid.load(), **options)
         for out, result, is_wanted in zip((inputGrad, gridGrad), results, outputMask, strict=True):

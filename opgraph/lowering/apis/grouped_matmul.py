@@ -15,7 +15,7 @@ from opgraph.l0.core.arithmetic import NotEqual
 from opgraph.l0.core.sources import size_of
 from opgraph.l0.core.structural import BadData, Concat
 from opgraph.l0.core.views import narrow, reshaped, unsqueeze
-from opgraph.l0.families.quant_matmul import GroupedMatmul, QuantBatchMatmulV3
+from opgraph.l0.families.quant_matmul import GroupedMatmul
 from opgraph.l0.helpers.refusals import refused_if
 from opgraph.lowering.checks import has_empty_axis, require_rank, require_shape, same_dtype
 from opgraph.lowering.errors import NULL_POINTER, AclnnError, NotModelled
@@ -25,6 +25,7 @@ from opgraph.lowering.frames.quantized import (
     Factor,
     load_factor,
     product_arguments,
+    product_of,
     require_depth,
     require_null,
     require_one_of,
@@ -168,8 +169,7 @@ def _load_weights(
 
 def _multiply(x: Factor, weight: _Weight, named: Tensor) -> Value:
     require_depth(x, weight.factor, named)
-    operands, attrs = product_arguments(x, *weight)
-    return QuantBatchMatmulV3(x.stored, weight.factor.stored, *operands, **attrs)
+    return product_of(x, *weight)
 
 
 def _stacked(weights: Sequence[_Weight], tensors: Tensors) -> _Weight:
@@ -351,7 +351,8 @@ def _by_rows(
         x.refuse("has rows of no elements; expected at least one")
     for row_scale in row_scales:
         row_scale.require(_FLOAT32)
-        require_one_of(row_scale, rows.shape[:1], *[(rows.shape[0], 1)] * ("scale" not in terms))
+        as_column = [] if "scale" in terms else [(rows.shape[0], 1)]
+        require_one_of(row_scale, rows.shape[:1], *as_column)
         if not weight.dtype.is_float:
             row_scale.refuse(f"is given; expected null for an {weight.dtype} result")
         terms["row_scale"] = reshaped(row_scale.load(), (rows.shape[0], 1))

@@ -8,11 +8,17 @@ from typing import Any
 from opgraph.ir import Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.calls import ALLOCATE, make_slots
-from opgraph.ir.conditions import falls_below
 from opgraph.ir.dims import format_shape
 from opgraph.l0.families.index import GatherElements, GatherV2, IndexAiCore
 from opgraph.l0.families.layout import Empty, UnsqueezeNd
-from opgraph.lowering.checks import broadcast, require_rank, unchecked, wrap_axis
+from opgraph.lowering.checks import (
+    broadcast,
+    require_no_larger,
+    require_rank,
+    require_size,
+    unchecked,
+    wrap_axis,
+)
 from opgraph.lowering.errors import LOWERING_FAILED, AclnnError
 from opgraph.lowering.frames.measuring import Traced, Tracer
 from opgraph.lowering.library_rules import SkippedCheck
@@ -59,8 +65,8 @@ def index_select(self: Tensor, dim: int, index: Tensor, out: Out) -> None:
     """The slices of self along dim that the vector index names."""
     axis = wrap_axis("dim", dim, self.ndim)
     require_rank(index, 0, 1)
-    if not self.ndim and index.spec.size != 1:
-        index.refuse(f"has {index.spec.size} elements; expected 1 for a 0-d self")
+    if not self.ndim:
+        require_size(index, 1, "as self is 0-d")
     picked = GatherV2(_at_least_1d(self), _at_least_1d(index), axis=axis)
     out.store(picked, Casts.NONE, shape=picked.shape if self.ndim else ())
 
@@ -77,10 +83,7 @@ def gather(self: Tensor, dim: int, index: Tensor, out: Out) -> None:
     x, positions = _at_least_1d(self), _at_least_1d(index)
     if positions.ndim != x.ndim:
         index.refuse(f"has rank {index.ndim}; expected self's {self.ndim}")
-    for other, (size, used) in enumerate(zip(x.shape, positions.shape, strict=True)):
-        if other != axis and falls_below(size, used):
-            found, whole = format_shape(index.shape), format_shape(self.shape)
-            index.refuse(f"has shape {found}; outside dim, expected at most self's {whole}")
+    require_no_larger(index, self, but_for=axis)
     out.store(GatherElements(x, positions, axis=axis), Casts.NONE, shape=index.shape)
 
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from opgraph.ir import GraphError
 from opgraph.ir import dtypes as dt
-from opgraph.ir.dims import broadcast_shapes, format_shape
 from opgraph.l0.families.create import Eye, OnesLike
 from opgraph.l0.families.layout import BroadcastTo, filled
 from opgraph.l0.families.linalg import TriangularSolve
-from opgraph.lowering.checks import require_rank, require_shape, same_dtype
+from opgraph.lowering.checks import broadcast_batches, require_rank, require_shape, same_dtype
 from opgraph.lowering.errors import NotModelled
 from opgraph.lowering.library_rules import ExtraCheck
 from opgraph.lowering.operands import Casts, Out, Tensor
@@ -42,10 +40,7 @@ def triangular_solve(
     require_rank(A, 2, 8)
     size, columns = self.shape[-2:]
     require_shape(A, (*A.shape[:-2], size, size))
-    try:
-        batch = broadcast_shapes(self.shape[:-2], A.shape[:-2])
-    except GraphError:
-        A.refuse(f"has shape {format_shape(A.shape)}, whose batch does not broadcast with self's")
+    batch = broadcast_batches(self, A)
     a = BroadcastTo(A.load(), shape=(*batch, size, size))
     if mOut:
         mOut.store(a, Casts.NONE)

@@ -15,12 +15,12 @@ from opgraph.l0.families.matmul import BatchMatMulV3Nd
 from opgraph.lowering.checks import (
     broadcast,
     require_at_least,
+    require_length,
     require_rank,
     require_shape,
     same_dtype,
 )
 from opgraph.lowering.errors import LOWERING_FAILED, AclnnError, Meaningless
-from opgraph.lowering.frames.foreach import require_length
 from opgraph.lowering.library_rules import ExtraCheck
 from opgraph.lowering.operands import Casts, Out, Tensor, Tensors
 from opgraph.lowering.registry import api

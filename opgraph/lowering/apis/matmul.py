@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from opgraph.ir import DType, GraphError, Number, Shape, Value, dims
+from opgraph.ir import DType, Number, Shape, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import format_shape
 from opgraph.l0.core.arithmetic import Add
@@ -22,6 +22,7 @@ from opgraph.l0.families.matmul import (
 )
 from opgraph.l0.families.reduce import ReduceAny, ReduceSumOp
 from opgraph.lowering.checks import (
+    broadcast_batches,
     promote,
     require_broadcasts_to,
     require_rank,
@@ -275,13 +276,10 @@ def _number(scalar: Scalar | None) -> Number:
 
 
 def _product_shape(left: Tensor, right: Tensor) -> Shape:
-    found = format_shape(right.shape)
     if right.shape[-min(right.ndim, 2)] != left.shape[-1]:
+        found = format_shape(right.shape)
         right.refuse(f"has shape {found}; expected {left.shape[-1]} rows, to match {left.name}")
-    try:
-        batch = dims.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    except GraphError:
-        right.refuse(f"has shape {found}, whose batch does not broadcast with {left.name}'s")
+    batch = broadcast_batches(left, right)
     columns = right.shape[-1:] if right.ndim > 1 else ()
     return (*batch, *left.shape[-2:-1], *columns)
 

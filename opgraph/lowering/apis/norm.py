@@ -5,6 +5,7 @@ from __future__ import annotations
 from opgraph.ir import DType, Shape, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import format_shape
+from opgraph.l0.core.accumulate import Axes
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.layout import filled
 from opgraph.l0.families.norm import BatchNormV3, BNInfer, GroupNorm, LayerNormV4, RmsNorm
@@ -100,13 +101,9 @@ def layer_norm_with_impl_mode(
 def rms_norm(x: Tensor, gamma: Tensor, epsilon: float, yOut: Out, rstdOut: Out) -> None:
     """x * rstd * gamma, and rstd = 1 / sqrt(mean(x * x) + epsilon) over gamma's axes."""
     gamma.require(frozenset({x.dtype, dt.float32}))
-    first = x.ndim - gamma.ndim
-    if not gamma.ndim or first < 0 or x.shape[first:] != gamma.shape:
-        found, whole = format_shape(gamma.shape), format_shape(x.shape)
-        gamma.refuse(f"has shape {found}; expected the last sizes of x's {whole}", TILING_FAILED)
+    axes = normalized_axes(x, gamma)
     if gamma.is_empty:
         gamma.library_refuses(_NO_EMPTY_GAMMA, "is empty")
-    axes = tuple(range(first, x.ndim))
     results = RmsNorm.results(x.load(), gamma.load(), axes=axes, eps=epsilon)
     for target, result in zip((yOut, rstdOut), results, strict=True):
         target.require_shape(result.shape, TILING_FAILED)
@@ -140,8 +137,7 @@ def group_norm(
     for name, given, size in zip(("N", "C", "HxW"), (N, C, HxW), sizes, strict=True):
         if given != size:
             raise AclnnError(name, f"is {given}; expected {size} for {format_shape(self.shape)}")
-    if group < 1 or C % group:
-        raise AclnnError("group", f"is {group}; expected a positive divisor of C, which is {C}")
+    require_groups(C, group)
     by_channel = (group, C // group, 1)
     result, *statistics = GroupNorm.results(
         reshaped(self.load(), (N, group, C // group, HxW)),
@@ -221,6 +217,20 @@ def batch_norm_elemt(
     deviations = input.load(dt.float32) - per_channel(input, mean, 0)
     scale = per_channel(input, invstd, 1) * per_channel(input, weight, 1)
     output.store(deviations * scale + per_channel(input, bias, 0), allocate=input.dtype)
+
+
+def normalized_axes(x: Tensor, gamma: Tensor) -> Axes:
+    first = x.ndim - gamma.ndim
+    if not gamma.ndim or first < 0 or x.shape[first:] != gamma.shape:
+        found, whole = format_shape(gamma.shape), format_shape(x.shape)
+        reason = f"has shape {found}; expected the last sizes of {x.name}'s {whole}"
+        gamma.refuse(reason, TILING_FAILED)
+    return tuple(range(first, x.ndim))
+
+
+def require_groups(C: int, group: int) -> None:
+    if group < 1 or C % group:
+        raise AclnnError("group", f"is {group}; expected a positive divisor of C, which is {C}")
 
 
 def load_or_fill(given: Tensor | None, neutral: int, shape: Shape, dtype: DType) -> Value:

@@ -4,25 +4,15 @@ from __future__ import annotations
 
 from opgraph.ir import dims
 from opgraph.ir import dtypes as dt
-from opgraph.ir.dims import format_shape
-from opgraph.l0.core.accumulate import Axes
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.families import fused as l0
 from opgraph.l0.families.layout import filled
+from opgraph.lowering.apis.norm import normalized_axes
 from opgraph.lowering.checks import require_rank, require_shape, same_dtype, same_shape
 from opgraph.lowering.errors import NULL_POINTER, AclnnError
 from opgraph.lowering.frames.tiling import in_tiling, store_tiled
 from opgraph.lowering.operands import Casts, Out, Tensor
 from opgraph.lowering.registry import api
-
-
-def _normalized_axes(x: Tensor, gamma: Tensor) -> Axes:
-    first = x.ndim - gamma.ndim
-    if not gamma.ndim or first < 0 or x.shape[first:] != gamma.shape:
-        found, whole = format_shape(gamma.shape), format_shape(x.shape)
-        with in_tiling():
-            gamma.refuse(f"has shape {found}; expected the last sizes of {x.name}'s {whole}")
-    return tuple(range(first, x.ndim))
 
 
 @api(
@@ -52,7 +42,7 @@ def add_rms_norm(
     if not rstdOut:
         x1.require(dt.CORE_FLOATS - {dt.float32})
     is_one_row = not rstdOut and gamma.shape == (1, shape[-1])
-    axes = (x1.ndim - 1,) if is_one_row else _normalized_axes(x1, gamma)
+    axes = (x1.ndim - 1,) if is_one_row else normalized_axes(x1, gamma)
     operands = x1.load(), x2.load(), reshaped(gamma.load(), shape[axes[0] :])
     results = l0.AddRmsNorm.results(*operands, axes=axes, eps=epsilon)
     for out, result in zip((yOut, rstdOut, xOut), results, strict=True):
@@ -71,7 +61,7 @@ def add_rms_norm(
 def gemma_rms_norm(x: Tensor, gamma: Tensor, epsilon: float, yOut: Out, rstdOut: Out) -> None:
     """aclnnRmsNorm with 1 + gamma for gamma."""
     same_dtype(x, gamma)
-    axes = _normalized_axes(x, gamma)
+    axes = normalized_axes(x, gamma)
     results = l0.GemmaRmsNorm.results(x.load(), gamma.load(), axes=axes, eps=epsilon)
     store_tiled([yOut, rstdOut], results)
 
@@ -113,7 +103,7 @@ def add_layer_norm(
         if biasOptional and biasOptional.shape != x1.shape:
             require_shape(biasOptional, gamma.shape, gamma.name)
     operands = [x.load() for x in (gamma, beta, *terms)]
-    results = l0.AddLayerNorm.results(*operands, axes=_normalized_axes(x1, gamma), eps=epsilon)
+    results = l0.AddLayerNorm.results(*operands, axes=normalized_axes(x1, gamma), eps=epsilon)
     store_tiled([yOut, meanOut, rstdOut, xOut if additionalOutput else None], results)
     if not (additionalOutput or xOut.given):  # the library takes no null
         xOut.store(filled(0, dtype, x1.shape), Casts.NONE)
@@ -131,7 +121,7 @@ def rms_norm_grad(
 ) -> None:
     """The gradients of aclnnRmsNorm for x and gamma, from its rstd."""
     gamma.require(frozenset({same_dtype(x, dy), dt.float32}))
-    axes = _normalized_axes(x, gamma)
+    axes = normalized_axes(x, gamma)
     by_row = (*x.shape[: axes[0]], *[1] * len(axes))
     with in_tiling():
         same_shape(x, dy)

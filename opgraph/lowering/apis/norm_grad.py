@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from opgraph.ir import Dim, Shape, Value, dims
+from opgraph.ir import Shape, Value, dims
 from opgraph.ir import dtypes as dt
-from opgraph.ir.conditions import falls_below
 from opgraph.ir.dims import format_shape
 from opgraph.l0.core.accumulate import Axes, count
 from opgraph.l0.core.sources import size_of
@@ -14,11 +13,13 @@ from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.norm_grad import LayerNormXBackprop, NormInputGrad, NormWeightGrad
 from opgraph.l0.families.reduce import ReduceSumOp
 from opgraph.l0.families.unary import Rsqrt
-from opgraph.lowering.apis.norm import load_or_fill, per_channel
+from opgraph.lowering.apis.norm import load_or_fill, per_channel, require_groups
 from opgraph.lowering.checks import (
     masked_outputs,
+    require_at_least,
     require_rank,
     require_shape,
+    require_size,
     same_dtype,
     same_shape,
     unchecked,
@@ -56,11 +57,6 @@ def summed(x: Value, axes: Axes) -> Value:
     return ReduceSumOp(x, axes=axes, keepdims=True) if axes else x
 
 
-def _require_size(tensor: Tensor, size: Dim, what: str) -> None:
-    if tensor.spec.size != size:
-        tensor.refuse(f"has {tensor.spec.size} elements; expected {size}, {what}")
-
-
 @_masked_api(
     "aclnnLayerNormBackward",
     "native_layer_norm_backward",
@@ -92,6 +88,7 @@ def layer_norm_backward(
     first = input.ndim - len(normalizedShape)
     found, whole = format_shape(normalizedShape), format_shape(input.shape)
     misfit = AclnnError("normalizedShape", f"is {found}; expected the last sizes of {whole}")
+    # The library compares only these last sizes; the others are checked below.
     if not normalizedShape or first < 0 or input.shape[2 * first :] != normalizedShape[first:]:
         raise misfit
     for factor in filter(None, (weightOptional, biasOptional)):
@@ -99,12 +96,12 @@ def layer_norm_backward(
     same_shape(input, gradOut)
     same_shape(mean, rstd)
     rows, row = input.shape[:first], input.shape[first:]
-    _require_size(mean, dims.product(rows), "one a row")
+    require_size(mean, dims.product(rows), "one a row")
     if grad_input:
         grad_input.require_shape(input.shape)
     for out in filter(None, vectors):
         out.require_shape(_any_shape(out, row))
-    with unchecked(_LOOSE_NORMALIZED_SHAPE, row != normalizedShape):
+    with unchecked(_LOOSE_NORMALIZED_SHAPE, True):
         if row != normalizedShape:
             raise misfit
 
@@ -154,18 +151,16 @@ def group_norm_backward(
     )
     dtype = same_dtype(gradOut, input, mean, rstd, *filter(None, [gamma]))
     for name, size in ("N", N), ("C", C), ("HxW", HxW):
-        if falls_below(size, 0):
-            raise AclnnError(name, f"is {size}; expected a size")
-    if group < 1 or C % group:
-        raise AclnnError("group", f"is {group}; expected a positive divisor of C, which is {C}")
+        require_at_least(name, size)
+    require_groups(C, group)
     if isinstance(C, int) and (C > 240_000 or C // group > 8000):
         input.library_refuses(_FEW_CHANNELS, f"is {C}", "C")
     for tensor in gradOut, input:
-        _require_size(tensor, N * C * HxW, "N * C * HxW")
+        require_size(tensor, N * C * HxW, "N * C * HxW")
     for tensor in mean, rstd:
-        _require_size(tensor, N * group, "N * group")
+        require_size(tensor, N * group, "N * group")
     if gamma:
-        _require_size(gamma, C, "one a channel")
+        require_size(gamma, C, "one a channel")
     vector_shape, width = gamma.shape if gamma else (C,), C // group
 
     grad, x = [reshaped(v.load(dt.float32), (N, group, width, HxW)) for v in (gradOut, input)]

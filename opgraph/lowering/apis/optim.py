@@ -8,15 +8,13 @@ from opgraph.ir.limits import MAX_RANK
 from opgraph.l0.core.sources import constant
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.optim import AmpUpdateScale, ApplyAdamWV2
-from opgraph.lowering.checks import same_dtype, same_shape
+from opgraph.lowering.checks import require_length, require_size, same_dtype, same_shape
 from opgraph.lowering.errors import (
-    INVALID_PARAMETER,
     LOWERING_FAILED,
     NULL_POINTER,
     TILING_FAILED,
     AclnnError,
 )
-from opgraph.lowering.frames.foreach import require_length, require_size
 from opgraph.lowering.operands import Casts, Float32, InOut, InOuts, Out, Rate, Tensor
 from opgraph.lowering.registry import api
 
@@ -65,7 +63,7 @@ def apply_adam_w(
     if amsgrad and not largest:
         raise AclnnError("maxGradNormOptionalRef", "is null, but amsgrad is set", NULL_POINTER)
     same_shape(varRef, mRef, vRef, *largest, grad)
-    require_size(step, 1, INVALID_PARAMETER)
+    require_size(step, 1)
     dtype = None if adam_takes_as_given(varRef, mRef, vRef, *largest, grad) else dt.float32
     var, m, v, gradient, *max_v = [x.load(dtype) for x in (varRef, mRef, vRef, grad, *largest)]
     rates = [rate.load(dt.float32) for rate in (lr, beta1, beta2, weightDecay, eps)]
@@ -120,11 +118,11 @@ def fused_sgd(
     same_dtype(*paramsRef, *gradsRef, *buffers)
     scale = None
     if gradScaleOptional and not gradScaleOptional.is_empty:
-        require_size(gradScaleOptional, 1, LOWERING_FAILED)
+        require_size(gradScaleOptional, 1, status=LOWERING_FAILED)
         scale = reshaped(gradScaleOptional.load(dt.float32), ())
     decay, mu, kept = _numbers(weightDecay, momentum, 1 - dampening)
     rate = lr.load(dt.float32)
-    for param, grad, *buffer in zip(paramsRef, gradsRef, *[buffers] * bool(buffers), strict=True):
+    for param, grad, *buffer in zip(*filter(None, (paramsRef, gradsRef, buffers)), strict=True):
         same_shape(param, grad, *buffer)
         x, step = param.load().to(dt.float32), grad.load().to(dt.float32)
         step = step if scale is None else step / scale

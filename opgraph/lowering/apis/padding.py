@@ -7,6 +7,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import falls_below
 from opgraph.ir.dims import format_shape
 from opgraph.l0.families.shape import MirrorPad, Pads, PadV3, StridedSliceV3, padded_shape
+from opgraph.lowering.checks import require_length
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.frames.spatial import require_images
 from opgraph.lowering.library_rules import ExtraCheck
@@ -78,8 +79,7 @@ def _declare(kind: str, rank: int, dtypes: dt.DTypes, how: str) -> None:
     )
     def lower(self: Tensor, padding: Ints, out: Out) -> None:
         require_images(self, rank)
-        if len(padding) != 2 * rank:
-            raise AclnnError("padding", f"has {len(padding)} values; expected {2 * rank}")
+        require_length("padding", padding, 2 * rank)
         out.store(_padded(kind, self, *_by_axis(padding, self.ndim)), Casts.NONE)
 
 

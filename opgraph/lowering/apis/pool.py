@@ -20,7 +20,7 @@ from opgraph.l0.families.pool import (
 )
 from opgraph.l0.families.reduce import ReduceMax, ReduceMean
 from opgraph.l0.helpers.sliding import Sliding
-from opgraph.lowering.checks import has_empty_axis, require_rank
+from opgraph.lowering.checks import has_empty_axis, require_length, require_rank
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.frames.cube import CUBE_CHOICES, CUBE_DEFAULTS, factor_dtype
 from opgraph.lowering.frames.spatial import per_axis, require_images, require_windows
@@ -228,8 +228,7 @@ def _averages(x: Value, sliding: Sliding, count_include_pad: bool, divisor: int)
 
 def _adaptive_counts(self: Tensor, output_size: Ints, rank: int) -> Ints:
     require_images(self, rank)
-    if len(output_size) != rank:
-        raise AclnnError("outputSize", f"has {len(output_size)} values; expected {rank}")
+    require_length("outputSize", output_size, rank)
     if any(falls_below(count, 1) for count in output_size):
         found = format_shape(output_size)
         raise AclnnError("outputSize", f"is {found}; expected values of at least 1")

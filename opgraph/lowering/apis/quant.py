@@ -12,6 +12,7 @@ from opgraph.lowering.checks import (
     has_empty_axis,
     require_rank,
     require_shape,
+    require_size,
     same_dtype,
     same_shape,
     wrap_axis,
@@ -95,7 +96,7 @@ def ascend_quant(
     """round(x * scale + offset), saturated. With sqrtMode, x is scaled twice."""
     require_rank(x, 1, 8)
     given = [scale, offset] if offset else [scale]
-    same_dtype(*[x] * x.dtype.is_half, *given)
+    same_dtype(x if x.dtype.is_half else scale, *given)
     same_shape(*given)
     dtype = _level_dtype(x, dstType, y)
     if _BY_ACL_CODE.get(dstType) is not dtype:
@@ -189,10 +190,9 @@ def fake_quant_per_tensor(
 ) -> None:
     """self quantized and brought back, and a mask of what was in range. Off, it copies self."""
     for parameter in scale, zeroPoint:
-        if parameter.spec.size != 1:
-            parameter.refuse(f"has {parameter.spec.size} elements; expected 1")
+        require_size(parameter, 1)
     _fake_quantize((self, scale, zeroPoint), 0, quantMin, quantMax, out, mask)
-    if fakeQuantEnabled < 1:
+    if fakeQuantEnabled < 1:  # the checks above still hold, but these replace their results
         out.store(self.load(), Casts.ANY)
         mask.store(filled(True, dt.bool_, self.shape), Casts.NONE)
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
 
-from opgraph.ir import DType, GraphError, Shape, Value, dims
+from opgraph.ir import DType, Shape, Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import falls_below
 from opgraph.ir.spec import ND
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.families.matmul import swap_last_axes
-from opgraph.l0.families.quant_matmul import QuantBatchMatmulV3
 from opgraph.lowering.checks import (
+    broadcast_batches,
     has_empty_axis,
     require_rank,
     require_shape,
@@ -25,7 +24,7 @@ from opgraph.lowering.frames.quantized import (
     PACKED_SCALES,
     Factor,
     load_factor,
-    product_arguments,
+    product_of,
     require_depth,
     require_multiple,
     require_null,
@@ -56,13 +55,6 @@ _quant_api = partial(
     private_formats=("x2",),
     layout_sensitive=True,
 )
-
-
-def _multiply(
-    x: Factor, weight: Factor, terms: Mapping[str, Value | None], dtype: DType, block: int = 0
-) -> Value:
-    operands, attrs = product_arguments(x, weight, terms, dtype, block)
-    return QuantBatchMatmulV3(x.stored, weight.stored, *operands, **attrs)
 
 
 def _load(tensor: Tensor | None, shape: Shape | None = None) -> Value | None:
@@ -116,21 +108,19 @@ def quant_matmul(
         x2.refuse(f"is {x2.dtype}; expected x1's {x1.dtype}")
     if groupSize:
         raise NotModelled("aclnnQuantMatmulV5: a groupSize is not modelled for these dtypes")
-    try:
-        batch = dims.broadcast_shapes(x.shape[:-2], weight.shape[:-2])
-    except GraphError:
-        x2.refuse("has a batch that does not broadcast with x1's")
+    batch = broadcast_batches(x1, x2)
     rows, columns = x.shape[-2], weight.shape[-1]
     for parameter in filter(None, (x2Scale, x2Offset)):
         require_one_of(parameter, (columns,), (1,))
     if x1Scale:
         require_shape(x1Scale, (rows,))
     if bias:
-        require_one_of(bias, (columns,), *[(*batch, 1, columns)] * (len(batch) == 1))
+        by_matrix = [(*batch, 1, columns)] if len(batch) == 1 else []
+        require_one_of(bias, (columns,), *by_matrix)
     dtype = _result_dtype(x.dtype, x1Scale, x2Scale, x2Offset, bias, out)
     terms = {"scale": _load(x2Scale), "offset": _load(x2Offset), "bias": _load(bias)}
     terms["row_scale"] = _load(x1Scale, (rows, 1))
-    return out.store(_multiply(x, weight, terms, dtype), Casts.NONE)
+    return out.store(product_of(x, weight, terms, dtype), Casts.NONE)
 
 
 def _result_dtype(
@@ -192,7 +182,7 @@ def _int8_by_int4(
     terms = {"weight_scale": _load(scale), "bias": _load(correction)}
     terms["row_scale"] = _load(row_scale, (rows, 1))
     dtype = dt.bfloat16 if out.dtype_or(dt.float16) is dt.bfloat16 else dt.float16
-    out.store(_multiply(x, weight, terms, dtype, block), Casts.NONE)
+    out.store(product_of(x, weight, terms, dtype, block), Casts.NONE)
 
 
 @_quant_api(
@@ -309,7 +299,7 @@ def weight_quant_matmul(
         "offset": _load(quantOffsetOptional),
     }
     dtype = dt.int8 if quantScaleOptional else x.dtype
-    y.store(_multiply(left, right, terms, dtype, block), Casts.NONE)
+    y.store(product_of(left, right, terms, dtype, block), Casts.NONE)
 
 
 @_weight_quant_api("aclnnWeightQuantBatchMatmulV3")

@@ -12,7 +12,7 @@ from opgraph.ir.conditions import falls_below
 from opgraph.l0.core.arithmetic import SelectV2
 from opgraph.l0.core.sources import constant
 from opgraph.l0.core.structural import Concat
-from opgraph.l0.core.views import narrow, reshaped
+from opgraph.l0.core.views import flattened, narrow, reshaped
 from opgraph.l0.families import random as l0
 from opgraph.l0.families.activation import LeakyRelu
 from opgraph.l0.families.create import ZerosLike
@@ -281,8 +281,8 @@ def _with_first_elements(x: Value, first: Value) -> Value:
     size, count = x.spec.size, first.spec.size
     if size == count:
         return reshaped(first, x.shape)
-    rest = narrow(reshaped(x, (size,)), 0, count, size - count)
-    return reshaped(Concat(reshaped(first, (count,)), rest, axis=0), x.shape)
+    rest = narrow(flattened(x), 0, count, size - count)
+    return reshaped(Concat(flattened(first), rest, axis=0), x.shape)
 
 
 @api(

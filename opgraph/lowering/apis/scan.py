@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from opgraph.ir import DType, Primitive
 from opgraph.ir import dtypes as dt
+from opgraph.ir.limits import MAX_RANK
 from opgraph.l0.core.views import with_an_axis
 from opgraph.l0.families import scan as l0
 from opgraph.lowering.apis.reduce import total_dtype
@@ -19,7 +20,7 @@ _SUMMED = dt.INEXACT | dt.COMMON_INTEGERS
 _EXTREME_DTYPES = {"self valuesOut": dt.COMMON_REAL, "indicesOut": dt.INDICES}
 
 
-@api("aclnnCumprod", "cumprod", _CUMPROD_DTYPES, max_rank=25)
+@api("aclnnCumprod", "cumprod", _CUMPROD_DTYPES, max_rank=MAX_RANK)
 def cumprod(input: Tensor, dim: Scalar, dtype: DType | None, out: Out) -> None:
     """The running product along dim, of input cast to dtype or else to out's dtype."""
     dtype = dtype or out.dtype_or(dt.int64 if input.dtype.is_integer else input.dtype)
@@ -33,7 +34,7 @@ def cumprod(input: Tensor, dim: Scalar, dtype: DType | None, out: Out) -> None:
     out.store(l0.Cumprod(x, axes=(axis,)), Casts.NONE, shape=input.shape)
 
 
-@api("aclnnInplaceCumprod", "cumprod_", _CUMPROD_DTYPES, max_rank=25, twin_of=cumprod)
+@api("aclnnInplaceCumprod", "cumprod_", _CUMPROD_DTYPES, max_rank=MAX_RANK, twin_of=cumprod)
 def inplace_cumprod(input: InOut, dim: Scalar) -> None:
     """aclnnCumprod in place, in input's dtype."""
     cumprod.body(input, dim, input.dtype, input)

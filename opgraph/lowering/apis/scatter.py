@@ -7,7 +7,6 @@ from functools import partial
 
 from opgraph.ir import Shape, Value, dims
 from opgraph.ir import dtypes as dt
-from opgraph.ir.conditions import falls_below
 from opgraph.ir.dims import format_shape
 from opgraph.l0.core.views import flattened, reshaped, with_an_axis
 from opgraph.l0.families.counts import Histogram, binning_dtype
@@ -17,14 +16,17 @@ from opgraph.l0.families.scatter import IndexPut, ScatterElements
 from opgraph.lowering.checks import (
     has_empty_axis,
     require_at_least,
+    require_length,
+    require_no_larger,
     require_places,
     require_rank,
+    require_size,
     same_dtype,
     same_shape,
     unchecked,
     wrap_axis,
 )
-from opgraph.lowering.errors import LOWERING_FAILED, AclnnError
+from opgraph.lowering.errors import LOWERING_FAILED
 from opgraph.lowering.library_rules import ExtraCheck, SkippedCheck
 from opgraph.lowering.operands import Casts, InOut, Ints, Out, Scalar, Tensor
 from opgraph.lowering.promotion import can_cast
@@ -74,10 +76,10 @@ def _scatter(
     index.require(dt.INDICES)
     require_rank(index, self.ndim)
     axis = wrap_axis("dim", dim, self.ndim)
-    _require_within(index, self, axis)
+    require_no_larger(index, self, axis)
     if isinstance(src, Tensor):
         require_rank(src, self.ndim)
-        _require_within(index, src)
+        require_no_larger(index, src)
         updates = src.load()
     else:
         updates = BroadcastTo(src.load(self.dtype), shape=index.shape)
@@ -90,14 +92,6 @@ def _scatter(
     made = ScatterElements(*operands, axis=axis, combine=combine, include_self=include_self)
     shape = out.shape_or_single(self.shape) if out.given and not out.given.ndim else self.shape
     return out.store(made, Casts.SAME, shape=shape)
-
-
-def _require_within(index: Tensor, other: Tensor, but_for: int | None = None) -> None:
-    for axis, (used, size) in enumerate(zip(index.shape, other.shape, strict=True)):
-        if axis != but_for and falls_below(size, used):
-            found, whole = format_shape(index.shape), format_shape(other.shape)
-            where = "" if but_for is None else "outside dim, "
-            index.refuse(f"has shape {found}; {where}expected at most {other.name}'s {whole}")
 
 
 @_reducing_api(
@@ -156,8 +150,7 @@ def put(selfRef: InOut, index: Tensor, source: Tensor, accumulate: bool) -> None
     if accumulate and selfRef.dtype is dt.bfloat16:
         selfRef.library_refuses(_NO_BFLOAT16_SUMS, "is bfloat16")
     same_dtype(selfRef, source)
-    if source.spec.size != index.spec.size:
-        source.refuse(f"has {source.spec.size} elements; expected index's {index.spec.size}")
+    require_size(source, index.spec.size, "one an index")
     _require_elements(selfRef, index)
     made = selfRef.load()
     if not index.is_empty:
@@ -178,7 +171,7 @@ def _unpooled(self: Tensor, indices: Tensor, size: Ints, rank: int) -> Value:
     same_shape(self, indices)
     if has_empty_axis(self.shape[1:]):
         self.refuse(f"has shape {format_shape(self.shape)}; only its first axis may be empty")
-    _require_sizes("outputSize", size, rank, least=1)
+    _require_positive("outputSize", size, rank)
     planes, before, after = self.shape[:-rank], dims.product(self.shape[-rank:]), dims.product(size)
     if isinstance(spare := after - before, int) and spare < 0:
         self.library_refuses(_NO_SHRINKING, f"is {list(size)}", "outputSize")
@@ -188,12 +181,10 @@ def _unpooled(self: Tensor, indices: Tensor, size: Ints, rank: int) -> Value:
     return reshaped(made, (*planes, *size))
 
 
-def _require_sizes(name: str, sizes: Shape, count: int, least: int | None = None) -> None:
-    if len(sizes) != count:
-        raise AclnnError(name, f"has {len(sizes)} values; expected {count}")
-    if least is not None:
-        for size in sizes:
-            require_at_least(name, size, least)
+def _require_positive(name: str, sizes: Shape, count: int) -> None:
+    require_length(name, sizes, count)
+    for size in sizes:
+        require_at_least(name, size, 1)
 
 
 _unpool_api = partial(api, dtypes={"self": _UNPOOLED, "indices": dt.INDICES}, family="pool")
@@ -222,8 +213,8 @@ def max_unpool3d(
     """Volumes of zeros, with the elements of self at the row-major positions in indices."""
     if outRef.given and not outRef.given.is_contiguous:
         outRef.library_refuses(_DENSE_OUTPUT, "is not contiguous")
-    _require_sizes("stride", stride, 3, least=1)
-    _require_sizes("padding", padding, 3)
+    _require_positive("stride", stride, 3)
+    require_length("padding", padding, 3)
     outRef.store(_unpooled(self, indices, outputSize, 3), Casts.NONE)
 
 

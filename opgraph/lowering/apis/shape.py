@@ -28,6 +28,7 @@ from opgraph.lowering.checks import (
     promote,
     require_at_least,
     require_broadcasts_to,
+    require_length,
     require_rank,
     same_shape,
     unchecked,
@@ -140,8 +141,7 @@ def slice_v2(self: Tensor, starts: Ints, ends: Ints, axes: Ints, steps: Ints, ou
     """self[starts[i]:ends[i]:steps[i]] along each of axes."""
     require_rank(self, 1, 8)
     for name, given in ("starts", starts), ("ends", ends), ("steps", steps):
-        if len(given) != len(axes):
-            raise AclnnError(name, f"has {len(given)} values; expected {len(axes)}, one an axis")
+        require_length(name, given, len(axes))
     if min(steps, default=1) < 1:
         raise AclnnError("steps", f"is {format_shape(steps)}; expected each to be at least 1")
     bounds = zip(starts, ends, steps, strict=True)
@@ -236,8 +236,7 @@ def flatten(self: Tensor, axis: int, out: Out) -> None:
 @api("aclnnPermute", "permute", dt.ALL, rename={"order": "dims"}, example="float16[2,3,4] [2,0,1]")
 def permute(self: Tensor, order: Ints, out: Out) -> None:
     """A copy of self whose axis i is self's axis dims[i]."""
-    if len(order) != self.ndim:
-        raise AclnnError("dims", f"has {len(order)} values; expected self's rank, {self.ndim}")
+    require_length("dims", order, self.ndim)
     out.store(Transpose(self.load(), order=_distinct_axes("dims", order, self.ndim)), Casts.NONE)
 
 
@@ -269,8 +268,7 @@ def _distinct_axes(name: str, given: Ints, ndim: int) -> tuple[int, ...]:
 )
 def roll(x: Tensor, shifts: Ints, rolled: Ints, out: Out) -> None:
     """x rotated by shifts along dims, or with no dims as if it were flat."""
-    if len(shifts) != max(len(rolled), 1):
-        raise AclnnError("shifts", f"has {len(shifts)} values; expected {max(len(rolled), 1)}")
+    require_length("shifts", shifts, max(len(rolled), 1))
     if rolled and not x.ndim:
         raise AclnnError("dims", f"is {format_shape(rolled)}; expected none for a 0-d x")
     result = x.load() if rolled else flattened(x.load())

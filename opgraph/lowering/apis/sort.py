@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import falls_below
+from opgraph.ir.limits import MAX_RANK
 from opgraph.l0.core.views import with_an_axis
 from opgraph.l0.families.sort import Sort, Topk
 from opgraph.lowering.checks import unchecked, wrap_axis
@@ -36,7 +37,7 @@ def _has_one_along(self: Tensor, axis: int) -> bool:
     "sort",
     {"self": _SORTABLE | dt.BOOL, "valuesOut": dt.COMMON_REAL, "indicesOut": _INT64},
     defaults=_DEFAULTS,
-    max_rank=25,
+    max_rank=MAX_RANK,
 )
 def sort(
     self: Tensor, stable: bool, dim: int, descending: bool, valuesOut: Out, indicesOut: Out

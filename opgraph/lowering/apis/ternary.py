@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from opgraph.ir import DType, Value
 from opgraph.ir import dtypes as dt
+from opgraph.ir.limits import MAX_RANK
 from opgraph.l0.core.accumulate import identity
 from opgraph.l0.core.arithmetic import SelectV2
 from opgraph.l0.core.casts import Cast
@@ -96,7 +97,7 @@ def clamp_max(self: Tensor, max: Argument, out: Out) -> None:
     clamp.body(self, None, max, out)
 
 
-@api("aclnnLerp", "lerp", dt.CORE_FLOATS, inplace=Twin(), max_rank=25)
+@api("aclnnLerp", "lerp", dt.CORE_FLOATS, inplace=Twin(), max_rank=MAX_RANK)
 def lerp(self: Tensor, end: Tensor, weight: Tensor, out: Out) -> None:
     """self + weight * (end - self)."""
     same_dtype(self, end, weight)
@@ -109,7 +110,7 @@ def lerp(self: Tensor, end: Tensor, weight: Tensor, out: Out) -> None:
     "lerp",
     {"self end": dt.CORE_FLOATS, "weight": dt.REAL, "out": dt.FLOATS},
     inplace=Twin(),
-    max_rank=25,
+    max_rank=MAX_RANK,
 )
 def lerps(self: Tensor, end: Tensor, weight: Scalar, out: Out) -> None:
     """self + weight * (end - self)."""

@@ -7,6 +7,7 @@ from functools import partial
 from opgraph import l0
 from opgraph.ir import Value
 from opgraph.ir import dtypes as dt
+from opgraph.ir.limits import MAX_RANK
 from opgraph.l0.core.sources import constant
 from opgraph.lowering.frames.unary import floating, same_type
 from opgraph.lowering.library_rules import ExtraCheck
@@ -95,7 +96,7 @@ _same_type(
     dt.INEXACT | dt.INDICES | dt.BOOL,
     result="result",
     inplace=False,
-    max_rank=25,
+    max_rank=MAX_RANK,
 )
 _same_type(
     "AngleV2",

@@ -9,7 +9,13 @@ from opgraph.ir import Shape, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import format_shape
 from opgraph.l0.families.upsample import Upsample, UpsampleGrad, UpsampleNearest
-from opgraph.lowering.checks import has_empty_axis, require_rank, require_shape, unchecked
+from opgraph.lowering.checks import (
+    has_empty_axis,
+    require_length,
+    require_rank,
+    require_shape,
+    unchecked,
+)
 from opgraph.lowering.errors import INVALID_PARAMETER, LOWERING_FAILED, AclnnError
 from opgraph.lowering.frames.resizing import Resizing, broken_rules
 from opgraph.lowering.library_rules import SkippedCheck
@@ -73,16 +79,11 @@ class _Variant(NamedTuple):
         return {"mode": self.mode, "scales": positive, "align_corners": align_corners}
 
 
-def _require_length(name: str, values: Ints, length: int) -> None:
-    if len(values) != length:
-        raise AclnnError(name, f"has {len(values)} values; expected {length}")
-
-
 def _forward(variant: _Variant, x: Tensor, sizes: Ints, *others: Any) -> None:
     *options, out = others
     out.require_dtype(x.dtype)
     require_rank(x, variant.rank + 2)
-    _require_length("outputSize", sizes, variant.rank)
+    require_length("outputSize", sizes, variant.rank)
     out.require_shape((*x.shape[:2], *sizes))
     variant.require_sizes(x, "outputSize", sizes)
     primitive = UpsampleNearest if variant.mode.startswith("nearest") else Upsample
@@ -92,8 +93,8 @@ def _forward(variant: _Variant, x: Tensor, sizes: Ints, *others: Any) -> None:
 
 def _backward(variant: _Variant, grad: Tensor, targets: Ints, source: Ints, *others: Any) -> None:
     *options, out = others
-    _require_length("outputSize", targets, variant.rank)
-    _require_length("inputSize", source, variant.rank + 2)
+    require_length("outputSize", targets, variant.rank)
+    require_length("inputSize", source, variant.rank + 2)
     require_shape(grad, (*source[:2], *targets))
     variant.require_sizes(grad, "inputSize", source[2:])
     attributes = variant.attributes(grad, source, targets, options)

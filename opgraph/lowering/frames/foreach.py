@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,10 @@ from opgraph.ir import dtypes as dt
 from opgraph.ir.dims import format_shape, product
 from opgraph.ir.limits import MAX_RANK
 from opgraph.l0.core.views import narrow, reshaped
-from opgraph.lowering.errors import INVALID_PARAMETER, TILING_FAILED, AclnnError, Meaningless
+from opgraph.lowering.checks import require_length, require_size
+from opgraph.lowering.errors import INVALID_PARAMETER, TILING_FAILED, Meaningless
 from opgraph.lowering.library_rules import ExtraCheck
-from opgraph.lowering.operands import Casts, Out, Outs, Scalar, Tensor, Tensors
+from opgraph.lowering.operands import Casts, Out, Outs, Scalar, Tensors
 from opgraph.lowering.registry import api
 
 MAX_LENGTH = 256
@@ -46,16 +47,6 @@ def is_generated(name: str) -> bool:
 def kernel_scalar_dtype(dtype: DType) -> DType:
     """That of the one-element tensor in which a kernel takes a scalar."""
     return dt.int32 if dtype.is_integer else dt.float32 if dtype is dt.bfloat16 else dtype
-
-
-def require_length(name: str, members: Sized, count: int, status: int = INVALID_PARAMETER) -> None:
-    if len(members) != count:
-        raise AclnnError(name, f"has {len(members)} members; expected {count}", status)
-
-
-def require_size(tensor: Tensor, size: int, status: int = TILING_FAILED) -> None:
-    if tensor.spec.size != size:
-        tensor.refuse(f"has {tensor.spec.size} elements; expected {size}", status)
 
 
 def check_list(name: str, members: Tensors, status: int = TILING_FAILED) -> DType:
@@ -152,14 +143,14 @@ class _Frame:
                 return [self._scalar(given, dtype)] * count
             case "Tensor", "scalars":
                 given.require(frozenset({dtype}))
-                require_size(given, count)
+                require_size(given, count, status=TILING_FAILED)
                 row = reshaped(given.load().to(dtype.widened), (count,))
                 return [reshaped(narrow(row, 0, index, 1), ()) for index in range(count)]
             case "Tensor", "roundMode":
-                require_size(given, 1)
+                require_size(given, 1, status=TILING_FAILED)
                 return [reshaped(given.load(), ())] * count
         given.require(frozenset({kernel_scalar_dtype(dtype)}))
-        require_size(given, 1)
+        require_size(given, 1, status=TILING_FAILED)
         return [reshaped(given.load().to(dtype.widened), ())] * count
 
     def _scalar(self, scalar: Scalar, dtype: DType) -> Value:

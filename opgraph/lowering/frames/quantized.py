@@ -11,6 +11,7 @@ from opgraph.ir.conditions import falls_below
 from opgraph.ir.dims import format_shape
 from opgraph.ir.spec import FRACTAL_NZ
 from opgraph.l0.families.matmul import swap_last_axes
+from opgraph.l0.families.quant_matmul import QuantBatchMatmulV3
 from opgraph.l0.helpers.packed import INT4_IN_INT32
 from opgraph.lowering.library_rules import ExtraCheck
 from opgraph.lowering.operands import Tensor
@@ -82,3 +83,10 @@ def product_arguments(
     transposed = x.is_transposed, weight.is_transposed
     attrs = {"names": tuple(given), "transposed": transposed, "block": block, "dtype": dtype}
     return list(given.values()), attrs
+
+
+def product_of(
+    x: Factor, weight: Factor, terms: Mapping[str, Value | None], dtype: DType, block: int = 0
+) -> Value:
+    operands, attrs = product_arguments(x, weight, terms, dtype, block)
+    return QuantBatchMatmulV3(x.stored, weight.stored, *operands, **attrs)

@@ -343,13 +343,12 @@ def declare(api, reference, calls, **options):
 
 
 HIDDEN = "A true mask entry is hidden, the reverse of PyTorch, and the scale defaults to 1."
-HALVES = {"dtypes": frozenset({dt.float16, dt.bfloat16})}
 
 declare("aclnnFlashAttentionScore", forward, batches, difference=HIDDEN)
 declare("aclnnFlashAttentionVarLenScore", forward, packs)
 declare("aclnnFlashAttentionScoreGrad", backward, partial(with_saved, batches))
 declare("aclnnFlashAttentionUnpaddingScoreGrad", backward, partial(with_saved, packs))
-declare("aclnnPromptFlashAttentionV3", infer, prompts, **HALVES)
-declare("aclnnIncreFlashAttentionV4", infer, decodings, **HALVES)
-declare("aclnnFusedInferAttentionScoreV3", infer, serving, **HALVES)
-declare("aclnnFusedInferAttentionScoreV4", infer, sinks, **HALVES)
+declare("aclnnPromptFlashAttentionV3", infer, prompts, dtypes=dt.HALVES)
+declare("aclnnIncreFlashAttentionV4", infer, decodings, dtypes=dt.HALVES)
+declare("aclnnFusedInferAttentionScoreV3", infer, serving, dtypes=dt.HALVES)
+declare("aclnnFusedInferAttentionScoreV4", infer, sinks, dtypes=dt.HALVES)

@@ -7,8 +7,6 @@ from opgraph.ir import dtypes as dt
 from tests.apis.harness import record
 from tests.apis.records.matmul import SLACK, batches, matrices
 
-HALVES = frozenset({dt.float16, dt.bfloat16})
-
 
 def packed(values):
     """int4 values, eight to an int32."""
@@ -315,8 +313,10 @@ for name in "aclnnWeightQuantBatchMatmulV2", "aclnnWeightQuantBatchMatmulV3":
 record("aclnnGroupedMatmul", grouped_v1, lists_of_weights)
 for name in "aclnnGroupedMatmulV4", "aclnnGroupedMatmulV5":
     record(name, grouped_v4, experts, dtypes=dt.CORE_FLOATS | {dt.int8}, slack=SLACK)
-record("aclnnGroupedMatmulWeightNz", grouped_v4, nz_experts, dtypes=HALVES | {dt.int8}, slack=SLACK)
+record(
+    "aclnnGroupedMatmulWeightNz", grouped_v4, nz_experts, dtypes=dt.HALVES | {dt.int8}, slack=SLACK
+)
 record("aclnnNpuFormatCast", torch.clone, to_convert, slack=0)
 record("aclnnMatmulWeightNz", torch.mm, matrices, slack=SLACK)
 record("aclnnBatchMatMulWeightNz", torch.matmul, batches, slack=SLACK)
-record("aclnnAddmmWeightNz", torch.addmm, with_addend, dtypes=HALVES, slack=SLACK)
+record("aclnnAddmmWeightNz", torch.addmm, with_addend, dtypes=dt.HALVES, slack=SLACK)

@@ -173,7 +173,7 @@ def slopes(make):
 records("aclnnInplaceUniform", uniform, fills(1.0, 4.0))
 records("aclnnInplaceNormal", normal, fills(5.0, 0.5))
 records("aclnnInplaceRandom", random, integers)
-records("aclnnMultinomial", multinomial, weights, difference=OWN_BITS)
+records("aclnnMultinomial", multinomial, weights)
 records("aclnnDropoutGenMaskV2", gen_mask, shapes, dtypes=frozenset({dt.uint8}))
 record("aclnnBernoulli", bernoulli, fills(0.3), difference=OWN_BITS)
 record("aclnnBernoulliTensor", bernoulli, chances, difference=OWN_BITS)

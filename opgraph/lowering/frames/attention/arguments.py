@@ -13,7 +13,7 @@ from opgraph.lowering.registry import api
 from opgraph.lowering.signatures.parameters import snake_case
 
 NO_LIMIT = 2**31 - 1  # for preTokens and nextTokens
-_LACKED: Any = None  # a required tensor of some APIs, in the others
+_NOT_IN_ALL: Any = None  # for a tensor that some APIs require and the others do not have
 
 
 @dataclass
@@ -34,20 +34,20 @@ class Arguments:
     next_tokens: int = NO_LIMIT
     sparse_mode: int = 0
     inner_precise: int = 0
-    attention_out: Out = _LACKED
+    attention_out: Out = _NOT_IN_ALL
     # Training
     keep_prob: float = 1.0
     drop_mask: Tensor | None = None
     prefix: Ints | None = None
-    softmax_max_out: Out = _LACKED
-    softmax_sum_out: Out = _LACKED
-    dy: Tensor = _LACKED
+    softmax_max_out: Out = _NOT_IN_ALL
+    softmax_sum_out: Out = _NOT_IN_ALL
+    dy: Tensor = _NOT_IN_ALL
     softmax_max: Tensor | None = None
     softmax_sum: Tensor | None = None
     attention_in: Tensor | None = None
-    dq_out: Out = _LACKED
-    dk_out: Out = _LACKED
-    dv_out: Out = _LACKED
+    dq_out: Out = _NOT_IN_ALL
+    dk_out: Out = _NOT_IN_ALL
+    dv_out: Out = _NOT_IN_ALL
     # Inference
     num_key_value_heads: int = 0
     block_table: Tensor | None = None
