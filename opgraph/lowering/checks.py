@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 
-from opgraph.ir import Dim, DType, GraphError, Shape
+from opgraph.ir import Dim, DType, Expr, GraphError, Shape
 from opgraph.ir import dtypes as dt
-from opgraph.ir.conditions import falls_below
+from opgraph.ir.conditions import REQUIRED, falls_below
 from opgraph.ir.dims import broadcast_shapes, format_shape
 from opgraph.lowering.errors import (
     INVALID_PARAMETER,
@@ -124,6 +124,18 @@ def masked_outputs(
 def has_empty_axis(sizes: Iterable[Dim]) -> bool:
     """Whether a size is 0. For a named size the answer is no, and the graph then requires that."""
     return any(falls_below(size, 1) for size in sizes)
+
+
+def is_special_size(size: Dim, least: Dim) -> bool:
+    """Whether `size` is below `least`, where such a size is not refused but lowers another way.
+
+    For a named size the answer is no, and the graph refuses to run at the sizes that say yes.
+    """
+    margin = size - least
+    if isinstance(margin, Expr):
+        REQUIRED.note(margin)
+        return False
+    return margin < 0
 
 
 def require_places(index: Tensor, size: Dim) -> None:

@@ -30,3 +30,11 @@ def test_histc_finds_no_range_in_what_is_not_finite(bad, backend):
     with pytest.raises(og.OpgraphError, match="must then be finite"):
         aclnn.histc(x, 2, backend=backend)
     assert aclnn.histc(x, 2, 0, 4, backend=backend).tolist() == [1, 2]
+
+
+def test_embedding_bag_refuses_offsets_that_fall(backend):
+    table, indices = np.float32([[1, 2], [3, 4]]), np.int64([0, 1, 1])
+    with pytest.raises(og.OpgraphError, match="offsets must not fall"):
+        aclnn.embedding_bag(table, indices, np.int64([0, 2, 1]), backend=backend)
+    sums, *_ = aclnn.embedding_bag(table, indices, np.int64([0, 2, 2]), backend=backend)
+    assert sums.tolist() == [[4, 6], [0, 0], [3, 4]]

@@ -42,6 +42,11 @@ def test_statuses(status, call):
     assert og.check(*call).status == status
 
 
+def test_the_tilings_limit_on_ranks_is_named():
+    verdict = og.check("ForeachAbs", ["f32[1,1,1,1,1,1,1,1,1]"], ["f32[1]"])
+    assert verdict.reason.endswith("has rank 9; expected at most 8")
+
+
 def test_the_kernel_has_only_two_norms():
     assert og.check("ForeachNorm", PAIR, 3, ["f32[]"] * 2)
     with pytest.raises(Meaningless, match="expected 1 or 2"):

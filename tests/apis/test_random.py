@@ -116,6 +116,7 @@ def test_a_new_seed_or_offset_compiles_nothing(monkeypatch, wrap):
         ("inplace_uniform", (zeros(size=2), 0, 1, 2**64), "integer of 64 bits"),
         ("inplace_random", (zeros("int8", 2), 0, 200, 1), "outside the range of int8"),
         ("inplace_random", (zeros("float16", 2), 2049, 2050, 1), "no integer that float16"),
+        ("bernoulli", (zeros(size=2), np.nan, 1), "prob is nan"),
         ("multinomial", (zeros(size=2), 3, False, 1), "without replacement"),
         ("sim_thread_exponential", (zeros(size=2), 2, 0, 1), "above 0"),
     ],

@@ -94,7 +94,7 @@ def test_a_served_mode_is_accepted(mode):
     ],
 )
 def test_another_mode_is_not_modelled(call):
-    with pytest.raises(NotModelled):
+    with pytest.raises(NotModelled, match=f"^aclnn{call.split()[0]}: (?!aclnn)"):
         og.check(*arguments_of(call))
 
 

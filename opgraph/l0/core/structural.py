@@ -20,6 +20,7 @@ class BadData(enum.Enum):
     WEIGHTS = "Multinomial's weights must be finite, not negative, and in no row all 0"
     RANGE = "Histc takes its range from the elements, which must then be finite"
     GROUPS = "groupList must match the rows of the tensors in x"
+    OFFSETS = "EmbeddingBag's offsets must not fall"
 
     @property
     def index(self) -> int:

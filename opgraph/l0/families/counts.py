@@ -8,7 +8,7 @@ from opgraph.ir import Dim, Kind, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
 from opgraph.l0.core.accumulate import reduce, running_sum
-from opgraph.l0.core.arithmetic import Equal, Minimum, SelectV2
+from opgraph.l0.core.arithmetic import Equal, Maximum, Minimum, SelectV2
 from opgraph.l0.core.scatter import scatter
 from opgraph.l0.core.sources import Iota, constant, size_of, zeros
 from opgraph.l0.core.structural import BadData, Take
@@ -16,9 +16,11 @@ from opgraph.l0.core.views import flattened
 from opgraph.l0.declare import compound
 from opgraph.l0.families.index import take_slices
 from opgraph.l0.families.scatter import occurrences
+from opgraph.l0.helpers.floats import either
 from opgraph.l0.helpers.refusals import refused_if
 
 _LEAST_PART, _MOST_PARTS = 2**16, 8
+_HEADROOM = 2.0**33  # above twice the most bins
 
 
 @compound(Kind.OPAQUE, widens=False)
@@ -58,9 +60,12 @@ def Histogram(x: Value, *bounds: Value, bins: int) -> Value:
         low, high = reduce(x, "min"), reduce(x, "max")
         is_finite = (low > -math.inf) & (high < math.inf)
         low = refused_if(~is_finite & (size_of(x.spec.size, dt.int64) > 0), BadData.RANGE, low)
-        margin = Equal(low, high).to(x.dtype)
-        low, high = low - margin, high + margin
-    place = Minimum(((x - low) * bins / (high - low)).to(dt.int32), constant(bins - 1, dt.int32))
+    # A power of two changes no quotient, and keeps a huge range times the bins finite.
+    scale = either(Maximum(abs(low), abs(high)) > x.dtype.max / _HEADROOM, 1 / _HEADROOM, 1, x)
+    steps = (x * scale - low * scale) * bins / (high * scale - low * scale)
+    place = Minimum(steps.to(dt.int32), constant(bins - 1, dt.int32))
+    if not bounds:  # equal elements lie in the middle of their range
+        place = SelectV2(Equal(low, high), bins // 2, place)
     return occurrences(SelectV2((x >= low) & (x <= high), place, -1), bins, skips=True)
 
 

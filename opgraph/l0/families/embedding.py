@@ -7,16 +7,17 @@ import math
 from opgraph.ir import Dim, Kind, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
-from opgraph.l0.core.accumulate import running_sum
+from opgraph.l0.core.accumulate import positions, running_sum
 from opgraph.l0.core.arithmetic import Equal, Maximum, NotEqual, SelectV2
 from opgraph.l0.core.sources import Iota, size_of, zeros
-from opgraph.l0.core.structural import Concat, Take
+from opgraph.l0.core.structural import BadData, Concat, Take
 from opgraph.l0.core.views import Update, Window, broadcast_to, flattened, reshaped, unsqueeze
 from opgraph.l0.declare import compound
 from opgraph.l0.families.index import take_slices
 from opgraph.l0.families.reduce import holds_extreme
 from opgraph.l0.families.renorm import Renorm
 from opgraph.l0.families.scatter import occurrences, scatter_slices
+from opgraph.l0.helpers.refusals import refused_if
 
 
 @compound(Kind.OPAQUE, widens=False)
@@ -29,7 +30,9 @@ def EmbeddingDenseGrad(
     if by_frequency:
         counts = take_slices(occurrences(indices, rows), indices, 0)
         terms = terms.to(grad.dtype.widened) / unsqueeze(counts, [1]).to(grad.dtype.widened)
-    if grad.dtype.is_half and not dims.is_nonnegative(indices.spec.size - rows):
+    count = indices.spec.size
+    has_a_row = dims.is_nonnegative(count - 1)  # for _half_sums to read
+    if grad.dtype.is_half and has_a_row and not dims.is_nonnegative(count - rows):
         table = _half_sums(reshaped(grad, terms.shape), terms, indices, rows)
     else:
         table = scatter_slices(zeros((rows, width), grad.dtype), indices, terms, 0, "sum")
@@ -74,6 +77,8 @@ def EmbeddingBag(
 ) -> list[Value]:
     """Each bag's sum, mean or max; each index's bag; the bags' sizes; the rows of the maxima."""
     count, wide, shape = indices.shape[0], table.dtype.widened, (bags, table.shape[1])
+    previous = Take(offsets, Maximum(positions(offsets, 0) - 1, 0), axis=0)
+    offsets = refused_if(offsets < previous, BadData.OFFSETS, offsets)
     starts = views.narrow(occurrences(offsets, count + 1), 0, 0, count)
     bag_of = running_sum(starts) - 1
     indices = indices.to(dt.int64)
@@ -96,10 +101,11 @@ def EmbeddingBag(
 def _largest_rows(rows: Value, indices: Value, targets: Value, bags: Dim) -> tuple[Value, Value]:
     """Each bag's maxima, and the first of its indices that has each; 0 in an empty bag."""
     shape, count = (bags, rows.shape[1]), size_of(indices.shape[0], dt.int64)
-    lowest = broadcast_to(rows.like(-math.inf), shape)
+    lowest = broadcast_to(rows.like(-math.inf), (dims.maximum(bags, 1), rows.shape[1]))
     largest = scatter_slices(lowest, targets, rows, 0, "max", skips=True)
+    # An index in no bag reads the first row, so there is one even without bags.
     holds = holds_extreme(rows, take_slices(largest, Maximum(targets, 0), 0))
     turns = SelectV2(holds, unsqueeze(Iota(size=indices.shape[0]), [1]), count)
     first = scatter_slices(broadcast_to(count, shape), targets, turns, 0, "min", skips=True)
     padded = Concat(indices, zeros((1,), dt.int64), axis=0)
-    return largest, Take(unsqueeze(padded, [1]), first, axis=0)
+    return views.corner(largest, shape), Take(unsqueeze(padded, [1]), first, axis=0)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from opgraph.ir import Dim, Value
 from opgraph.ir import dtypes as dt
-from opgraph.ir.conditions import falls_below
 from opgraph.l0.core import views
 from opgraph.l0.core.arithmetic import Equal, SelectV2
 from opgraph.l0.core.transcendental import Log
@@ -17,6 +16,7 @@ from opgraph.l0.families.activation import Sigmoid
 from opgraph.l0.families.attention import Attention
 from opgraph.l0.families.matmul import swap_last_axes
 from opgraph.lowering.checks import (
+    is_special_size,
     require_at_least,
     require_length,
     require_rank,
@@ -25,7 +25,7 @@ from opgraph.lowering.checks import (
 )
 from opgraph.lowering.errors import NULL_POINTER, AclnnError
 from opgraph.lowering.frames.attention import caches, sequences
-from opgraph.lowering.frames.attention.arguments import Arguments, declare, not_modelled
+from opgraph.lowering.frames.attention.arguments import NO_LIMIT, Arguments, declare, not_modelled
 from opgraph.lowering.frames.attention.layouts import by_token, in_layout, require_layout
 from opgraph.lowering.frames.attention.masks import TRIANGLE, Masking, masking, over_scores
 from opgraph.lowering.frames.attention.problem import Problem, require_head_size, require_sizes
@@ -124,10 +124,12 @@ def _check_heads(call: Arguments) -> None:
 
 def _is_decoding(call: Arguments, variant: Variant, query: Value) -> bool:
     """Asked only where it matters, since a named length must then be above 1."""
-    matters = call.atten_mask or call.query_lengths or call.sparse_mode
+    mask, window = call.atten_mask, (call.pre_tokens, call.next_tokens)
+    masks_differently = mask and (mask.ndim == 2 or min(window) < NO_LIMIT)
+    matters = masks_differently or call.query_lengths or call.sparse_mode
     if not (matters and variant.decodes) or call.query_rope or "T" in call.input_layout:
         return False
-    return falls_below(query.shape[1], 2)
+    return is_special_size(query.shape[1], 2)
 
 
 def _runs(

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from opgraph.ir import Expr, Shape, Value
+from opgraph.ir import Shape, Value
 from opgraph.ir import dtypes as dt
-from opgraph.ir.conditions import REQUIRED, falls_below
 from opgraph.ir.dims import format_shape
 from opgraph.l0.core.views import corner
 from opgraph.l0.families.conv import Conv, ConvTranspose, kernel_of
@@ -17,6 +16,7 @@ from opgraph.l0.families.reduce import ReduceSumOp
 from opgraph.l0.helpers.sliding import Sliding
 from opgraph.lowering.apis.conv import geometry_of, output_channels, sliding_of
 from opgraph.lowering.checks import (
+    is_special_size,
     masked_outputs,
     require_at_least,
     require_length,
@@ -192,10 +192,9 @@ def _tbc_window(x: Tensor, weight: Tensor, bias: Tensor, pad: int) -> tuple[Slid
     kernel = kernel_of(Transpose(weight.value, order=REVERSED))
     sliding = Sliding(kernel, (1,), ((pad, pad),), (1,))
     (steps,) = sliding.counts(x.shape[:1])
-    if falls_below(steps, 0 if x.is_empty else 1) or not kernel[0]:
+    has_no_steps = is_special_size(steps, 1)  # which only an empty input may give
+    if (has_no_steps and not (x.is_empty and steps == 0)) or not kernel[0]:
         weight.refuse(f"has {taps} taps; expected 1 to the padded {x.shape[0] + 2 * pad} steps")
-    if isinstance(steps, Expr):  # an empty input lowers otherwise, so a named size may not give one
-        REQUIRED.note(steps - 1)
     return sliding, (steps, x.shape[1], filters)
 
 

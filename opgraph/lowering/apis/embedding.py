@@ -6,12 +6,12 @@ import math
 
 from opgraph.ir import dims
 from opgraph.ir import dtypes as dt
-from opgraph.ir.conditions import falls_below
 from opgraph.l0.core.views import flattened, reshaped
 from opgraph.l0.families.embedding import EmbeddingBag, EmbeddingDenseGrad, EmbeddingRenorm
 from opgraph.l0.families.layout import filled
 from opgraph.lowering.checks import (
     has_empty_axis,
+    is_special_size,
     require_places,
     require_rank,
     require_size,
@@ -48,7 +48,7 @@ def embedding_dense_backward(
     if grad.is_empty:
         return out.store(filled(0, grad.dtype, shape), Casts.ANY)
     require_places(indices, numWeights)
-    is_inside = paddingIdx <= dt.int64.max and not falls_below(numWeights, paddingIdx + 1)
+    is_inside = paddingIdx <= dt.int64.max and not is_special_size(numWeights, paddingIdx + 1)
     table = EmbeddingDenseGrad(
         grad.load(None if out.dtype_or(grad.dtype) is grad.dtype else dt.float32),
         indices.load(None if indices.dtype in dt.INDICES else dt.int32),

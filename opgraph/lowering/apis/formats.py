@@ -37,7 +37,7 @@ def npu_format_cast(srcTensor: Tensor, dstTensor: Out) -> None:
         other = FRACTAL_NZ if srcTensor.spec.format == ND else ND
         dstTensor.given = TensorSpec(srcTensor.shape, srcTensor.dtype, format=other)
     if dstTensor.given.dtype is not srcTensor.dtype:
-        raise NotModelled("aclnnNpuFormatCast: a change of dtype is not modelled")
+        raise NotModelled("a change of dtype is not modelled")
     for operand, spec in (srcTensor, srcTensor.spec), (dstTensor, dstTensor.given):
         if not spec.is_contiguous:
             operand.library_refuses(_DENSE, "is strided")

@@ -110,7 +110,7 @@ def _load_weight(x: Tensor, weight: Tensor, given: _Parameters, wanted: DType | 
                 require_shape(parameter, (given.antiquant_scale or parameter).shape)
                 terms[name], block = _by_block(parameter, factor)
     elif x.dtype is not dt.int8 or (given.offset and factor.dtype is dt.int4):
-        raise NotModelled("aclnnGroupedMatmul: an int4 x or an offset is not modelled")
+        raise NotModelled("an int4 x or an offset is not modelled")
     else:
         weight.require(FACTORS)
         require_null("beside an int8 x", given.offset, *antiquant)
@@ -328,7 +328,7 @@ def _require_modes(group_type: int, group_list_type: int, activation: int) -> No
         ("actType", activation, (0,), (1, 2, 4, 5)),
     ):
         if mode in others:
-            raise NotModelled(f"aclnnGroupedMatmul: {name} {mode} is not modelled")
+            raise NotModelled(f"{name} {mode} is not modelled")
         if mode not in modelled:
             raise AclnnError(name, f"is {mode}; expected one of {[*modelled, *others]}")
 
@@ -388,7 +388,7 @@ def grouped_matmul_v5(
 ) -> None:
     """aclnnGroupedMatmulV4 with a hint for the chip's tiling, which changes no value."""
     if any((tuningConfigOptional or ())[1:]):
-        raise NotModelled("aclnnGroupedMatmul: only tuningConfig's first number is modelled")
+        raise NotModelled("only tuningConfig's first number is modelled")
     grouped_matmul_v4.body(
         *(x, weight, biasOptional, scaleOptional, offsetOptional),
         *(antiquantScaleOptional, antiquantOffsetOptional, perTokenScaleOptional),

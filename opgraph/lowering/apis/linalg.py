@@ -48,7 +48,7 @@ def triangular_solve(
         xOut.store(filled(0, dtype, (*batch, size, columns)), Casts.NONE)
         return
     if transpose and dtype.is_complex:  # the docs say transposed, and the kernel is told adjoint
-        raise NotModelled("aclnnTriangularSolve: the transpose of a complex A is not modelled")
+        raise NotModelled("the transpose of a complex A is not modelled")
     if unitriangular:
         if dtype is not dt.float32:
             A.library_refuses(_UNIT_FLOAT32, f"is {dtype}")

@@ -107,7 +107,7 @@ def quant_matmul(
     if x.dtype is not weight.dtype:
         x2.refuse(f"is {x2.dtype}; expected x1's {x1.dtype}")
     if groupSize:
-        raise NotModelled("aclnnQuantMatmulV5: a groupSize is not modelled for these dtypes")
+        raise NotModelled("a groupSize is not modelled for these dtypes")
     batch = broadcast_batches(x1, x2)
     rows, columns = x.shape[-2], weight.shape[-1]
     for parameter in filter(None, (x2Scale, x2Offset)):
@@ -279,7 +279,7 @@ def weight_quant_matmul(
     if weight.spec.format != ND and right.dtype is dt.int4:
         _require_nz_int4(weight, left, right, scale, block)
     if scale.dtype in PACKED_SCALES:
-        raise NotModelled("aclnnWeightQuantBatchMatmul: a 64-bit antiquantScale is not modelled")
+        raise NotModelled("a 64-bit antiquantScale is not modelled")
     parameters = [scale, offset] if offset else [scale]
     same_dtype(x, *parameters)
     same_shape(*parameters)

@@ -151,6 +151,8 @@ def bernoulli(self: Tensor, prob: Scalar, seed: Seed, offset: Seed, out: Out) ->
     _require_probability(prob.value)
     operands = *stream_of(seed, offset), prob.load(dt.float64)
     out.store(l0.StatelessBernoulli(*operands, shape=self.shape, dtype=self.dtype), Casts.NONE)
+    if not prob.is_finite:
+        prob.meaningless(f"is {prob.value}; expected a number from 0 to 1")
 
 
 @api(

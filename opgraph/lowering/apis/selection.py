@@ -15,6 +15,7 @@ from opgraph.l0.families.layout import filled
 from opgraph.l0.families.selection import KthValue, Median, SearchSorted
 from opgraph.lowering.checks import (
     has_empty_axis,
+    is_special_size,
     promote,
     require_rank,
     same_shape,
@@ -140,7 +141,7 @@ def _check_median(self: Tensor, axis: int, values: Out) -> None:
 
 def _store_median(self: Tensor, out: Out, skips_nan: bool) -> None:
     _check_median(self, -1, out)
-    if has_empty_axis(self.shape):
+    if any(is_special_size(size, 1) for size in self.shape):
         lowest = self.dtype.min if self.dtype in dt.INDICES else 0
         value = filled(math.nan if self.dtype.is_float else lowest, self.dtype, ())
     else:

@@ -60,7 +60,7 @@ def check_list(name: str, members: Tensors, status: int = TILING_FAILED) -> DTyp
         if member.dtype is not first.dtype:
             member.refuse(f"is {member.dtype}; expected {first.name}'s {first.dtype}", status)
         if member.ndim > _TILED_RANK:
-            member.refuse(f"has rank {member.ndim}; expected at most {MAX_RANK}", status)
+            member.refuse(f"has rank {member.ndim}; expected at most {_TILED_RANK}", status)
     return first.dtype
 
 

@@ -173,8 +173,8 @@ class Api:
                 refusal = Meaningless(error.argument, rule.explain(error.reason))
             refusal.api = self.name
             raise refusal from None
-        except NeedsFixedSize as error:
-            raise NeedsFixedSize(f"{self.name}: {error}") from None
+        except (NeedsFixedSize, NotModelled) as error:
+            raise type(error)(f"{self.name}: {error}") from None
         except GraphError as error:  # a primitive's type rule found what no check named
             raise AclnnError("", str(error), api=self.name) from None
         if self._early_return(args):
@@ -208,7 +208,7 @@ class Api:
         if arg.ndim > self.max_rank:
             raise AclnnError(name, f"has rank {arg.ndim}; expected at most {self.max_rank}")
         if arg.spec.format != ND and item.name not in self.private_formats:
-            raise NotModelled(f"{self.name}: {name} in {arg.spec.format} is not modelled")
+            raise NotModelled(f"{name} in {arg.spec.format} is not modelled")
         if item.role is Role.OUT:
             return Out(name, refusals, arg.spec)
         return (Tensor if item.role is Role.IN else InOut)(name, refusals, arg)
