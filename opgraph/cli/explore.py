@@ -32,8 +32,10 @@ def command(
     force: Force = False,
 ) -> None:
     """Write one offline page that steps from the documented graph to the fused kernels."""
-    with working("Reading the profile"):
-        measured = read_profile(profile) if profile else None
+    measured = None
+    if profile:
+        with working(f"Reading {profile}"):
+            measured = read_profile(profile)
     read = [*pass_files(passes), *map(str, measured.files if measured else ())]
     protect_inputs([output], target, [*(arguments or []), *read], force)
     require_format([output], ".html")

@@ -53,13 +53,16 @@ def protect_inputs(
 ) -> None:
     """Refuse an output that is one of the files that the command reads."""
     require_program(target)  # or a wrong target would be blamed on the output
+    existing = [output for output in outputs if output and output.is_file()]
+    if force or not existing:
+        return
     positional, named = arguments.split(words or [])
-    for output in outputs:
-        if output and output.is_file() and not force:
-            parts = [*files_of(target), *positional, *named.values()]
-            for path in [part for word in parts for part in {word, *word.split("+")}]:
-                if os.path.isfile(path) and output.samefile(path):
-                    raise OpgraphError(f"{output} is also an input; add --force to replace it")
+    values = [*positional, *named.values()]
+    members = [member for value in values for member in value.split("+")]  # of tensor lists
+    read = list(filter(os.path.isfile, [*files_of(target), *values, *members]))
+    for output in existing:
+        if any(map(output.samefile, read)):
+            raise OpgraphError(f"{output} is also an input; add --force to replace it")
 
 
 def require_format(outputs: Iterable[Path | None], suffix: str) -> None:

@@ -38,7 +38,7 @@ def command(
     if (arguments or size) and against is None:
         given = " ".join(arguments or ["--size"])
         raise OpgraphError(f"unexpected {given}; a program's arguments need --against PROGRAM")
-    with working("Reading the profile") as progress:
+    with working(f"Reading {path}") as progress:
         profile = read_profile(path)
         data = view.profile_dict(profile) if as_json else {}
         shown = [] if as_json else list(view.render_profile(profile, show_all))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -26,6 +27,7 @@ from opgraph.files import replacing, write_npy
 from opgraph.ir import OpgraphError, TensorSpec
 from opgraph.ir.graph import Array
 from opgraph.ir.structure import present_leaves
+from opgraph.targets.arguments import split
 from opgraph.targets.tensors import load_with_tensors, with_values
 
 
@@ -50,9 +52,8 @@ def command(
         graph, tensors, files = load_with_tensors(target, arguments or [])
         progress("Compiling and running")
         paths = [*files, *(output or [])]
-        read = [word for word in arguments or [] if Path(word.rpartition("=")[2]) not in files]
-        overwritten = [path for path in files if _mentions(arguments or [], path) > 1]
-        protect_inputs(paths, target, [*read, *map(str, overwritten), *pass_files(passes)], force)
+        read = _without(arguments or [], files)
+        protect_inputs(paths, target, [*read, *pass_files(passes)], force)
         require_format(paths, ".npy")
         arrays = with_values(graph, tensors, seed)
         compiled = Compiled(graph, backend, passes=read_passes(passes))
@@ -66,8 +67,11 @@ def command(
         print(f"{paths[index]}: {spec}" if paths else f"{spec}\n{array}")
 
 
-def _mentions(arguments: Sequence[str], path: Path) -> int:
-    return sum(Path(word.rpartition("=")[2]) == path for word in arguments)
+def _without(arguments: Sequence[str], outputs: Sequence[Path]) -> list[str]:
+    """The arguments' values, less one mention of each output. Another mention makes it an input."""
+    positional, named = split(arguments)
+    values = Counter(map(Path, [*positional, *named.values()]))
+    return list(map(str, values - Counter(outputs)))
 
 
 def _save(outputs: Sequence[Array], paths: Sequence[Path]) -> None:

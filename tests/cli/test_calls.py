@@ -85,7 +85,11 @@ def test_run_takes_programs_and_graph_files():
 
 def test_an_input_is_replaced_only_when_asked():
     assert "[ 4.  8. 48.]" in opgraph("run inplace_cumprod x.npy 1").out
-    for line in "inplace_cumprod x.npy 1 -o ./x.npy", "cumprod x.npy 1 out=x.npy":
+    for line in (
+        "inplace_cumprod x.npy 1 -o ./x.npy",
+        "cumprod x.npy 1 out=x.npy",
+        "cat x.npy+x.npy out=./x.npy",
+    ):
         assert "add --force" in opgraph(f"run {line}").err
     assert np.array_equal(np.load("x.npy"), X)
     assert opgraph("run inplace_cumprod x.npy 1 -o x.npy --force").code == 0
@@ -126,6 +130,12 @@ def test_an_interrupted_write_keeps_the_old_file():
         stream.write(b"half")
         raise KeyboardInterrupt
     assert np.array_equal(np.load("x.npy"), X) and sorted(os.listdir()) == ["program.py", "x.npy"]
+
+
+def test_an_earlier_output_is_replaced():
+    for api, expected in ("neg", -X), ("abs", X):
+        assert opgraph(f"run {api} x.npy out=y.npy").code == 0
+        assert np.array_equal(np.load("y.npy"), expected)
 
 
 def test_a_later_output_is_not_saved_under_an_earlier_ones_name():
