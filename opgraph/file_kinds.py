@@ -151,7 +151,7 @@ def require_kind(
 ) -> Kind | None:
     """Refuse a file that is missing, or of a known kind but none of the `kinds`."""
     if not os.path.exists(path):
-        raise error(f"cannot read {path}: No such file or directory{_similar_files(path)}")
+        raise error(f"cannot read {path}: No such file or directory{similar_files(path)}")
     if (kind := kind_of(path)) and kind not in kinds:
         raise error(f"expected {wanted}, but {explain_file(path)}")
     return kind
@@ -169,8 +169,10 @@ def quoted(word: str) -> str:
     return subprocess.list2cmdline([word]) if os.name == "nt" else shlex.quote(word)
 
 
-def _similar_files(path: str | Path) -> str:
+def similar_files(path: str | Path) -> str:
+    """The clause that suggests a file for a missing one, whose suffix may have been left out."""
     folder, name = os.path.split(path)
     _, folders, files = next(os.walk(folder or os.curdir), ("", [], []))
-    names = (files + folders)[:_MOST_SEARCHED]
-    return did_you_mean(name, [], [(x, os.path.join(folder, x)) for x in names])
+    paths = {x: os.path.join(folder, x) for x in (files + folders)[:_MOST_SEARCHED]}
+    stems = [(Path(x).stem, found) for x, found in paths.items()]
+    return did_you_mean(name, [], [*paths.items(), *stems])

@@ -75,7 +75,8 @@ def _invoke(name: str, words: list[str]) -> int:
         return ending.exit_code
     except typer.TyperException as error:
         reminder = help_pages.reminder(name, command)
-        raise UsageError(f"{error.format_message()}\n{reminder}") from None
+        cause = error.format_message().replace(": Value error, ", ": ")  # pydantic's preamble
+        raise UsageError(f"{cause}\n{reminder}") from None
     return 0
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from opgraph.driver.inspection import lower_arguments
-from opgraph.file_kinds import GRAPH, ONNX, PT2, kind_of, require_kind
+from opgraph.file_kinds import GRAPH, ONNX, PT2, kind_of, require_kind, similar_files
 from opgraph.files import read_text
 from opgraph.ir import Graph, GraphError, OpgraphError
 from opgraph.ir.spec import looks_like_spec
@@ -51,12 +51,24 @@ def takes_arguments(target: str) -> bool:
 
 def require_program(target: str) -> None:
     """Name a file that is no program, before anything else is said of the words after it."""
-    if is_api(target) or is_function(target):
+    if is_api(target):
+        return _require_api(target)
+    if is_function(target):
         return
     module, _, name = target.rpartition(":")
     if module and os.path.isfile(f"{module}.py"):
         raise OpgraphError(f"no such file: {module}; did you mean {module}.py:{name}?")
     require_kind(target, "a program", GRAPH, ONNX, PT2)
+
+
+def _require_api(name: str) -> None:
+    try:
+        find_api(name)
+    except OpgraphError as error:
+        suggests_an_api = str(error).endswith("?")
+        if suggests_an_api or not (hint := similar_files(name)):
+            raise
+        raise OpgraphError(f"{name} is no API or file{hint}") from None
 
 
 def load_target(target: str, words: Sequence[str] | None = None) -> Graph:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import runpy
 import sys
@@ -53,6 +54,7 @@ def trace_program(reference: str, examples: Sequence[Any], keywords: dict[str, A
 def _trace_module(module: Any, examples: Sequence[Any], keywords: dict[str, Any]) -> Graph:
     if examples and keywords:
         raise OpgraphError("give a torch module's arguments all in order, or all by name")
+    inspect.signature(module.forward).bind(*examples, **keywords)  # says best what is missing
     named = {name: _as_example(value) for name, value in keywords.items()}
     return from_torch(module, named or tuple(map(_as_example, examples)))
 

@@ -21,6 +21,7 @@ from opgraph.lowering.tracing.tracer import is_example
 from opgraph.pytorch import load_pt2
 from opgraph.targets.loading import (
     is_api,
+    is_function,
     is_pt2,
     load_target,
     lower_api,
@@ -45,12 +46,13 @@ def load_with_tensors(target: str, arguments: Sequence[str]) -> tuple[Graph, lis
         graph = load_target(target, arguments if takes_arguments(target) else [])
     names = [argument.name for argument in graph.arguments]
     tensors = list(filter(is_example, positional))
-    given = dict(zip(names, tensors, strict=False)) | {
-        name: value for name, value in named.items() if is_example(value)
-    }
+    by_name = {name: value for name, value in named.items() if is_example(value)}
+    given = dict(zip(names, tensors, strict=False)) | by_name
+    # Only a function has a use for arguments that are no tensors.
+    count = len(tensors) + len(by_name) if is_function(target) else len(positional) + len(named)
     if not arguments:
         given = {name: view or graph.inputs[i].spec for name, i, view in graph.arguments}
-    if len(tensors) > len(names) or given.keys() != set(names):
+    if count > len(names) or given.keys() != set(names):
         raise OpgraphError(f"{target} takes the tensors ({', '.join(names)})")
     return graph, [given[name] for name in names], []
 

@@ -158,6 +158,8 @@ def test_a_folder_does_not_hide_an_api():
         ("show ./step.opgrap", "./step.opgraph"),
         ("show modl.py:step", "model.py"),
         ("profile kernel_detail.csv", "kernel_details.csv"),
+        ("profile kernel_details", "kernel_details.csv"),
+        ("report step", "step.opgraph"),
         ("show torch.gt", "aclnnGtTensor"),
     ],
 )

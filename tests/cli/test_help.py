@@ -59,7 +59,7 @@ def test_the_overview_and_the_version_import_no_library(word):
         ("diff abs neg --failon casts", "did you mean --fail-on?"),
         ("show softmax f32[2] --dim 0", "expected --format, --optimize, an argument as NAME=VALUE"),
         ("export gt_tensor -output a.onnx", "did you mean --output?"),
-        ("show gt_tensor --format svg", "'table', 'text'"),
+        ("show gt_tensor --format svg", "'--format': 'svg' is not one of 'table', 'text'"),
         ("launches gt_tensor --chip", "requires an argument"),
     ],
 )
