@@ -20,7 +20,7 @@ from opgraph.ir.graph import Array
 from opgraph.passes.fusion.schedule import schedule
 
 _SAMPLE_SIZE = 64
-_NOT_POINTWISE = ACCESSES | ACCUMULATIONS | {"Sort", "Attend", "Scatter", "Check"}
+_NOT_POINTWISE = ACCESSES | ACCUMULATIONS | {"Library", "Attend", "Scatter", "Check"}
 
 
 class Executable:

@@ -53,7 +53,7 @@ class Term(NamedTuple):
     Literal       its bytes
     Reduce, Scan  how it combines
     Contract      DIFFERENCES to sum its operands' squared differences, or none for their products
-    Sort          an Argsort, OrderStatistic or Lexsort node; alone between Loads and a Store
+    Library       a node such as an Argsort, taken whole; alone between its Loads and a Store
     Attend        its node; it stands alone between its Loads and a Store
     Scatter       how it combines, and whether it skips; see `scatter_launches`
     Check         whether negative indices pass; the operands are index and where to report a fault

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from opgraph.l0.families.attention import Attention
 from opgraph.l0.families.conv import ConvTranspose
 from opgraph.l0.families.distance import Cdist
 from opgraph.l0.families.matmul import Contract
-from opgraph.l0.families.ordering import Lexsort, OrderStatistic
+from opgraph.passes.analysis.patterns import estimate
 from opgraph.passes.fusion import indexing
 from opgraph.passes.fusion.attention import Attend, attention_launch, in_blocks
 from opgraph.passes.fusion.contractions import SquaredDistances, by_phases, euclidean_distances
@@ -38,6 +39,7 @@ from opgraph.passes.fusion.launches import (
     Term,
     Terms,
 )
+from opgraph.passes.fusion.library_steps import in_loops, is_library_step
 from opgraph.passes.fusion.roots import Root, Source
 from opgraph.passes.fusion.scatters import check_launch, scatter_launches, with_checks_first
 from opgraph.passes.fusion.sparse_casts import SparseCastRoots
@@ -74,8 +76,8 @@ def toward_core(node: Node, override: Override | None = None) -> Sequence[Value]
         return operands[:1]
     if op is Concat and _is_interleaving(node):
         return [_interleaved(operands)]
-    if op in (OrderStatistic, Lexsort) and not operands[0].spec.is_empty:
-        return expand(node) if operands[0].dtype.is_half else None
+    if is_library_step(node):
+        return in_loops(node)
     if op is Attention and not any(operand.spec.is_empty for operand in operands):
         return in_blocks(node)
     if op in _AS_CONTRACTIONS and (quicker := _AS_CONTRACTIONS[op](node)) is not None:
@@ -110,8 +112,9 @@ def _launches(item: OpenNest | Root, grouping: Grouping) -> list[Launch]:
     if not isinstance(item, OpenNest):
         if item.node.op is Attend:
             return [attention_launch(item, homes)]
-        is_scatter = item.node.op is Scatter
-        return scatter_launches(item, homes, checks_first) if is_scatter else [_sort(item, homes)]
+        if item.node.op is Scatter:
+            return scatter_launches(item, homes, checks_first)
+        return [_library_launch(item, homes)]
     launch = _NestWriter(homes).finished(item)
     if not checks_first:
         return [launch]
@@ -120,16 +123,18 @@ def _launches(item: OpenNest | Root, grouping: Grouping) -> list[Launch]:
     return [*[check_launch(take, homes) for take in takes], launch]
 
 
-def _sort(root: Root, homes: Mapping[Root, Storage]) -> Launch:
+def _library_launch(root: Root, homes: Mapping[Root, Storage]) -> Launch:
     node, count = root.node, len(root.operands)
     accesses = [Access(homes[x.root], x.positions, x.flat) for x in root.operands]
     accesses.append(Access(homes[root], indexing.identity(root.extent)))
     terms = (
         *[Term("Load", x.dtype, (), slot) for slot, x in enumerate(node.operands)],
-        Term("Sort", root.value.dtype, tuple(range(count)), node),
+        Term("Library", root.value.dtype, tuple(range(count)), node),
         Term("Store", root.value.dtype, (count,), count),
     )
-    return Launch((root.owner,), accesses, {count}, node.operands[0].shape, terms)
+    along_axes = zip_longest(*[x.shape for x in (*node.operands, node.result)], fillvalue=1)
+    sizes = tuple([max(sizes, key=estimate) for sizes in along_axes])
+    return Launch((root.owner,), accesses, {count}, sizes, terms)
 
 
 class _NestWriter:

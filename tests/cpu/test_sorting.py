@@ -1,4 +1,6 @@
-"""The packed sort against NumPy's stable one, on both sides of its thresholds."""
+"""Each way to sort against a plain stable sort, on both sides of its thresholds."""
+
+import math
 
 import numpy as np
 import pytest
@@ -12,8 +14,9 @@ from opgraph.backends.cpu.planning.sorting import (
     stable_argsort,
 )
 from opgraph.l0.core.structural import IndexOutOfRange
+from opgraph.passes.fusion.library_steps import FEW_PAIRS, SHORT_ROW, SPARSE_CHOICE
 from tests.arrays import Maker, assert_same_bits
-from tests.cpu.graphs import graph_of, run
+from tests.cpu.graphs import graph_of, plan_of, run
 
 FLOATS = [0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1e-45, -1e-45, 3e38, -3e38, 1, -1]
 
@@ -80,9 +83,54 @@ def test_selection_finds_the_position_that_a_stable_sort_does(dtype):
         assert_same_bits(found, order[:, k - 1 : k])
 
 
-def test_each_row_has_its_own_rank_which_is_checked():
-    x, rank = np.float32([[3, np.nan, 1], [5, 4, 6]]), np.int64([[2], [0]])
+@pytest.mark.parametrize("repeats", [1, 100])
+def test_each_row_has_its_own_rank_which_is_checked(repeats):
+    x = np.float32([[3, np.nan, 1], [5, 4, 6]]).repeat(repeats, 1)
+    rank = np.int64([[2 * repeats], [0]])
     graph = graph_of(lambda x, rank: l0.OrderStatistic(x, rank, axis=1), x, rank)
     assert_same_bits(*run(graph, [x, rank]), np.float32([[np.nan], [4]]))
     with pytest.raises(IndexOutOfRange, match="index -1"):
         run(graph, [x, rank - 1])
+
+
+DTYPES = ["float16", "float32", "float64", "int8", "int64", "uint64", "bool"]
+LONGEST_COUNTED = math.isqrt(FEW_PAIRS)
+
+
+def stable_order(x, axis, descending=False):
+    """By Python's sort, which keeps equal elements in order both ways."""
+
+    def order(row):
+        keys = [(number != number, 0 if number != number else number) for number in row.tolist()]
+        return sorted(range(len(keys)), key=keys.__getitem__, reverse=descending)
+
+    return np.apply_along_axis(order, axis, x)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_small_sorts_stay_in_native_code(dtype):
+    for shape, axis, is_native in [
+        ((3, 7, 2), 1, True),
+        ((LONGEST_COUNTED,), 0, True),
+        ((LONGEST_COUNTED + 1,), 0, False),
+        ((100, SHORT_ROW), 1, True),
+        ((100, SHORT_ROW + 1), 1, False),
+    ]:
+        x = few_distinct(dtype, shape)
+        plan = plan_of(graph_of(lambda x, axis=axis: l0.Argsort(x, axis=axis), x), [x])
+        assert bool(plan.native) == is_native
+        assert_same_bits(*plan.run([x]), stable_order(x, axis))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("descending", [False, True])
+def test_a_few_of_many_are_those_that_a_stable_sort_puts_first(dtype, descending):
+    x = few_distinct(dtype, (3, 20 * SPARSE_CHOICE + 5, 2))
+    x[1] = np.random.default_rng(0).uniform(0, 100, x.shape[1:])
+    x[1, [7, -1], 0] = x[0, :2, 0]  # the last is in no group
+    x[2, :, 1] = x[2, 0, 1]
+    counts, attrs = (1, 5, 20, 21), {"axis": 1, "descending": descending}
+    graph = graph_of(lambda x: [l0.PartialArgsort(x, k=k, **attrs) for k in counts], x)
+    order = stable_order(x, 1, descending)
+    for k, found in zip(counts, run(graph, [x]), strict=True):
+        assert_same_bits(found, order[:, :k])

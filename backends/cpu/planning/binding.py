@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 
 from opgraph.backends.cpu.body import KernelBody, copying
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.attention import attention_steps
 from opgraph.backends.cpu.planning.axis_orders import AxisOrders
 from opgraph.backends.cpu.planning.grid import TaskGrid
-from opgraph.backends.cpu.planning.host import HostArray, HostCall
+from opgraph.backends.cpu.planning.host import HostArray, HostCall, function_for
 from opgraph.backends.cpu.planning.nests import (
     BoundNest,
     Operand,
@@ -25,7 +24,6 @@ from opgraph.backends.cpu.planning.products import product_steps
 from opgraph.backends.cpu.planning.scatters import check_grid, scatter_grid
 from opgraph.backends.cpu.planning.shared_loads import with_shared_loads
 from opgraph.backends.cpu.planning.short_rows import with_longer_rows
-from opgraph.backends.cpu.planning.sorting import SORTS
 from opgraph.backends.cpu.planning.tiling import bytes_reached, outgrow_caches, tiled
 from opgraph.ir import Dim, Expr, Node, Shape, dims
 from opgraph.passes.fusion.indexing import Index, Position, unflattened
@@ -127,8 +125,8 @@ class Binding:
         sizes = self.sizes.of(launch.sizes)
         with_picks = [self._operand(access, launch.sizes) for access in launch.accesses]
         operands = {slot: Operand(x[0], x[1], x[2][:-1]) for slot, x in enumerate(with_picks)}
-        if launch.terms[-2].op == "Sort":
-            return [self._sort(launch.terms[-2].detail, operands)]
+        if launch.terms[-2].op == "Library":
+            return [self._host_call(launch.terms[-2].detail, operands)]
         if launch.terms[-2].op == "Attend":
             return attention_steps(launch.terms[-2].detail, sizes, operands, self.target)
         scalars = [
@@ -147,12 +145,12 @@ class Binding:
             return product_steps(nest, launch, self.sizes.of, self.target, self.threads)
         return [nest]
 
-    def _sort(self, node: Node, operands: Mapping[int, Operand]) -> HostCall:
+    def _host_call(self, node: Node, operands: Mapping[int, Operand]) -> HostCall:
         tensors = []
         for slot, x in enumerate((*node.operands, node.result)):
             operand = operands[slot]._replace(strides=operands[slot].strides[: x.ndim])
             tensors.append(HostArray(operand, self.sizes.of(x.shape), x.dtype))
-        return HostCall(partial(SORTS[node.op.name], **node.attrs), tensors)
+        return HostCall(function_for(node), tensors)
 
     def _operand(self, access: Access, loop_sizes: Shape) -> Operand:
         """The access in bytes: a stride for each loop, and one for the axis that a Take picks."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Callable
 
 import numpy as np
 
@@ -109,9 +109,23 @@ def lexsort(x: Array, out: Array) -> None:
     out[...] = np.argsort(strings.view(f"S{strings.shape[1]}")[:, 0], stable=True)
 
 
-# By primitive. Each takes the operands, the result and the attributes.
-SORTS: dict[str, Callable[..., None]] = {
-    "Argsort": stable_argsort,
-    "OrderStatistic": order_statistic,
-    "Lexsort": lexsort,
-}
+def partial_argsort(x: Array, out: Array, k: int, axis: int, descending: bool) -> None:
+    """Sorts only the elements that reach a bound: the kth best among the bests of some groups."""
+    x = np.moveaxis(x.view(np.uint8) if x.dtype.kind == "b" else x, axis, -1)
+    rows = x.reshape(-1, length := x.shape[-1])
+    groups = 2 * math.isqrt(k * length)
+    grouped = rows[:, : length // groups * groups].reshape(len(rows), -1, groups)
+    bests = (np.maximum if descending else np.fmin).reduce(grouped, 1)  # NaN counts as the largest
+    bests.sort()
+    falls_short = rows < bests[:, -k, None] if descending else rows > bests[:, k - 1, None]
+    row, place = np.divmod(np.flatnonzero(~falls_short), length)
+    keys = _keys(rows[row, place])
+    # Each row's candidates in a row of their own, filled up with what sorts after them.
+    starts = np.searchsorted(row, np.arange(len(rows)))
+    slot = np.arange(len(row)) - starts[row]
+    candidates = np.full((len(rows), slot.max() + 1), np.iinfo(keys.dtype).max, keys.dtype)
+    candidates[row, slot] = ~keys if descending else keys
+    stable_argsort(candidates, order := np.empty(candidates.shape, np.int64), 1)
+    np.moveaxis(out, axis, -1)[...] = place[starts[:, None] + order[:, :k]].reshape(
+        *x.shape[:-1], k
+    )

@@ -1,7 +1,6 @@
 """Connectionist temporal classification, of log-probabilities of the shape (T, N, C).
 
 A sample with S labels has 2S + 1 states: its labels, with a blank before, between and after them.
-The core ops have no loop, so the definitions spell out each of the T steps.
 """
 
 from __future__ import annotations
@@ -11,7 +10,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from opgraph.ir import Kind, Primitive, TensorSpec, Value, dims
+from opgraph.ir import Kind, Primitive, TensorSpec, Value
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
 from opgraph.l0.core.accumulate import reduce
@@ -22,6 +21,7 @@ from opgraph.l0.core.structural import Concat, Take
 from opgraph.l0.core.transcendental import Exp, Log
 from opgraph.l0.core.views import flattened, narrow
 from opgraph.l0.families.index import take_slices
+from opgraph.l0.helpers.recurrence import recurrence
 
 Lengths = tuple[int, ...]
 
@@ -41,9 +41,9 @@ class _Lattice(NamedTuple):
     emissions: Value  # (T, N, states): the label's log-probability, or -inf outside the sample
     is_inside: Value  # (T, N, states)
 
-    def neighbours(self, direction: int) -> list[tuple[Value, Value]]:
-        """The states 1 and 2 away, each with whether a path can pass between it and this one."""
-        found = []
+    def moves(self, direction: int) -> list[Value]:
+        """For the states 1 and 2 away: their numbers, and whether a path can pass between."""
+        found: list[Value] = []
         for distance in 1, 2:
             other = self.states + direction * distance
             index = views.unsqueeze(Minimum(Maximum(other, 0), int(other.shape[0]) - 1), [0])
@@ -51,11 +51,12 @@ class _Lattice(NamedTuple):
             if distance == 2:  # only the blank between two different labels may be skipped
                 is_label = Equal(Mod(self.states, 2), 1)
                 passes = passes & is_label & NotEqual(self.labels, Take(self.labels, index, axis=1))
-            found.append((index, passes))
-        return found
+            found += index, passes
+        return [views.unsqueeze(x, [0]) for x in found]  # the same at every step
 
-    def emitted(self, step: int) -> Value:
-        return views.squeeze(narrow(self.emissions, 0, step, 1), [0])
+    @property
+    def later_emissions(self) -> Value:
+        return narrow(self.emissions, 0, 1, self.emissions.shape[0] - 1)
 
 
 def _lattice(
@@ -88,14 +89,23 @@ def _log_sum(terms: Sequence[Value]) -> Value:
     return Log(sum(others, first)) + top
 
 
-def _spread(scores: Value, neighbours: Sequence[tuple[Value, Value]]) -> Value:
+def _spread(scores: Value, *moves: Value) -> Value:
     """The log of each state's probability plus those of its neighbours."""
-    moved = [SelectV2(passes, Take(scores, at, axis=1), -math.inf) for at, passes in neighbours]
+    pairs = zip(moves[::2], moves[1::2], strict=True)
+    moved = [SelectV2(passes, Take(scores, at, axis=1), -math.inf) for at, passes in pairs]
     return _log_sum([scores, *moved])
 
 
-def _stacked(steps: Sequence[Value], axis: int) -> Value:
-    return Concat(*[views.unsqueeze(step, [axis]) for step in steps], axis=axis)
+@recurrence
+def CtcAlphas(alpha: Value, emitted: Value, *moves: Value) -> Value:
+    """At each step, the log-probability of all paths that reach each state."""
+    return _spread(alpha, *moves) + emitted
+
+
+@recurrence
+def CtcBetas(beta: Value, emitted: Value, goes_on: Value, ends: Value, *moves: Value) -> Value:
+    """From the last step back, the log-probability of all ways to finish from each state."""
+    return SelectV2(goes_on, _spread(beta + emitted, *moves), ends)
 
 
 def _loss_rule(*operands: TensorSpec, width: int, **_: Any) -> list[TensorSpec]:
@@ -115,11 +125,10 @@ def _loss(
     zero_infinity: bool,
 ) -> list[Value]:
     lattice = _lattice(log_probs, targets, width, frames, lengths, blank)
-    before = lattice.neighbours(-1)
-    alphas = [SelectV2(lattice.states < 2, lattice.emitted(0), -math.inf)]
-    for step in range(1, dims.fixed(log_probs.shape[0], "each step is spelled out")):
-        alphas.append(_spread(alphas[-1], before) + lattice.emitted(step))
-    log_alpha = _stacked(alphas, 1)
+    emitted = views.squeeze(narrow(lattice.emissions, 0, 0, 1), [0])
+    first = SelectV2(lattice.states < 2, emitted, -math.inf)
+    alphas = CtcAlphas(first, lattice.later_emissions, *lattice.moves(-1))
+    log_alpha = views.permute(alphas, [1, 0, 2])
     loss = -_log_likelihood(lattice, log_alpha)
     loss = SelectV2(Equal(loss, math.inf), 0, loss) if zero_infinity else loss
     return [views.squeeze(loss, [1]), log_alpha]
@@ -148,15 +157,13 @@ def _gradient(
 ) -> Value:
     width = 2 * max(lengths) + 1
     lattice = _lattice(log_probs, targets, width, frames, lengths, blank)
-    after = lattice.neighbours(1)
     ends = SelectV2(lattice.states >= lattice.last - 1, grad.like(0), -math.inf)
     # Unlike alpha, beta leaves out its own step's emission, so nothing is divided by that later.
-    betas = [ends]
-    for step in reversed(range(1, dims.fixed(log_probs.shape[0], "each step is spelled out"))):
-        onward = _spread(betas[-1] + lattice.emitted(step), after)
-        betas.append(SelectV2(lattice.frames > step, onward, ends))
+    goes_on = lattice.frames > views.unsqueeze(Iota(size=log_probs.shape[0] - 1) + 1, [1, 2])
+    backwards = [views.flip(x, 0) for x in (lattice.later_emissions, goes_on)]
+    betas = CtcBetas(ends, *backwards, views.unsqueeze(ends, [0]), *lattice.moves(1))
     log_alpha = narrow(log_alpha, 2, 0, width)
-    paths = views.permute(log_alpha, [1, 0, 2]) + _stacked(betas[::-1], 0)
+    paths = views.permute(log_alpha, [1, 0, 2]) + views.flip(betas, 0)
     visits = SelectV2(lattice.is_inside, Exp(paths + views.unsqueeze(loss, [1])), 0)
     slopes = scatter(Exp(log_probs), views.unsqueeze(lattice.labels, [0]), -visits, 2, "sum")
     is_impossible = Equal(_log_likelihood(lattice, log_alpha), -math.inf)  # `loss` may say 0
@@ -165,7 +172,6 @@ def _gradient(
     return SelectV2(narrow(lattice.is_inside, 2, 0, 1), slopes, 0)
 
 
-# These have type rules of their own, since building a definition takes time in proportion to T.
 CtcLossV2 = Primitive(
     "CtcLossV2",
     Kind.OPAQUE,

@@ -24,8 +24,14 @@ def Sort(x: Value, *, axis: int, descending: bool) -> list[Value]:
     return [Take(x, order, axis=axis), order]
 
 
+@compound(Kind.OPAQUE, exact=True)
+def PartialArgsort(x: Value, *, k: Dim, axis: int, descending: bool) -> Value:
+    """The first `k` of Sort's positions."""
+    return narrow(_order(x, axis, descending), axis, 0, k)
+
+
 @compound(Kind.OPAQUE, widens=False, exact=True)
 def Topk(x: Value, *, k: Dim, axis: int, largest: bool) -> list[Value]:
     """The first `k` of Sort's results."""
-    order = narrow(_order(x, axis, largest), axis, 0, k)
+    order = PartialArgsort(x, k=k, axis=axis, descending=largest)
     return [Take(x, order, axis=axis), order]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from opgraph.ir import DType, Kind, Value
+from opgraph.ir import DType, Kind, Value, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.arithmetic import Mod
 from opgraph.l0.core.casts import Complex, Imag, Real
@@ -38,6 +38,22 @@ def _transform(rows: int, length: int, scale: float, dtype: DType) -> list[Value
 
 
 @compound(Kind.OPAQUE, costly=True)
+def Fourier(x: Value, *, normalized: bool, onesided: bool, return_complex: bool) -> Value:
+    """The spectrum of each column of x, as complex numbers or with a last axis of 2."""
+    axis, length = x.ndim - 2, dims.fixed(x.shape[-2], "it is the length of a transform")
+    rows = length // 2 + 1 if onesided else length
+    cos, sin = _transform(rows, length, length**-0.5 if normalized else 1, x.dtype.real)
+    if x.dtype.is_complex:
+        parts = complex_product((cos, sin), (Real(x), Imag(x)))
+    else:  # one product, so that x is computed and packed once
+        both = MatMul(Concat(cos, sin, axis=0), x)
+        parts = narrow(both, axis, 0, rows), narrow(both, axis, rows, rows)
+    if return_complex:
+        return Complex(*parts)
+    return Concat(*[unsqueeze(part, [x.ndim]) for part in parts], axis=x.ndim)
+
+
+@compound(Kind.OPAQUE, costly=True)
 def Stft(
     x: Value,
     window: Value | None = None,
@@ -56,13 +72,4 @@ def Stft(
         before = (n_fft - win_length) // 2
         window = pad_with(window, x.like(0), ((before, n_fft - win_length - before),))
         frames = frames * unsqueeze(window, [1])
-    rows = n_fft // 2 + 1 if onesided else n_fft
-    cos, sin = _transform(rows, n_fft, n_fft**-0.5 if normalized else 1, x.dtype.real)
-    if x.dtype.is_complex:
-        parts = complex_product((cos, sin), (Real(frames), Imag(frames)))
-    else:  # one product, so that the frames are windowed and packed once
-        both = MatMul(Concat(cos, sin, axis=0), frames)
-        parts = narrow(both, x.ndim - 1, 0, rows), narrow(both, x.ndim - 1, rows, rows)
-    if return_complex:
-        return Complex(*parts)
-    return Concat(*[unsqueeze(part, [frames.ndim]) for part in parts], axis=frames.ndim)
+    return Fourier(frames, normalized=normalized, onesided=onesided, return_complex=return_complex)
