@@ -9,6 +9,7 @@ import opgraph as og
 from opgraph import aclnn
 from opgraph.ascend.chips import DEFAULT_CHIP
 from opgraph.explorer.data import gather
+from opgraph.sources import Sources
 from tests.command_line import opgraph
 
 APART = [*og.default_passes, og.FusionPolicy(max_nodes=1)]
@@ -52,7 +53,9 @@ def test_report_and_explorer(passes, kernels, tmp_path):
 
     assert (reported(), reported("--passes default")) == (kernels, 1)
     assert (
-        gather(og.parse(text), None, {}, DEFAULT_CHIP, False, str)["costs"][-1]["kernels"]
+        gather(og.parse(text), None, {}, DEFAULT_CHIP, Sources(), False, str)["costs"][-1][
+            "kernels"
+        ]
         == kernels
     )
     assert opgraph(f"show {path} --optimize --format text").out == text
