@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import assume, given, settings
+from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
 
 import opgraph as og
@@ -20,13 +20,16 @@ def pairs(low, high):
 def autograd(function, *arrays):
     """A gradient for the function's result, and then those of its arguments."""
     tensors = [torch.from_numpy(x).requires_grad_() for x in arrays]
-    try:
-        result = function(*tensors)
-    except RuntimeError:  # no window fits
-        assume(False)
-    assume(result.numel())
+    result = function(*tensors)
     grad = Maker()(*result.shape, low=-1, high=1)
     return grad, *[x.numpy() for x in torch.autograd.grad(result, tensors, torch.from_numpy(grad))]
+
+
+def assume_a_window_fits(function, *arrays):
+    try:
+        assume(function(*map(torch.from_numpy, arrays)).numel())
+    except RuntimeError:
+        reject()
 
 
 def call(api, *inputs):
@@ -38,6 +41,7 @@ def call(api, *inputs):
 def test_average_pools(sizes, kernel, stride, padding, ceil_mode, counts_padding):
     padding = [min(pad, taps // 2) for pad, taps in zip(padding, kernel, strict=True)]
     x, geometry = Maker()(2, *sizes), (kernel, stride, padding, ceil_mode, counts_padding)
+    assume_a_window_fits(lambda x: F.avg_pool2d(x, *geometry), x)
     grad, expected = autograd(lambda x: F.avg_pool2d(x, *geometry), x)
     assert_close(call("AvgPool2dBackward", grad, x, *geometry), expected, 4)
 
@@ -56,6 +60,7 @@ def test_convolutions(sizes, kernel, stride, padding, dilation, transposed):
     x, weight = Maker()(2, 4, *sizes, low=-1, high=1), Maker()(4, 2, *kernel, low=-1, high=1)
     extra = [(max(pair) - 1) * transposed for pair in zip(stride, dilation, strict=True)]
     geometry = stride, padding, dilation, transposed, extra, 2
+    assume_a_window_fits(lambda *xs: torch.convolution(*xs, None, *geometry), x, weight)
     grad, *expected = autograd(lambda *xs: torch.convolution(*xs, None, *geometry), x, weight)
     found = call("ConvolutionBackward", grad, x, weight, None, *geometry)
     for got, wanted in zip(found, [*expected, grad.sum((0, 2, 3))], strict=True):
