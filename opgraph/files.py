@@ -96,10 +96,12 @@ def read_npy(path: str | Path) -> Array:
             raise ValueError(_UNNAMED_BYTES)
         if os.path.getsize(path) > mapped.offset + mapped.nbytes:
             raise ValueError("it holds more than one tensor, or was changed as if it were text")
+        # Windows lets nothing replace a file while it is mapped, as --force would.
+        array = np.array(mapped) if os.name == "nt" else np.asarray(mapped)
         if mapped.dtype in _READ_AS:
-            return np.asarray(mapped).view(_READ_AS[mapped.dtype].numpy)
+            return array.view(_READ_AS[mapped.dtype].numpy)
         as_dtype(mapped.dtype)  # so that the refusal of strings and the like names the file
-        return np.asarray(mapped)
+        return array
     except (ValueError, OverflowError, SyntaxError, TokenError) as error:
         cause = next((text for part, text in _NPY_CAUSES.items() if part in str(error)), error)
         raise OpgraphError(f"cannot read {path} as a .npy tensor: {cause}") from None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -11,12 +13,20 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            # Windows gives pipes and files a code page, which lacks most characters.
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         code = _run(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
     except KeyboardInterrupt:
         code = _INTERRUPTED
-    except BrokenPipeError:  # as under `| head`; Python would flush again at exit, and complain
+    except OSError as error:
+        if not _is_closed_pipe(error):
+            raise
+        # Python would flush again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = _PIPE_CLOSED
     sys.exit(code)
@@ -29,9 +39,9 @@ def _run(words: list[str]) -> int:
         return parsing.run(words)
     except parsing.UsageError as error:
         return _fail(error, 2)
-    except BrokenPipeError:
-        raise
     except OSError as error:
+        if _is_closed_pipe(error):
+            raise
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
     except MemoryError as error:
         return _fail(str(error) or "out of memory")
@@ -41,6 +51,12 @@ def _run(words: list[str]) -> int:
         if not isinstance(error, OpgraphError):
             raise
         return _fail(error)
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    """As under `| head`. Windows calls that an invalid argument."""
+    is_on_windows = os.name == "nt" and error.errno == errno.EINVAL and not error.filename
+    return isinstance(error, BrokenPipeError) or is_on_windows
 
 
 def _fail(cause: object, code: int = 1) -> int:
