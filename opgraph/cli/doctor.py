@@ -5,6 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from opgraph import backends
+from opgraph.backends.cpu import get_num_threads
+from opgraph.backends.cpu.native.llvm import processor
+from opgraph.backends.cpu.native.python_abi import abi_matches
 from opgraph.backends.npu.device import open_device
 from opgraph.backends.npu.errors import Unavailable
 from opgraph.cli.stand_in import UseStandIn
@@ -33,7 +36,15 @@ def _examine(backend: str) -> str:
         return f"does not work: {error}"
     if found != [False, False, True]:
         return f"does not work: it gave {found} for [1, 2, 3] > [3, 2, 1]"
-    return f"works: {_describe_cann()}" if backend == "npu" else "works"
+    describe = {"cpu": _describe_processor, "npu": _describe_cann}.get(backend)
+    return f"works: {describe()}" if describe else "works"
+
+
+def _describe_processor() -> str:
+    threads = get_num_threads()
+    text = f"code for {processor().name}, on {threads} thread{'s' * (threads != 1)}"
+    slower = "small calls are slower, since the native entry does not fit this Python or NumPy"
+    return text if abi_matches() else f"{text}; {slower}"
 
 
 def _describe_cann() -> str:

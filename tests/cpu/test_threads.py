@@ -1,13 +1,17 @@
+import ctypes
 import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import opgraph as og
+from opgraph.backends.cpu.planning import plan as planning
 from opgraph.ir.cached import cached_property
 from opgraph.l0.core import accumulate
 from tests.cpu.graphs import graph_of, plan_of
@@ -62,6 +66,29 @@ def test_fork_interrupt_and_exit():
     command = [sys.executable, "-c", LIFE_CYCLE]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=100)
     assert (done.returncode, done.stdout, done.stderr) == (0, "done\n", "")
+
+
+def test_all_threads_meet_in_one_grid(set_threads, monkeypatch):
+    """In place of the kernel, each thread waits for the others. Then they sleep, and meet again."""
+    set_threads(3)
+    everyone, arrived = threading.Barrier(3, timeout=30), set()
+
+    @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+    def wait(frame):
+        if threading.get_ident() not in arrived:
+            arrived.add(threading.get_ident())
+            everyone.wait()
+        return 0
+
+    code = SimpleNamespace(address=lambda name: ctypes.cast(wait, ctypes.c_void_p).value)
+    monkeypatch.setattr(planning, "compiled_kernel", lambda *description: code)
+    x = np.ones(2_000_000, np.float32)
+    plan = plan_of(graph_of(lambda x: x + x, x), [x])
+    for _ in range(3):
+        plan.run([x])
+        assert len(arrived) == 3 and not everyone.broken
+        arrived.clear()
+        time.sleep(0.01)
 
 
 def test_one_plan_serves_many_threads(set_threads):

@@ -62,6 +62,10 @@ class Processor:
         return "sse2" in self.features
 
     @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @property
     def has_masks(self) -> bool:
         """Whether loads and stores of every element size can be masked in one instruction."""
         return self.features.issuperset(_X86_LEVELS["x86-64-v4"])
@@ -123,7 +127,7 @@ def _machine(target: Processor, level: int = 2) -> Any:
     features = binding.get_host_cpu_features().flatten() if is_host else ""
     # The linker on Windows may put a module's parts far apart, and is sound only for ELF objects.
     # Both are what llvmlite means by "jitdefault".
-    reloc, model = ("static", "jitdefault") if "windows" in target.triple else ("pic", "small")
+    reloc, model = ("static", "jitdefault") if target.is_windows else ("pic", "small")
     return binding.Target.from_triple(target.triple).create_target_machine(
         target.name, features, opt=level, reloc=reloc, codemodel=model
     )
@@ -192,6 +196,8 @@ def object_file(text: str, target: Processor, optimized: bool = True) -> tuple[b
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
+        for function in module.functions:  # so there are no tables for a system to register
+            function.add_function_attribute("nounwind")
         if "alloca" in text and optimized:
             _promote_variables(module, machine)
         defined = [x for x in (*module.functions, *module.global_variables) if not x.is_declaration]

@@ -33,6 +33,8 @@ def obstacle() -> str | None:
             binding = llvmlite()
             if (version := binding.llvm_version_info[0]) < _OLDEST_LLVM:
                 return f"llvmlite has LLVM {version}; it needs {_OLDEST_LLVM}, in llvmlite 0.50"
+            if host_processor().is_windows and not host_processor().is_x86:
+                return "llvmlite's linker for Windows on Arm may put data out of the code's reach"
             binding.check_jit_execution()
             code = compile_ir(_PROBE, host_processor(), optimized=False)
     except ImportError as error:
@@ -45,4 +47,4 @@ def obstacle() -> str | None:
 
 def require_native_code() -> None:
     if reason := obstacle():
-        raise Unsupported(f"the cpu back end cannot run: {reason}. The default here is numpy")
+        raise Unsupported(f"the cpu back end cannot run, so numpy is the default: {reason}")

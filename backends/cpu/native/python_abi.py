@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from opgraph.backends.cpu.native.loader import python_function
+from opgraph.backends.cpu.native.probe import obstacle
 
 # NumPy keeps each function's place in its C API for as long as it keeps this version.
 _NUMPY_ABI_VERSION = 0x02000000
@@ -51,12 +52,13 @@ class _Descriptor(ctypes.Structure):
 
 @functools.cache
 def abi_matches() -> bool:
-    """Whether native code can safely read Python's and NumPy's objects.
+    """Whether native code can run, and safely read Python's and NumPy's objects.
 
     Each check reads only memory that the checks before it have shown to be there.
     """
     return (
-        _is_cpython_with_gil()
+        not obstacle()
+        and _is_cpython_with_gil()
         and _object_header_matches()
         and _arrays_match()
         and _descriptors_match()

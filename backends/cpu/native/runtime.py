@@ -50,7 +50,7 @@ def pool_constants(target: Processor, task: int) -> dict[str, Any]:
         "most_threads": MOST_THREADS,
         "spin_nanoseconds": _SPIN_NANOSECONDS,
         "read_clock": _READ_CLOCK,
-        "yield": "SwitchToThread" if "windows" in target.triple else "sched_yield",
+        "yield": "SwitchToThread" if target.is_windows else "sched_yield",
         "relax": "call void @llvm.x86.sse2.pause()" if target.is_x86 else "",
     }
 
