@@ -14,6 +14,7 @@ from opgraph.ir import Graph, OpgraphError, TensorSpec
 from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Array
 from opgraph.ir.structure import leaves
+from opgraph.l0.families.embedding import EmbeddingBag
 from opgraph.l0.families.random import Multinomial
 from opgraph.lowering.registry import find_api
 from opgraph.lowering.tracing.arrays import as_array, as_plain
@@ -109,12 +110,17 @@ def _random_tensor(spec: TensorSpec, random: np.random.Generator, largest_intege
 def with_values(
     graph: Graph, tensors: Sequence[Array | TensorSpec], seed: int, largest_integer: int = 3
 ) -> list[Array]:
-    """Random values for the specs. None is negative if the graph may take them for weights."""
+    """Random values for the specs. None is negative if the graph may take them for weights.
+
+    Integers do not fall if it may take them for offsets.
+    """
     random = np.random.default_rng(seed)
-    is_signed = not any(node.op is Multinomial for node in graph.nodes)
+    ops = {node.op for node in graph.nodes}
 
     def values(spec: TensorSpec) -> Array:
         drawn = _random_tensor(spec, random, largest_integer)
-        return drawn if is_signed else np.abs(drawn, out=drawn, casting="unsafe")
+        if EmbeddingBag in ops and spec.dtype in dt.INTEGERS:
+            drawn.reshape(-1).sort()
+        return np.abs(drawn, out=drawn, casting="unsafe") if Multinomial in ops else drawn
 
     return [values(x) if isinstance(x, TensorSpec) else x for x in tensors]

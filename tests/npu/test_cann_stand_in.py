@@ -33,6 +33,19 @@ def test_it_is_announced_and_ends_with_the_command():
 
 
 @pytest.mark.parametrize(
+    "call",
+    [
+        "MoeInitRoutingV3",  # leaves its scales unwritten
+        "AddLayerNorm float32[2,8] float32[2,8] float32[8] float32[8] null 1e-5 false",  # its sum
+        "EmbeddingBag",  # refuses offsets in a random order
+    ],
+)
+def test_verify_raises_no_false_alarm(call):
+    outcome = opgraph(f"verify {call} --stand-in")
+    assert outcome.code == 0, outcome
+
+
+@pytest.mark.parametrize(
     ("api", "inputs", "cause"),
     [
         ("IndexSelect", (np.ones(2, np.float32), 0, np.int64([7])), "index 7"),

@@ -9,6 +9,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.ir.conditions import falls_below
 from opgraph.l0.core.sources import constant
 from opgraph.l0.families import moe as l0
+from opgraph.l0.families.layout import Empty
 from opgraph.lowering.checks import (
     has_empty_axis,
     require_at_least,
@@ -294,11 +295,14 @@ def init_routing_v3(
         running=expertTokensNumType == 0,
         quantizes=quantizes,
     )
-    outs = expandedXOut, expandedRowIdxOut, expertTokensCountOrCumsumOut, expandedScaleOut
-    are_written = True, True, expertTokensNumFlag, quantizes or scaleOptional
-    for out, result, is_written in zip(outs, results, are_written, strict=True):
-        if is_written or not out.given:  # the library takes no null
-            out.store(result, Casts.NONE)
+    expandedXOut.store(results[0], Casts.NONE)
+    expandedRowIdxOut.store(results[1], Casts.NONE)
+    if expertTokensNumFlag or not expertTokensCountOrCumsumOut.given:  # the library takes no null
+        expertTokensCountOrCumsumOut.store(results[2], Casts.NONE)
+    if quantizes or scaleOptional:
+        expandedScaleOut.store(results[3], Casts.NONE)
+    elif not expandedScaleOut.given:
+        expandedScaleOut.stored = Empty(shape=results[3].shape, dtype=dt.float32)
     if offsetOptional:
         offsetOptional.meaningless("is given; only quantMode 0 has an offset")
     if quantizes and (x.dtype is dt.int8 or has_empty_axis(x.shape[1:])):

@@ -6,7 +6,7 @@ from opgraph.ir import dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.views import reshaped
 from opgraph.l0.families import fused as l0
-from opgraph.l0.families.layout import filled
+from opgraph.l0.families.layout import Empty
 from opgraph.lowering.apis.norm import normalized_axes
 from opgraph.lowering.checks import require_rank, require_shape, same_dtype, same_shape
 from opgraph.lowering.errors import NULL_POINTER, AclnnError
@@ -106,7 +106,7 @@ def add_layer_norm(
     results = l0.AddLayerNorm.results(*operands, axes=normalized_axes(x1, gamma), eps=epsilon)
     store_tiled([yOut, meanOut, rstdOut, xOut if additionalOutput else None], results)
     if not (additionalOutput or xOut.given):  # the library takes no null
-        xOut.store(filled(0, dtype, x1.shape), Casts.NONE)
+        xOut.stored = Empty(shape=x1.shape, dtype=dtype)
 
 
 @api(
