@@ -130,7 +130,8 @@ def _compile(backend: str | None, module: Any) -> Runner:
         values = interpreter.values(module, list(map(interpreter.argument, placeholders)))
         return tuple([values[node] for node in results.computed])
 
-    with unset_fake_temporarily():  # the graph's constants are real tensors
+    # The graph's constants are real tensors, and tracing must not use up the program's draws.
+    with unset_fake_temporarily(), torch.random.fork_rng(devices=()):
         compiled = Compiled(interpret(trace), backend)
         reseed = generator.reseeder(compiled.graph)
 

@@ -25,12 +25,17 @@ def _new_seed() -> int:
     return int(torch.randint(2**63 - 1, (), device="cpu"))
 
 
-def next_stream(tracer: Tracer) -> tuple[Traced, Traced, int]:
-    """A draw's seedTensor, offsetTensor and offset."""
+def seed_and_offset(tracer: Tracer) -> tuple[Traced, Traced]:
     if tracer not in _STATES:
         _STATES[tracer] = tuple(torch.tensor([x], device="cpu") for x in (_new_seed(), 0))
     seed, offset = map(tracer.weight, _STATES[tracer], (RANDOM_SEED, RANDOM_OFFSET))
     offset.writeable = True
+    return seed, offset
+
+
+def next_stream(tracer: Tracer) -> tuple[Traced, Traced, int]:
+    """A draw's seedTensor, offsetTensor and offset."""
+    seed, offset = seed_and_offset(tracer)
     tracer.call_named("aclnnInplaceAdds", offset, _STEP)
     return seed, offset, 0
 

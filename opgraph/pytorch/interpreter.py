@@ -80,7 +80,7 @@ class Interpreter:
         self.tracer = Tracer()
         self.checked_by_caller: Sequence[Any] = ()  # assertions
         self._decompositions = decompositions
-        self._layouts = layouts
+        self.layouts = layouts
         self._autocast_dtype = autocast_dtype
         self._conditions: list[str] = []
         self._unmapped: Places = {}
@@ -89,7 +89,7 @@ class Interpreter:
 
     def graph(self, run: Callable[[Interpreter], Any]) -> Graph:
         graph = self.tracer.run(lambda: self._results(run))
-        layouts = self._layouts.fixed(self.tracer, graph)
+        layouts = self.layouts.fixed(self.tracer, graph)
         calls = graph.program and graph.program.replace(layouts=layouts)
         return graph.replace(layouts=layouts, program=calls).requiring(self._conditions)
 
@@ -116,7 +116,7 @@ class Interpreter:
         if not isinstance(fake, torch.Tensor):
             return fake
         spec = spec_of(fake)
-        self._layouts.note_argument(fake)
+        self.layouts.note_argument(fake)
         if spec.names or example is None:
             strides = map(stride_of, fake.stride())
             example = TensorSpec(spec.shape, spec.dtype, strides, stride_of(fake.storage_offset()))
@@ -140,7 +140,7 @@ class Interpreter:
             try:
                 values[node] = self._node(module, node, args, keywords, origin)
                 if not within:
-                    self._layouts.note_result(node.target, values[node], (args, keywords))
+                    self.layouts.note_result(node.target, values[node], (args, keywords))
             except OpgraphError as error:
                 if within:
                     raise
@@ -158,7 +158,7 @@ class Interpreter:
             result = self._opaque(use, given, origin, error)
         if self._is_refused:
             raise Unmapped(self._unmapped)
-        self._layouts.note_result(use.operator, result, given)
+        self.layouts.note_result(use.operator, result, given)
         return result
 
     def _opaque(self, use: Use, given: Any, origin: Origin, error: OpgraphError) -> Any:
@@ -237,10 +237,10 @@ class Interpreter:
         def finish(result: Any) -> Any:
             result = data_sizes.tie(result, fake)
             if not self._decomposing:
-                self._layouts.run_eagerly(autocast.region(dtype)(target), given, fakes, result)
+                self.layouts.run_eagerly(autocast.region(dtype)(target), given, fakes, result)
             result = self._conform(result, fake)
             if shows_strides:
-                self._layouts.note_view_or_copy(operation.x, result)
+                self.layouts.note_view_or_copy(operation.x, result)
             return result
 
         try:
@@ -270,18 +270,18 @@ class Interpreter:
         )
 
     def _apply(self, target: Any, op: Operation) -> Any:
-        return rules.apply(target, op, self._layouts)
+        return rules.apply(target, op, self.layouts)
 
     def _note_operands(self, target: Any, op: Operation) -> None:
         for item in target._schema.arguments:
             if item.is_write:
-                pytree.tree_map_only(Traced, self._layouts.note_write, op[item.name])
+                pytree.tree_map_only(Traced, self.layouts.note_write, op[item.name])
         if target._opname.startswith("as_strided"):
             fake = next(iter(op.fakes.values()))
             if self._decomposing:
-                self._layouts.note_decomposed_as_strided(op.x, fake)
+                self.layouts.note_decomposed_as_strided(op.x, fake)
             else:
-                self._layouts.note_as_strided(op.x, fake, op["stride"], op["storage_offset"])
+                self.layouts.note_as_strided(op.x, fake, op["stride"], op["storage_offset"])
 
     def _decomposed(self, target: Any, given: Any, fakes: Any, origin: Origin) -> Any:
         if target in self._decomposing:  # some are defined by a primitive that they define
@@ -307,7 +307,7 @@ class Interpreter:
             return result
         spec = self._wanted_spec(result, fake)
         conformed = reshaped(cast(result, spec.dtype), spec.shape)
-        return self._layouts.place(conformed, result.handle, fake, bool(self._decomposing))
+        return self.layouts.place(conformed, result.handle, fake, bool(self._decomposing))
 
     def _wanted_spec(self, result: Traced, fake: Any) -> TensorSpec:
         return spec_of(fake)

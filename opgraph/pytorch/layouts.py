@@ -91,10 +91,13 @@ class Layouts:
             self.require(Strides.EAGER)
             self._observed |= reshaped
 
+    def note_strides_observed(self, x: Traced) -> None:
+        self._observed.add(x.handle.root)
+
     def note_as_strided(self, x: Traced, fake: Any, strides: Any, offset: Any) -> None:
         """The model's own call."""
         self.require(Strides.EAGER)
-        self._observed.add(x.handle.root)
+        self.note_strides_observed(x)
         if offset is not None:
             self._indexed.add(x.handle.root)
         walks = zip(x.shape, x.spec.strides, map(stride_of, fake.stride()), strict=True)

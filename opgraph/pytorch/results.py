@@ -97,7 +97,7 @@ class _EagerRun(torch.fx.Interpreter):  # type: ignore[misc]
     def layouts(self, args: Sequence[Any]) -> dict[Any, _Layout]:
         self._found: dict[Any, _Layout] = {}
         self._needing_traced_strides: set[Hashable] = set()
-        with torch.no_grad():
+        with torch.no_grad(), torch.random.fork_rng(devices=()):
             self.run(*args)
         for node in self._found:
             if _storage(node) in self._needing_traced_strides:

@@ -94,7 +94,7 @@ class TorchNpu(Interpreter):
             saved=use.saved,
             operator=use.operator,
             read_results=use.read_results,
-            example_sizes=self._layouts.example_sizes,
+            example_sizes=self.layouts.example_sizes,
             host_scalars=self.host_scalars,
             is_narrowed=doubles == {dt.float32},
         )

@@ -22,7 +22,8 @@ def identity(tensor: Any) -> Hashable:
     """The same for tensors that show the same memory in the same way."""
     if not torch._C._has_storage(tensor) or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         return id(tensor)
-    return tensor.data_ptr() or id(tensor), tensor.shape, tensor.stride(), tensor.dtype
+    signs = tensor.is_conj(), tensor.is_neg()
+    return tensor.data_ptr() or id(tensor), tensor.shape, tensor.stride(), tensor.dtype, signs
 
 
 def as_name(path: str) -> str:

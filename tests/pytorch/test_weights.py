@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import opgraph as og
-from tests.pytorch.eager import outputs, randn
+from tests.pytorch.eager import assert_like_eager, outputs, randn
 
 X = randn(2, 300)
 
@@ -111,6 +111,12 @@ def test_weights_that_are_no_longer_tied_are_refused():
     assign_parameter(model)
     with pytest.raises(og.OpgraphError, match="was tied to another"):
         run(X)
+
+
+def test_a_weight_is_not_tied_to_its_conjugate():
+    weight = torch.complex(X, X + 1)
+    conjugate = weight.conj()
+    assert_like_eager(lambda x: x * weight + conjugate, X)
 
 
 def test_a_buffer_is_written_where_it_now_is():

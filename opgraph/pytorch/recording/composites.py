@@ -16,14 +16,13 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import torch
-from torch._C import _functorch
 from torch.autograd.graph import get_gradient_edge
 
 from opgraph.pytorch.operation import by_name
 from opgraph.pytorch.recording.recorder import Recorder, run_parts
 from opgraph.pytorch.recording.tape import Entry, Span, Storage, Variable, mapped, variables_in
 from opgraph.pytorch.recording.whole import READ_ON_HOST, WHOLE, Whole
-from opgraph.pytorch.recording.writer import is_plain, saving_hooks
+from opgraph.pytorch.recording.writer import is_plain, saving_hooks, unwrapped
 
 _KEYS = ("AutogradCPU", "AutogradMeta")
 # Others' hooks may give a backward pass other values than those that the forward pass saved.
@@ -92,7 +91,7 @@ class Composites:
         finally:  # checkpointing ends a recomputation by an exception
             span.end = len(recorder.events)
             recorder.events.append(span)
-        made = recorder.variables(mapped(torch.Tensor, _unwrapped, result))
+        made = recorder.variables(mapped(torch.Tensor, unwrapped, result))
         span.keeps_parts = not all(list(map(span.publish, variables_in(made))))  # it gave a view
         if not span.keeps_parts:
             span.whole = span.use(made)
@@ -104,16 +103,16 @@ class Composites:
     def _new_span(self, operator: Any, args: Any, keywords: Any) -> Forward | None:
         recorder, given = self._recorder, by_name(operator, args, keywords)
         tensors = _tensors(given)
-        if recorder.span or not all(is_plain(_unwrapped(x)) for x in tensors):
+        if recorder.span or not all(is_plain(unwrapped(x)) for x in tensors):
             return None
         for name in READ_ON_HOST.get(operator, ()):
-            recorder.note_values(_unwrapped(given[name]), wait="")
+            recorder.note_values(unwrapped(given[name]), wait="")
         has_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
         how = WHOLE[operator](given, has_gradient) if operator in WHOLE else None
         if how is None:
             return None
         span = Forward(recorder.places.here(), operator=operator, how=how)
-        span.arguments = recorder.variables(mapped(torch.Tensor, _unwrapped, given))
+        span.arguments = recorder.variables(mapped(torch.Tensor, unwrapped, given))
         span.needs_gradient = tuple([x.requires_grad for x in tensors if has_gradient])
         span.is_shown_only = how.draws or (has_gradient and not _saves_faithfully())
         if torch._C._current_autograd_node():
@@ -155,7 +154,7 @@ class Composites:
         if span is None:
             return
         self._recorder.enter(None)
-        made, given = mapped(torch.Tensor, _unwrapped, (made, given))
+        made, given = mapped(torch.Tensor, unwrapped, (made, given))
         span.keeps_parts |= not all(map(is_plain, _tensors((made, given))))  # as under `vmap`
         if span.keeps_parts:
             return
@@ -233,10 +232,3 @@ def _saves_faithfully() -> bool:
 def _edge_of(tensor: Any) -> tuple[Any, int]:
     edge = get_gradient_edge(tensor)
     return edge.node, edge.output_nr
-
-
-def _unwrapped(tensor: Any) -> Any:
-    """Without the wrappers of `torch.func.grad`."""
-    while _functorch.is_gradtrackingtensor(tensor):
-        tensor = _functorch.get_unwrapped(tensor)
-    return tensor

@@ -1,22 +1,23 @@
-"""Tensor methods that launch a copy on an NPU, and that on a CPU reach no dispatch mode."""
+"""Tensor methods that read, write or move memory without an operator that a dispatch mode sees."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 from unittest.mock import patch
 
 import torch
 
 from opgraph.pytorch.recording.recorder import Recorder
-from opgraph.pytorch.recording.tape import Read
-from opgraph.pytorch.recording.writer import is_plain
+from opgraph.pytorch.recording.tape import Read, unobserved
+from opgraph.pytorch.recording.writer import is_plain, unwrapped
 from opgraph.pytorch.rules.torch_npu import NUMBER_READ
 
 TO_HOST = "a tensor is copied to the host"
 
+Method = Callable[..., Any]
 Note = Callable[[Recorder, Any, Any], None]  # takes the tensor and the method's result
 
 
@@ -53,25 +54,62 @@ _NOTES: dict[str, Note] = {
     **dict.fromkeys(("cpu", "__repr__"), _copied_to_host),
     "contiguous": _contiguous,
 }
+_ELEMENT_BY_ELEMENT = ("apply_", "map_", "map2_")  # these call a Python function
+# These copy a storage into a new one and then take its memory, which leaves the copy with none.
+_MOVES_TO_SHARED_MEMORY = ("_share_fd_cpu_", "_share_filename_cpu_")
 
 
 @contextmanager
 def following_methods(recorder: Recorder) -> Iterator[None]:
-    def followed(method: Callable[..., Any], note: Note) -> Callable[..., Any]:
+    def is_followed(tensor: Any) -> bool:
+        # A function mode makes the call again, with itself off.
+        if torch.compiler.is_compiling() or torch._C._is_torch_function_mode_enabled():
+            return False
+        return recorder.is_listening and is_plain(unwrapped(tensor))
+
+    def noted(note: Note, method: Method) -> Method:
         @wraps(method)
         def call(tensor: Any, *args: Any, **keywords: Any) -> Any:
             result = method(tensor, *args, **keywords)
-            # A function mode makes the call again, with itself off.
-            if torch.compiler.is_compiling() or torch._C._is_torch_function_mode_enabled():
-                return result
-            if recorder.is_listening and is_plain(tensor):
-                note(recorder, tensor, result)
+            if is_followed(tensor):
+                with torch._C._DisableFuncTorch():
+                    note(recorder, unwrapped(tensor), result)
+            return result
+
+        return call
+
+    def read_and_written(method: Method) -> Method:
+        @wraps(method)
+        def call(tensor: Any, *args: Any, **keywords: Any) -> Any:
+            if not is_followed(tensor):
+                return method(tensor, *args, **keywords)
+            for operand in filter(torch.is_tensor, (tensor, *args, *keywords.values())):
+                recorder.note_values(operand, TO_HOST)
+            result = method(tensor, *args, **keywords)
+            if (variable := recorder.variable(tensor)) and variable.storage.has_data:
+                recorder.note_write(variable, tensor)
             return result
 
         return call
 
     with ExitStack() as patches:
+
+        def wrap(owner: type, name: str, wrapper: Callable[[Method], Method]) -> None:
+            patches.enter_context(patch.object(owner, name, wrapper(getattr(owner, name))))
+
         for name, note in _NOTES.items():
-            method = followed(getattr(torch.Tensor, name), note)
-            patches.enter_context(patch.object(torch.Tensor, name, method))
+            wrap(torch.Tensor, name, partial(noted, note))
+        for name in _ELEMENT_BY_ELEMENT:
+            wrap(torch.Tensor, name, read_and_written)
+        for name in _MOVES_TO_SHARED_MEMORY:
+            wrap(torch.UntypedStorage, name, _hidden)
         yield
+
+
+def _hidden(method: Method) -> Method:
+    @wraps(method)
+    def call(*args: Any, **keywords: Any) -> Any:
+        with unobserved():
+            return method(*args, **keywords)
+
+    return call

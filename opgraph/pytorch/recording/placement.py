@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opgraph.pytorch.recording.spans import Step
-from opgraph.pytorch.recording.tape import Entry, Freed, Read, Storage
+from opgraph.pytorch.recording.tape import Entry, Read, Storage
 
 _TRANSFERS = ("npu::_to_card", "npu::_to_host", "aten::copy_")  # the first two are the stand-in's
 
 
 def steps_on_host(steps: Sequence[Step]) -> set[Entry | Read]:
-    uses = [step for step in steps if not isinstance(step, Freed)]
+    uses = [step for step in steps if isinstance(step, Entry | Read)]
     on_card = {x.storage for use in uses for x in use.operands if x.storage.is_on_card}
     return _off_card(uses, on_card) if on_card else _on_host_scalars(uses)
 

@@ -21,12 +21,15 @@ from opgraph.pytorch.interpreter import Interpreter, Use
 from opgraph.pytorch.layouts import Layouts, Strides
 from opgraph.pytorch.operation import filled
 from opgraph.pytorch.recording.checks import ROUNDING, Checks
+from opgraph.pytorch.recording.draws import Rewinder
 from opgraph.pytorch.recording.host import TO_HOST
 from opgraph.pytorch.recording.inputs import Inputs
 from opgraph.pytorch.recording.placement import steps_on_host
 from opgraph.pytorch.recording.rehearsal import with_rehearsals
+from opgraph.pytorch.recording.reshapes import storages_whose_strides_show
 from opgraph.pytorch.recording.spans import Step, resolved
 from opgraph.pytorch.recording.tape import (
+    Draw,
     Entry,
     Event,
     Form,
@@ -104,7 +107,7 @@ class _Reading:
         self.steps = steps
         self.values: dict[Variable, Traced] = {}
         self._saved: dict[Span | None, dict[str, Any]] = defaultdict(dict)
-        uses = [step for step in steps if not isinstance(step, Freed)]
+        uses = [step for step in steps if isinstance(step, Entry | Read)]
         self._read = {x for use in uses for x in use.operands} | {*recording.results}
         self._read_forward = {x for use in uses if not use.place.backward for x in use.operands}
         self._read_forward.update(leaves(recording.returned))
@@ -116,11 +119,13 @@ class _Reading:
         for step in self.steps:
             if isinstance(step, Freed):
                 self.free(step.storage)
-                continue
-            self.tracer.location = self._origin(step.place)
-            if isinstance(step, Read):
+            elif isinstance(step, Draw):
+                self.prepare(step)
+            elif isinstance(step, Read):
+                self.tracer.location = self._origin(step.place)
                 self.read(step)
             else:
+                self.tracer.location = self._origin(step.place)
                 self.run(step)
         self.tracer.location = Origin()
         self.finish()
@@ -141,6 +146,9 @@ class _Reading:
         raise NotImplementedError
 
     def free(self, storage: Storage) -> None:
+        pass
+
+    def prepare(self, draw: Draw) -> None:
         pass
 
     def finish(self) -> None:
@@ -172,6 +180,10 @@ class _RunningReading(_Reading):
         super().__init__(recording, interpreter, steps)
         self._checks = Checks(self.tracer)
         self._rounding: dict[Storage, float] = defaultdict(float)
+        self._rewinder = Rewinder(self.tracer, [x for x in steps if isinstance(x, Draw)])
+
+    def prepare(self, draw: Draw) -> None:
+        self._rewinder.prepare(draw)
 
     def add_input(self, variable: Variable, traced: Traced) -> None:
         if variable in self.values:  # the tape cannot tell which of the two an operator took
@@ -218,7 +230,12 @@ class _RunningReading(_Reading):
             self._checks.require(x, expected, 0 if is_count else rounding)
 
     def finish(self) -> None:
+        self._rewinder.move_past_all_draws()
         self._checks.finish()
+        observed = storages_whose_strides_show(self.recording.events, self.recording.results)
+        for variable, traced in self.values.items():
+            if variable.storage in observed:
+                self.interpreter.layouts.note_strides_observed(traced)
 
 
 class _ShownReading(_Reading):

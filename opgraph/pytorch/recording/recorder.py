@@ -11,7 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 from torch.utils._pytree import tree_leaves
 
 from opgraph.pytorch.operation import by_name
+from opgraph.pytorch.recording.draws import generator_state
 from opgraph.pytorch.recording.tape import (
+    Draw,
     Entry,
     Form,
     Place,
@@ -63,7 +65,10 @@ class Recorder(TapeWriter, TorchDispatchMode):  # type: ignore[misc]
         if operator is aten.lift_fresh.default:
             return self._literal(args[0])
         given = self.variables((args, keywords))
+        before = generator_state(operator, args, keywords)
         result = operator(*args, **keywords)
+        if before and (after := generator_state(operator, args, keywords)) and after != before:
+            self.events.append(Draw(before, after))
         if not self.refusal:
             self._note(operator, given[0], given[1], result)
         return result

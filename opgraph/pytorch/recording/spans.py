@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from opgraph.pytorch.recording.tape import Entry, Event, Freed, Read, Span, Variable
+from opgraph.pytorch.recording.tape import Draw, Entry, Event, Freed, Read, Span, Variable
 
-Step = Entry | Read | Freed
+Step = Entry | Read | Freed | Draw
 
 
 def resolved(events: Sequence[Event], results: Iterable[Variable], is_shown: bool) -> list[Step]:

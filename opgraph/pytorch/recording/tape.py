@@ -129,6 +129,14 @@ class Freed(NamedTuple):
     span: None = None
 
 
+class Draw(NamedTuple):
+    """The next operator drew random numbers. These are hashes of its generator's state."""
+
+    before: int
+    after: int
+    span: None = None
+
+
 @dataclass(eq=False)
 class Span:
     """Operators that PyTorch ran as the parts of one that torch_npu has whole.
@@ -151,7 +159,7 @@ class Span:
         return True
 
 
-Event = Entry | Read | Freed | Span
+Event = Entry | Read | Freed | Draw | Span
 
 
 @cache

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._C._functorch import is_functorch_wrapped_tensor
+from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor, is_gradtrackingtensor
 from torch._subclasses import FakeTensor
 
 from opgraph.ir import TensorSpec
@@ -215,6 +215,13 @@ def is_plain(tensor: Any) -> bool:
     if dispatches_itself(type(tensor)) or is_functorch_wrapped_tensor(tensor):
         return False
     return torch._C._has_storage(tensor) and not (tensor.is_nested or tensor.is_quantized)
+
+
+def unwrapped(tensor: Any) -> Any:
+    """Without the wrappers of `torch.func.grad`."""
+    while is_gradtrackingtensor(tensor):
+        tensor = get_unwrapped(tensor)
+    return tensor
 
 
 def dispatches_itself(kind: Any) -> bool:

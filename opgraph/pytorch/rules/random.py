@@ -119,8 +119,9 @@ def _rrelu(op: Operation) -> Any:
 
 
 def _native_dropout(op: Operation) -> Any:
+    """Its mask is `bernoulli`'s, since checkpointing may draw one in the place of the other."""
     prob = 0 if op["train"] is False else op["p"]
-    kept = _fractions(op, op.shape, dt.float32) >= prob
+    kept = _fractions(op, op.shape, dt.float32) < 1 - prob
     return _scaled_by_mask(op.x, kept, 1 / (1 - prob) if prob < 1 else 0), kept
 
 

@@ -104,6 +104,30 @@ def test_dropout_has_one_mask_for_both_passes():
     assert backward_calls(graph) == ["DropoutDoMask"]
 
 
+@pytest.mark.parametrize("is_reentrant", [False, True])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda v: F.dropout(F.dropout(v, 0.2), 0.5),
+        lambda v: attention(v.new_ones(v.shape), QKV[1], v, dropout_p=0.5),
+        lambda v: attention(v.new_ones(v.shape), QKV[1], v, torch.zeros(6, 6), 0.5),
+    ],
+)
+def test_checkpointing_repeats_its_dropout_masks(layer, is_reentrant):
+    def run(v):
+        y = v = v.detach().requires_grad_()
+        for _ in range(2):
+            y = checkpoint(layer, y, use_reentrant=is_reentrant)
+        y.sum().backward()
+        return y.sum(), (v.grad * v).sum()  # y is linear in v
+
+    replay = og.compile(og.record(run, QKV[2]), "numpy")
+    runs = [[x.item() for x in function(QKV[2])] for function in (run, replay, replay)]
+    for total, by_gradient in runs:
+        assert total == pytest.approx(by_gradient, rel=1e-4)
+    assert runs[1] != runs[2]
+
+
 def test_attention_with_dropout():
     def run(q, k, v):
         v = v.detach().requires_grad_()

@@ -71,6 +71,24 @@ def test_random_numbers_are_those_of_an_unrecorded_run():
     torch.testing.assert_close(recorded, plain, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("generator", [None, torch.Generator()])
+def test_draws_repeat_where_the_program_sets_its_generator_back(generator):
+    def draws():
+        made = []
+        for seed, count in (1, 2), (1, 3), (2, 1), (1, 1):
+            (generator or torch.default_generator).manual_seed(seed)
+            made += [torch.rand(4, generator=generator) for _ in range(count)]
+        return torch.stack(made)
+
+    def equal_rows(x):
+        return (x[:, None] == x).all(-1).tolist()
+
+    replay = og.compile(og.record(draws), "numpy")
+    first, second = replay(), replay()
+    assert equal_rows(first) == equal_rows(second) == equal_rows(draws())
+    assert not np.isin(first, second).any()
+
+
 def test_activations_are_freed_as_the_program_runs():
     def chain(x):
         y = (x @ x).relu()
@@ -166,6 +184,7 @@ PROGRAMS = [
     *(_through_numpy, _numpy_array_reused, _write_through_reshape, _write_to_copy),
     *(_metadata_in_place, _resized_out, _swapped_data, _inference),
     lambda x: x.mul_(2)[0].add_(1),
+    lambda x: (x * 2).share_memory_() + 1,
     lambda x: x[:1] + x.split(1)[0] * x.split(1)[1],
     lambda x: (copy.deepcopy(x * 2) + 1, copy.deepcopy(x).neg_()),
     lambda x: (x.T + 1).as_strided((2, 2), (1, 2), 1) * 1,
@@ -211,6 +230,28 @@ def test_any_chain_of_views_copies_and_writes(steps):
         return tensors
 
     assert_replays(program, randn(4, 6))
+
+
+@pytest.mark.parametrize("reshape", [lambda x: x.contiguous(), torch.flatten, torch.ravel])
+@pytest.mark.parametrize("layouts", [(randn(3, 3), randn(3, 3).T), (randn(3, 3).T, randn(3, 3))])
+@pytest.mark.parametrize("written", [0, 1])
+def test_a_write_beside_a_reshape_holds_a_replay_to_its_strides(reshape, layouts, written):
+    def program(x):
+        y = x * 2
+        pair = y, reshape(y)
+        pair[written].add_(1)
+        return pair
+
+    replay = og.compile(assert_replays(program, layouts[0]), "numpy")
+    with pytest.raises(og.OpgraphError, match="x has strides"):
+        replay(layouts[1])
+
+
+def test_a_write_that_cannot_tell_a_view_from_a_copy_leaves_the_strides_free():
+    def program(x):
+        return (x * 2).flatten().relu_(), (x + 1).relu_().contiguous(), x.reshape(-1)
+
+    assert_replays(program, randn(3, 3), others=[randn(3, 3).T])
 
 
 def test_views_of_one_buffer_outside_see_each_others_writes():
@@ -294,6 +335,20 @@ def test_a_replay_checks_what_operators_read_on_the_host(function):
     graph = og.record(function, randn(3, 2), torch.tensor([2, 1]))
     with pytest.raises(og.OpgraphError, match=r"recorded run|_pack_padded_sequence"):
         og.compile(graph, "numpy")(randn(3, 2), torch.tensor([3, 2]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.clone().apply_(abs) + x,
+        lambda x: torch.ones(3).map_(x, max),
+        torch.func.grad(lambda x: (x * x.tolist()[0]).sum()),
+    ],
+)
+def test_a_replay_checks_what_python_read_without_an_operator(function):
+    replay = og.compile(assert_replays(function, SAME), "numpy")
+    with pytest.raises(og.OpgraphError, match="recorded run"):
+        replay(OTHER)
 
 
 def test_checks_survive_saving_optimizing_and_export():
