@@ -21,6 +21,7 @@ from opgraph.l0.declare import compound
 
 @compound(Kind.POINTWISE, widens=False, exact=True)
 def ZerosLike(x: Value) -> Value:
+    """Zeros with x's shape and dtype."""
     return zeros(x.shape, x.dtype)
 
 
