@@ -20,6 +20,7 @@ from opgraph.backends.cpu.planning import (
     order,
     pairs,
     plan,
+    prefetches,
     product_tiles,
     products,
     shared_loads,
@@ -29,7 +30,7 @@ from opgraph.backends.cpu.planning import (
 )
 
 PLANNERS = (
-    *(attention, binding, axis_orders, host, products, pairs, product_tiles, tasks),
+    *(attention, binding, axis_orders, host, products, pairs, product_tiles, prefetches, tasks),
     *(order, shared_loads, layout, short_rows, tiling, grid, plan),
 )
 KIND = "kind of kernel"  # its style, and the options that change how its loops nest

@@ -218,11 +218,8 @@ class _Attention:
 
     def _multiply(self, task: Task, operands: list[Operand], rows: int, depth: int) -> None:
         tables = [task.offsets(operands[0], [axis]) for axis in (rows, depth)]
-        # Nothing is worth prefetching, so a table stands in that slot.
         task.multiply(
-            multiplying(self.dtype),
-            [*operands, *tables, tables[0]],
-            [[], [rows], [depth], _COLUMNS],
+            multiplying(self.dtype), [*operands, *tables], [[], [rows], [depth], _COLUMNS]
         )
         others = math.prod(self.sizes[:DEPTH]) * self.sizes[rows] * self.sizes[depth]
         task.work += others * self.dtype.itemsize / task.target.vector_bytes

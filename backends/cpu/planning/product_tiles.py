@@ -14,10 +14,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from opgraph.backends.cpu.body import SUMS, KernelBody
-from opgraph.backends.cpu.codegen.product import CHAIN, TILE_ROWS, UNROLLED, tile_vectors
+from opgraph.backends.cpu.codegen.product import CHAIN, TILE_ROWS, tile_vectors
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import TaskGrid
 from opgraph.backends.cpu.planning.nests import BoundNest, Operand
+from opgraph.backends.cpu.planning.prefetches import CACHE_LINE, Prefetch, covering
 from opgraph.backends.cpu.planning.tasks import FIRST_CACHE, SECOND_CACHE, Axes, Task
 from opgraph.backends.cpu.planning.tiling import THREAD_WORK, at_most, rounded_up
 
@@ -32,7 +33,6 @@ _NEW_PAGE = 40  # a line of a factor that starts far from the one before
 _LATENCY = 4  # of a multiplication
 _COPIED = 0.35  # an element of a factor, on its way to the scratch
 _UNEVEN = 0.2  # of a task, which a thread waits at the end even if each has as many
-_CACHE_LINE = 64
 
 
 class Stages(NamedTuple):
@@ -86,7 +86,7 @@ def _moves(operands: Sequence[Operand], axis: int) -> bool:
 
 def _is_by_lines(operands: Sequence[Operand]) -> bool:
     """Whether a tile of these has a separate line in memory for each depth."""
-    return any(abs(operand.strides[-2]) > _CACHE_LINE for operand in operands)
+    return any(abs(operand.strides[-2]) > CACHE_LINE for operand in operands)
 
 
 class _Tiling:
@@ -143,15 +143,12 @@ class _Tiling:
         result = self._result_in_place(task)
         sums = result or task.tile([batch, rows, columns], self.stages.product.itemsizes[SUMS])
         row_table, depth_table = task.offsets(x, rows), task.offsets(x, depth)
-        ahead, size = self._ahead(task) or (row_table, 0)
-        deep, panels = self._count(depth), task.extent(columns) // (self.vectors * self.lanes)
-        turns = task.extent(rows) // TILE_ROWS * panels * (deep // UNROLLED)
-        pace = min(-(-size // (turns or 1)), _CACHE_LINE)
+        next_rows = self._next_rows(task)
         for start, along, y in self._packed(task):
             table = depth_table._replace(offset=depth_table.offset + 8 * start)
-            further = ahead._replace(offset=ahead.offset + pace * turns * start // deep)
-            operands = [x, y, sums, row_table, table, further]
-            task.multiply(self.stages.product, operands, [batch, rows, along, columns], start, pace)
+            ahead = next_rows or self._next_panel(task, start + task.extent(along), along)
+            operands, groups = [x, y, sums, row_table, table], [batch, rows, along, columns]
+            task.multiply(self.stages.product, operands, groups, start, ahead)
         if not result:
             self._run(task, self.stages.epilogue, sums, [batch, rows, columns])
         return task.grid()
@@ -166,34 +163,29 @@ class _Tiling:
         result = self.operands[epilogue.slots[1]]
         return result if result.strides[columns[0]] == epilogue.itemsizes[1] else None
 
-    def _ahead(self, task: Task) -> tuple[Operand, int] | None:
-        """What each task prefetches, and its bytes: X's next rows, or a share of Y's next panel."""
-        _, columns, rows, depth = self.roles
-        if len(depth) == 1 and (next_rows := self._next_tile(task, self.x_reads, rows)):
-            return next_rows
-        if not (next_panel := self._next_tile(task, self.y_reads, columns)):
+    def _next_rows(self, task: Task) -> Prefetch | None:
+        """X for the next task down, if it is too large to be near and has no windows."""
+        _, _, rows, depth = self.roles
+        x = self._largest_read(task, self.stages.x, [*rows, *depth])
+        if not x or len(depth) != 1 or x.size * task.count(rows) <= SECOND_CACHE:
             return None
-        y, size = next_panel
-        strides = list(y.strides)
-        for axis in reversed(rows):
-            size //= task.counts[axis]
-            strides[axis] = size // task.tiles[axis]
-        return y._replace(strides=strides), size
+        return x.following(rows, task.counts, task.tiles)
 
-    def _next_tile(
-        self, task: Task, reads: Sequence[Operand], axes: Axes
-    ) -> tuple[Operand, int] | None:
-        """A factor's next tile along these axes and its bytes, if it is far and lies in one run."""
-        cut = [axis for axis in axes if task.counts[axis] != 1]
-        if not (cut and reads):
-            return None
-        x = max(reads, key=lambda x: x.strides[cut[-1]])
-        stride = x.strides[cut[-1]]
-        is_one_run = all(0 <= x.strides[axis] <= stride for axis in self.roles.depth)
-        if not is_one_run or self.sizes[cut[-1]] * stride <= SECOND_CACHE:
-            return None
-        size = task.tiles[cut[-1]] * stride
-        return x._replace(offset=x.offset + size), size
+    def _next_panel(self, task: Task, done: int, along: Axes) -> Prefetch | None:
+        """What the next copy of Y reads, shared among the tasks that come before that copy."""
+        batch, columns, rows, depth = self.roles
+        chain = len(self.sizes) - 3
+        axes = [*batch, *columns, *(depth if along == depth else [chain])]
+        y = self._largest_read(task, self.stages.y, axes)
+        if y and done != self._count(depth):
+            return y.moved(y.first.strides[chain] * done)
+        y = y and y.following([*batch, *columns], task.counts, task.tiles)
+        return y and y.shared(rows, task.counts, task.tiles)
+
+    def _largest_read(self, task: Task, body: KernelBody, axes: Axes) -> Prefetch | None:
+        slots = zip(body.slots[:-1], body.itemsizes, strict=False)
+        found = [covering(self.operands[slot], size, axes, task.tiles) for slot, size in slots]
+        return max(filter(None, found), key=lambda x: x.size, default=None)
 
     def _packed(self, task: Task) -> Iterator[tuple[int, Axes, Operand]]:
         """Pack Y for a column of tasks; or for this one alone, a chain at a time.
@@ -249,7 +241,7 @@ class _Tiling:
     def _has_near_depths(self, x: Operand) -> bool:
         """Not if each step in depth needs another cache line, of which a few rows use little."""
         strides = [abs(x.strides[axis]) for axis in [*self.roles.depth, *self.roles.columns]]
-        return min(filter(None, strides), default=0) < _CACHE_LINE
+        return min(filter(None, strides), default=0) < CACHE_LINE
 
     def _count(self, axes: Axes) -> int:
         return math.prod([self.sizes[axis] for axis in axes])

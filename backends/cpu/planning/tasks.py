@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from opgraph.backends.cpu.body import BATCH, SUMS, KernelBody, X, copying
 from opgraph.backends.cpu.codegen.frame import Reach, Style, Variant
+from opgraph.backends.cpu.codegen.product import TILE_ROWS, tile_vectors
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import IN_SCRATCH, KernelCall, TaskGrid
 from opgraph.backends.cpu.planning.layout import step_of
 from opgraph.backends.cpu.planning.nests import Operand, Region, dense_strides
+from opgraph.backends.cpu.planning.prefetches import Prefetch
 from opgraph.backends.cpu.planning.tiling import (
     RAW_TYPES,
     THREAD_WORK,
@@ -65,6 +67,10 @@ class Task:
 
     def extent(self, axes: Axes) -> int:
         return math.prod([self.tiles[axis] for axis in axes])
+
+    def count(self, axes: Axes) -> int:
+        """Of the tasks along these axes."""
+        return math.prod([self.counts[axis] for axis in axes])
 
     def length(self, loop: Loop) -> int:
         return self.tiles[loop.axis] * loop.joined
@@ -136,7 +142,7 @@ class Task:
         operands: Sequence[Operand],
         groups: Sequence[Axes],
         done: int = 0,
-        pace: int = 0,
+        ahead: Prefetch | None = None,
     ) -> None:
         """Call the kernel of `codegen.product`, over a batch, rows, a depth and columns."""
         loops = [self.flattened(axes) for axes in groups]
@@ -146,7 +152,11 @@ class Task:
         steps = x_step, 1, 1, 0, 0, 0
         has_room = x_step == 0 and operands[SUMS].region is IN_SCRATCH
         variant = Variant(Style.PRODUCT, 3, 0, lanes, steps, ragged=is_ragged and not has_room)
-        self.call(body, variant, loops, operands, 0, [done, pace])
+        _, rows, depth, columns = map(self.length, loops)
+        panels = -(-columns // lanes) // tile_vectors(self.target)
+        ahead = ahead or Prefetch(operands[-1], 0, 0, 0)
+        scalars = [done, *ahead.paced((rows - 2) // TILE_ROWS * panels * depth)]
+        self.call(body, variant, loops, [*operands, ahead.first], 0, scalars)
 
     def pointwise(
         self,
