@@ -135,11 +135,11 @@ def fenced_runs(draw, targets=None):
         og.set_num_threads(None)
 
 
-def check(seed):
+def check(seed, kinds=(*[product, convolution] * 3, distances)):
     """Whole numbers give `numpy`'s values; others the same bits in any layout, fused or not."""
     draw, numbers = random.Random(seed), np.random.default_rng(seed)
     dtype = dt.as_dtype(draw.choice(DTYPES)).numpy
-    function, shapes = draw.choice([product, convolution] * 3 + [distances])(draw, dtype)
+    function, shapes = draw.choice(kinds)(draw, dtype)
     whole = [numbers.choice([-2, -1, 1, 2], shape).astype(dtype) for shape in shapes]
     rough = [numbers.standard_normal(shape).astype(dtype) for shape in shapes]
     apart = graph_of(function, *whole).replace(kernels=())

@@ -177,6 +177,7 @@ COMPUTATIONS = {
     "attention": Computation(attention, ("3AB", "CB"), ("float32",), exact=False),
     "product in place": Computation(add_product, ("AB", "BC", "AC"), ("float32",)),
     "convolution": Computation(convolution, ("1AB9", "9A"), ("float32",)),
+    "Winograd": Computation(convolution, ("1ABC", "DA"), ("float32",)),
     "among weights": Computation(lambda x, y, _: l0.MatMul(x, y), ("1B", "BC", "D"), ("float32",)),
     "shared weights": Computation(lambda x, w: total(x * w, 2), ("A1C", "1BC")),
     "heavy column sums": Computation(lambda x: total(x / 2 / 4 + x, 0), ("AB",), FLOATS),
@@ -204,13 +205,18 @@ class Case(NamedTuple):
 # The suite makes only this share of the random searches of computations that are dear to check.
 SAMPLED = {"attention": 0.15, "depthwise": 0.15, "linear layer": 0.3, "product in place": 0.1}
 SAMPLED |= dict.fromkeys(["convolution", "depthwise colours", "halved product", "int8 product"], 0)
-SAMPLED["among weights"] = 0
+SAMPLED |= dict.fromkeys(["among weights", "Winograd"], 0)
 _AMONG_WEIGHTS = Case("among weights", "float32", ("dense", "transposed", "dense"), 2, {"B": 300})
+_WINOGRAD = Case("Winograd", "float32", ("dense", "dense"), 2, {"B": 6, "C": 7})
 
 # Searches that random draws seldom make: a case, the axis to grow, how far, and what to look for.
 AIMED_SEARCHES = [
     (_AMONG_WEIGHTS.grown("D", tiling._FAR_CACHE // 4), "C", 2**10, "_COLD"),
     (Case("convolution", "float32", ("dense", "dense"), 2, {"B": 5}), "A", 2**8),
+    (_WINOGRAD.grown("D", 33), "A", 2**11 + 1),
+    (_WINOGRAD.grown("A", 130), "D", 2**7),
+    (_WINOGRAD.grown("A", 33).grown("D", 40), "B", 2**7),
+    (_WINOGRAD.grown("A", 33).grown("D", 40), "C", 2**8),
     (Case("depthwise colours", "float32", ("dense", "dense"), 2, {"B": 40}), "C", 2**9),
     (Case("halved product", "float32", ("dense", "transposed"), 2, {"B": 300}), "C", 2**10),
     (Case("int8 product", "int8", ("dense", "transposed"), 2, {"C": 40}), "B", 2**10),

@@ -27,11 +27,12 @@ from opgraph.backends.cpu.planning import (
     short_rows,
     tasks,
     tiling,
+    winograd,
 )
 
 PLANNERS = (
     *(attention, binding, axis_orders, host, products, pairs, product_tiles, prefetches, tasks),
-    *(order, shared_loads, layout, short_rows, tiling, grid, plan),
+    *(order, shared_loads, layout, short_rows, tiling, grid, plan, winograd),
 )
 KIND = "kind of kernel"  # its style, and the options that change how its loops nest
 

@@ -11,12 +11,14 @@ from opgraph.backends.cpu.codegen.product import Product
 from opgraph.backends.cpu.codegen.rows import Rows
 from opgraph.backends.cpu.codegen.scatter import Check, Scatter
 from opgraph.backends.cpu.codegen.transpose import Transpose
+from opgraph.backends.cpu.codegen.winograd import Winograd
 from opgraph.backends.cpu.native.llvm import Processor
 
-_WRITERS: dict[Style, type[Rows | Columns | Product | Scatter | Check]] = {
+_WRITERS: dict[Style, type[Rows | Columns | Product | Winograd | Scatter | Check]] = {
     Style.ROWS: Rows,
     Style.COLUMNS: Columns,
     Style.PRODUCT: Product,
+    Style.WINOGRAD: Winograd,
     Style.SCATTER: Scatter,
     Style.CHECK: Check,
 }

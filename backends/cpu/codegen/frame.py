@@ -29,6 +29,7 @@ class Style(enum.Enum):
     COLUMNS = "vectors lie along a kept axis, and each lane accumulates by itself"
     TRANSPOSE = "a transposing copy between a tensor and a tile"
     PRODUCT = "a tile of a product stays in registers"
+    WINOGRAD = "small squares of vectors are transformed in registers"
     SCATTER = "stores go where indices say"
     CHECK = "indices are compared with a bound"
 
@@ -59,7 +60,7 @@ class Variant(NamedTuple):
     short_blocks: bool = False  # in COLUMNS, a batch of float32 terms spans several blocks
     narrow: bool = False  # in ROWS, each row is a short piece of a longer one
     period: int = 0  # in TRANSPOSE, the length of the tensor's lines, if short and back to back
-    ragged: bool = False  # in PRODUCT, the columns of X or of the sums may end within a vector
+    ragged: bool = False  # in PRODUCT and WINOGRAD, an operand may end within a vector
     padded: bool = False  # there is only the `wide` loop, whose last turn may overshoot
     overlaps: bool = False  # the last vector is whole, and begins within the one before
     limited: int | None = None  # a loop whose first turn and end are the scratch's first two words

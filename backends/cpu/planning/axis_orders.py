@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from opgraph.backends.cpu.planning.nests import SizesOf
+from opgraph.backends.cpu.planning.winograd import winograd_sizes
 from opgraph.ir import Shape
 from opgraph.passes.fusion.indexing import axes_of, revisits
 from opgraph.passes.fusion.launches import Access, Launch, Schedule, Storage
@@ -48,7 +49,9 @@ class AxisOrders:
         if _convolves(reader):
             channels = _channels(reader)
             for image in _images(reader):
-                if channels in axes_of(image.positions):  # it is depthwise, or grouped
+                if winograd_sizes(reader, self.sizes_of):
+                    self._choose(image, channels + 1)
+                elif channels in axes_of(image.positions):  # it is depthwise, or grouped
                     self._choose(image, channels if sizes[channels] >= _LEAST_CHANNELS else last)
                 elif revisits(image.positions, sizes) and sizes[channels + 1] >= _CROWDED_CHANNELS:
                     self._choose(image, last)

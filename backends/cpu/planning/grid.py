@@ -36,6 +36,9 @@ class KernelCall(NamedTuple):
     joined: Sequence[int] = ()
     # Tasks that differ only along the axes from this one on share what the call leaves in scratch.
     shared_from: int | None = None
+    steps: Sequence[
+        int
+    ] = ()  # for each loop, the elements of its axis in a step; the last may be short
 
     def moved(self, axis: int, steps: int) -> KernelCall:
         """The same call, further along an axis in all but the scratch."""
@@ -77,11 +80,14 @@ class TaskGrid(NamedTuple):
                 own = {axis: words for axis, words in moves.items() if axis < call.shared_from}
                 period = math.prod([counts[axis] for axis in moves if axis not in own])
             calls += kernel.address("kernel"), len(frames), period
-            loops = list(zip(call.loops, call.joined or [1] * len(call.loops), strict=True))
-            for axis, turns in loops:
+            ones = [1] * len(call.loops)
+            loops = list(zip(call.loops, call.joined or ones, call.steps or ones, strict=True))
+            for axis, turns, step in loops:
+                count = -(-tiles[axis] // step)
                 if axis in own:
-                    own[axis] += len(frames), 0, -(-self.sizes[axis] % tiles[axis]) * turns
-                frames.append(tiles[axis] * turns)
+                    last = self.sizes[axis] % tiles[axis] or tiles[axis]
+                    own[axis] += len(frames), 0, (-(-last // step) - count) * turns
+                frames.append(count * turns)
             bases += len(frames), SCRATCH
             frames += 0, call.block
             for region, offset, strides in call.operands:
@@ -91,7 +97,7 @@ class TaskGrid(NamedTuple):
                 if region is not IN_SCRATCH:
                     for axis, words in own.items():
                         words += len(frames), strides[axis] * tiles[axis], 0
-                frames += offset, *[strides[axis] // turns for axis, turns in loops]
+                frames += offset, *[strides[axis] * step // turns for axis, turns, step in loops]
             frames += call.scalars
         tasks = math.prod(counts.values())
         grid = [word for axis in reversed(moves) for word in (counts[axis], *moves[axis], -1)]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from opgraph.backends.cpu.body import KernelBody
 from opgraph.backends.cpu.planning.nests import Operand
 
 CACHE_LINE = 64
@@ -18,11 +19,11 @@ class Prefetch(NamedTuple):
     first: Operand
     length: int
     stride: int
-    count: int
+    runs: int
 
     @property
     def size(self) -> int:
-        return self.length * self.count
+        return self.length * self.runs
 
     def moved(self, distance: int) -> Prefetch:
         return self._replace(first=self.first._replace(offset=self.first.offset + distance))
@@ -39,12 +40,12 @@ class Prefetch(NamedTuple):
         cut = [axis for axis in axes if counts[axis] != 1]
         # A task's step must be whole runs, and also whole bytes for each element of its tile.
         unit = math.lcm(*[tiles[axis] // math.gcd(tiles[axis], self.stride) for axis in cut])
-        count = -(-self.count // (math.prod([counts[axis] for axis in cut]) * unit)) * unit
+        count = -(-self.runs // (math.prod([counts[axis] for axis in cut]) * unit)) * unit
         strides, step = list(self.first.strides), count * self.stride
         for axis in reversed(cut):
             strides[axis] = step // tiles[axis]
             step *= counts[axis]
-        return self._replace(first=self.first._replace(strides=strides), count=count)
+        return self._replace(first=self.first._replace(strides=strides), runs=count)
 
     def paced(self, steps: int) -> tuple[int, int, int]:
         """Its words for a kernel that prefetches once in each step: see `codegen.product`."""
@@ -52,7 +53,16 @@ class Prefetch(NamedTuple):
         return pace, self.size if self.length == self.stride else self.length, self.stride
 
 
-def covering(
+def largest_read(
+    body: KernelBody, operands: Mapping[int, Operand], axes: Sequence[int], tiles: Sequence[int]
+) -> Prefetch | None:
+    """The most that a factor's body reads of one operand, in a tile along these axes."""
+    slots = zip(body.slots[:-1], body.itemsizes, strict=False)
+    found = [_covering(operands[slot], itemsize, axes, tiles) for slot, itemsize in slots]
+    return max(filter(None, found), key=lambda x: x.size, default=None)
+
+
+def _covering(
     x: Operand, itemsize: int, axes: Sequence[int], tiles: Sequence[int]
 ) -> Prefetch | None:
     """Runs that cover the operand's tile along these axes, unless they would mostly miss it."""
@@ -68,6 +78,6 @@ def covering(
             stride, count = step, size
     if not stride:
         length, stride, count = CACHE_LINE, CACHE_LINE, -(-length // CACHE_LINE)
-    runs = Prefetch(x, length, stride, count).moved(back)
+    found = Prefetch(x, length, stride, count).moved(back)
     used = itemsize * math.prod([size for _, size in walks])
-    return runs if x.region and used >= _LEAST_USED * runs.size else None
+    return found if x.region and used >= _LEAST_USED * found.size else None

@@ -18,7 +18,7 @@ from opgraph.backends.cpu.codegen.product import CHAIN, TILE_ROWS, tile_vectors
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import TaskGrid
 from opgraph.backends.cpu.planning.nests import BoundNest, Operand
-from opgraph.backends.cpu.planning.prefetches import CACHE_LINE, Prefetch, covering
+from opgraph.backends.cpu.planning.prefetches import CACHE_LINE, Prefetch, largest_read
 from opgraph.backends.cpu.planning.tasks import FIRST_CACHE, SECOND_CACHE, Axes, Task
 from opgraph.backends.cpu.planning.tiling import THREAD_WORK, at_most, rounded_up
 
@@ -78,6 +78,16 @@ def _choices(nest: BoundNest, stages: Stages) -> Iterator[_Roles]:
     yield roles([axis for axis in kept if not _moves(x, axis)])
     if stages.x.is_copy and all(_moves(x, axis) for axis in kept):
         yield from [roles([axis]) for axis in kept if x[0].strides[axis] == stages.x.itemsizes[0]]
+
+
+def box(sizes: Sequence[int], wanted: int, unit: int) -> tuple[int, ...]:
+    """Tiles along these sizes, of about `wanted` elements; along one, a multiple of `unit`."""
+    tiles: list[int] = []
+    inner = 1
+    for size in reversed(sizes):
+        tiles.insert(0, at_most(size, max(wanted, unit) // inner, unit if inner == 1 else 1))
+        inner *= size
+    return tuple(tiles)
 
 
 def _moves(operands: Sequence[Operand], axis: int) -> bool:
@@ -166,7 +176,7 @@ class _Tiling:
     def _next_rows(self, task: Task) -> Prefetch | None:
         """X for the next task down, if it is too large to be near and has no windows."""
         _, _, rows, depth = self.roles
-        x = self._largest_read(task, self.stages.x, [*rows, *depth])
+        x = largest_read(self.stages.x, self.operands, [*rows, *depth], task.tiles)
         if not x or len(depth) != 1 or x.size * task.count(rows) <= SECOND_CACHE:
             return None
         return x.following(rows, task.counts, task.tiles)
@@ -176,16 +186,11 @@ class _Tiling:
         batch, columns, rows, depth = self.roles
         chain = len(self.sizes) - 3
         axes = [*batch, *columns, *(depth if along == depth else [chain])]
-        y = self._largest_read(task, self.stages.y, axes)
+        y = largest_read(self.stages.y, self.operands, axes, task.tiles)
         if y and done != self._count(depth):
             return y.moved(y.first.strides[chain] * done)
         y = y and y.following([*batch, *columns], task.counts, task.tiles)
         return y and y.shared(rows, task.counts, task.tiles)
-
-    def _largest_read(self, task: Task, body: KernelBody, axes: Axes) -> Prefetch | None:
-        slots = zip(body.slots[:-1], body.itemsizes, strict=False)
-        found = [covering(self.operands[slot], size, axes, task.tiles) for slot, size in slots]
-        return max(filter(None, found), key=lambda x: x.size, default=None)
 
     def _packed(self, task: Task) -> Iterator[tuple[int, Axes, Operand]]:
         """Pack Y for a column of tasks; or for this one alone, a chain at a time.
@@ -265,14 +270,7 @@ class _Tiling:
         return min(choices)
 
     def _box(self, axes: Axes, wanted: int, unit: int) -> tuple[int, ...]:
-        """Tiles along these axes of about `wanted` elements; along one, a multiple of `unit`."""
-        tiles: list[int] = []
-        inner = 1
-        for axis in reversed(axes):
-            size = self.sizes[axis]
-            tiles.insert(0, at_most(size, max(wanted, unit) // inner, unit if inner == 1 else 1))
-            inner *= size
-        return tuple(tiles)
+        return box([self.sizes[axis] for axis in axes], wanted, unit)
 
     def _cycles(self, tiles: Sequence[int]) -> float:
         """Of all the threads, but for the epilogue and the first copy of each factor."""

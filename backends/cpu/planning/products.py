@@ -17,6 +17,7 @@ from opgraph.backends.cpu.planning.grid import TaskGrid
 from opgraph.backends.cpu.planning.nests import BoundNest, Operand, SizesOf, temporary_along
 from opgraph.backends.cpu.planning.pairs import in_pairs
 from opgraph.backends.cpu.planning.product_tiles import TILE, Stages, tiled_product
+from opgraph.backends.cpu.planning.winograd import winograd_sizes, winograd_steps
 from opgraph.ir import DType
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core.structural import MatMul
@@ -37,6 +38,9 @@ def product_steps(
     assert launch.accumulation
     *_, contraction, owner = launch.accumulation
     assert contraction and owner
+    if sizes := winograd_sizes(launch, sizes_of):
+        yield from winograd_steps(nest, stages_of(launch.terms), sizes, target, threads)
+        return
     x, y, result = [sizes_of(value.shape) for value in (*contraction.operands, contraction.result)]
     depth = x[-contraction.attrs["depth"] :]
     # The rows and the columns, each with the batch axes that only its factor has.

@@ -43,9 +43,10 @@ class Loop(NamedTuple):
 
     axis: int
     joined: int = 1  # its turns for one step along `axis`
+    step: int = 1  # in elements of `axis`
 
     def stride(self, operand: Operand) -> int:
-        return operand.strides[self.axis] // self.joined
+        return operand.strides[self.axis] * self.step // self.joined
 
 
 class Task:
@@ -73,7 +74,7 @@ class Task:
         return math.prod([self.counts[axis] for axis in axes])
 
     def length(self, loop: Loop) -> int:
-        return self.tiles[loop.axis] * loop.joined
+        return -(-self.tiles[loop.axis] // loop.step) * loop.joined
 
     def flattened(self, axes: Axes) -> Loop:
         """One loop over the task's part of these axes. Only its first long one may be cut."""
@@ -117,10 +118,10 @@ class Task:
         scalars: Sequence[int] = (),
         shared_from: int | None = None,
     ) -> None:
-        axes, joined = zip(*loops, strict=True)
+        axes, joined, steps = zip(*loops, strict=True)
         if self.limited in axes and shared_from is None:
             variant = variant._replace(limited=axes.index(self.limited))
-        call = KernelCall(body, variant, axes, operands, scalars, BATCH, joined, shared_from)
+        call = KernelCall(body, variant, axes, operands, scalars, BATCH, joined, shared_from, steps)
         self.calls.append(call)
         self.work += math.prod(self.counts[:shared_from]) * (_CALL + cycles)
 
@@ -140,22 +141,22 @@ class Task:
         self,
         body: KernelBody,
         operands: Sequence[Operand],
-        groups: Sequence[Axes],
+        groups: Sequence[Axes | Loop],
         done: int = 0,
         ahead: Prefetch | None = None,
     ) -> None:
         """Call the kernel of `codegen.product`, over a batch, rows, a depth and columns."""
-        loops = [self.flattened(axes) for axes in groups]
-        lanes, (axis, joined) = self.target.vector_bytes // body.itemsizes[X], loops[-1]
-        x_step = int(any(operands[X].strides[axis] for axis in groups[-1]))
+        loops = [x if isinstance(x, Loop) else self.flattened(x) for x in groups]
+        lanes, (axis, joined, _) = self.target.vector_bytes // body.itemsizes[X], loops[-1]
+        x_step = int(operands[X].strides[axis] != 0)
         is_ragged = any(n * joined % lanes for n in (self.tiles[axis], self.sizes[axis]))
         steps = x_step, 1, 1, 0, 0, 0
         has_room = x_step == 0 and operands[SUMS].region is IN_SCRATCH
         variant = Variant(Style.PRODUCT, 3, 0, lanes, steps, ragged=is_ragged and not has_room)
-        _, rows, depth, columns = map(self.length, loops)
+        batch, rows, depth, columns = map(self.length, loops)
         panels = -(-columns // lanes) // tile_vectors(self.target)
         ahead = ahead or Prefetch(operands[-1], 0, 0, 0)
-        scalars = [done, *ahead.paced((rows - 2) // TILE_ROWS * panels * depth)]
+        scalars = [done, *ahead.paced(batch * (rows - 2) // TILE_ROWS * panels * depth)]
         self.call(body, variant, loops, [*operands, ahead.first], 0, scalars)
 
     def pointwise(
