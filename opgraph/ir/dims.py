@@ -64,11 +64,13 @@ def solutions(*given: Expr) -> list[tuple[str, Expr, Dim, Dim]]:
     """
     unused = sorted(dict.fromkeys(given), key=lambda dim: (len(dim.terms[0][0]), len(dim.terms)))
     found: dict[str, tuple[str, Expr, Dim, Dim]] = {}
-    for _ in names_in(unused):
+    count = -1
+    while count < len(found):  # until a round finds no more
+        count = len(found)
         for dim in unused:
-            name, *others = sorted(dim.names - found.keys()) or [""]
-            if name and not others and (linear := split_linear(dim, name)):
-                found[name] = name, dim, *linear
+            unknown = [name for name in dim.names if name not in found]
+            if len(unknown) == 1 and (linear := split_linear(dim, unknown[0])):
+                found[unknown[0]] = unknown[0], dim, *linear
     return list(found.values())
 
 

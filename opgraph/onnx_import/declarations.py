@@ -100,7 +100,7 @@ def _named_sizes(
     values = {name: dims.named(name) for name, *_ in solved} | sizes
     taken = dims.names_in(values.values())
     for text, size in free.items():
-        is_solved = size and size.names <= values.keys()
+        is_solved = size and all(name in values for name in size.names)
         sizes[text] = dims.substitute(size, values) if is_solved else _new_name(text, taken)
     return sizes
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from opgraph.driver import stages
-from opgraph.ir import Dim, GraphError, dims
+from opgraph.ir import Dim, Expr, GraphError, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.structure import leaves, map_leaves
 from opgraph.lowering.tracing.traced import Traced
@@ -117,7 +117,7 @@ def _compute(op: Operation, given: Sequence[Known]) -> list[Any] | None:
     if any(x is None for x in operands) or op.dtype not in _HOLD_SIZES | dt.BOOL:
         return None
     if op.name in _REDUCTIONS and len(given[0].shape) == 1 and not op.get("noop_with_empty_axes"):
-        total = functools.reduce(_ON_SIZES[_REDUCTIONS[op.name]], given[0].array)
+        total = functools.reduce(_ON_SIZES[_REDUCTIONS[op.name]], operands[0])
         return [Known.of([total] if op["keepdims"] else total, op.dtype)]
     function = _function_on_sizes(op)
     if function is None or np.broadcast(*operands).size > MAX_FOLDED:
@@ -140,15 +140,15 @@ def _fraction(op: Operation, apply: Rule, given: Sequence[Known]) -> list[Any] |
     """Exporters write N // 2 as Floor(N / 2.0) or Floor(N * 0.5). The float stays a tensor."""
     if op.name not in ("Div", "Mul") or op.dtype not in _HOLD_SIZES or given[1].is_named:
         return None
-    numbers = given[1].array.astype(float)
-    if not (np.isfinite(numbers) & (numbers > 0)).all():
+    named, numbers = _as_sizes(given[0]), given[1].array.astype(float)
+    if named is None or not (np.isfinite(numbers) & (numbers > 0)).all():
         return None
     top, bottom = np.frompyfunc(float.as_integer_ratio, 1, 2)(numbers)
     top, bottom = (bottom, top) if op.name == "Div" else (top, bottom)
     if np.max(top) > _MAX_EXACT_FACTOR:
         return None
     results: list[Any] = apply(op)
-    op.recorder.quotients[results[0].handle] = given[0].array * top, bottom
+    op.recorder.quotients[results[0].handle] = named * top, bottom
     return results
 
 
@@ -160,9 +160,10 @@ def _rounded(op: Operation, dividends: Any, divisors: Any) -> list[Any] | None:
 
 def _as_sizes(given: Known) -> Any:
     """The elements as Python's integers and expressions, or None if any is a fraction."""
-    if given.is_named:
-        return given.array
-    numbers = given.array.ravel().tolist()
-    if given.dtype.is_complex or not all(float(x).is_integer() for x in numbers):
+    elements = given.array.ravel().tolist()
+    if given.dtype.is_complex or not all(
+        isinstance(x, Expr) or float(x).is_integer() for x in elements
+    ):
         return None
-    return np.array(list(map(int, numbers)), object).reshape(given.array.shape)
+    whole = [x if isinstance(x, Expr) else int(x) for x in elements]
+    return np.array(whole, object).reshape(given.array.shape)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from opgraph.ir import Dim, OpgraphError, TensorSpec, dims
+from opgraph.ir import Dim, OpgraphError, TensorSpec
 from opgraph.ir import dtypes as dt
 from opgraph.ir.errors import Unsupported
 from opgraph.ir.structure import leaves
@@ -32,8 +32,6 @@ def record(
     """The node's results. Each of `accounts` may give the types of some, by name."""
     tracer, name = recorder.tracer, f"{domain_of(node)}::{node.op_type}".removeprefix("::")
     tensors = [recorder.tensor(x) for x in leaves(list(operands)) if isinstance(x, Tensor)]
-    names = dims.names_in([size for _, x, _ in tracer.arguments for size in x.spec.shape])
-    names |= recorder.data_names
 
     def size_from_data() -> Dim:
         (count,) = tracer.opaque(f"{name}.size", why, tensors, [TensorSpec([], dt.int64)])
@@ -42,7 +40,9 @@ def record(
     results: dict[str, Any] = {}
     for output in filter(None, node.output):
         try:
-            dtype, shape = _merged([types[output] for types in accounts if output in types], names)
+            dtype, shape = _merged(
+                [types[output] for types in accounts if output in types], recorder
+            )
             results[output] = TensorSpec(
                 [size_from_data() if n is None else n for n in shape], dtype
             )
@@ -54,8 +54,10 @@ def record(
     return [results.get(output) for output in node.output]
 
 
-def _merged(types: Sequence[onnx.TypeProto], names: set[str]) -> tuple[dt.DType, list[Dim | None]]:
-    """The dtype, and each size that any of the types gives in terms of `names`."""
+def _merged(
+    types: Sequence[onnx.TypeProto], recorder: Recorder
+) -> tuple[dt.DType, list[Dim | None]]:
+    """The dtype, and each size that any of the types gives in terms of the graph's names."""
     element_types = [x.tensor_type.elem_type for x in types if x.tensor_type.elem_type]
     shapes = [shape for shape in map(declared_shape, types) if shape is not None]
     if not (element_types and shapes):
@@ -65,7 +67,7 @@ def _merged(types: Sequence[onnx.TypeProto], names: set[str]) -> tuple[dt.DType,
         if not isinstance(declared, str):
             return declared
         expression = as_expression(declared)
-        return expression if expression and expression.names <= names else None
+        return expression if expression and all(map(recorder.has_name, expression.names)) else None
 
     columns = zip(*[map(size, x) for x in shapes if len(x) == len(shapes[0])], strict=True)
     merged = [next((n for n in column if n is not None), None) for column in columns]

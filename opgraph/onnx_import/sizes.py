@@ -56,18 +56,21 @@ def is_negative(size: Dim) -> bool:
     return negative
 
 
-def at_least(size: Dim, low: Dim, may_be_empty: set[str]) -> Dim:
-    """A bound that only an empty axis would reach is left out, and required instead."""
+def at_least(size: Dim, low: Dim, input_names: set[str]) -> Dim:
+    """A bound that only an empty input would reach is left out, and required instead.
+
+    A size from data may well be 0, so only `input_names` are taken to be positive.
+    """
     names = dims.names_in([size, low])
-    raised = {name: dims.named(name) + (name not in may_be_empty) for name in names}
+    raised = {name: dims.named(name) + (name in input_names) for name in names}
     if not dims.is_nonnegative(dims.substitute(size - low, raised)):
         return dims.maximum(size, low)
     require_nonnegative(size - low)
     return size
 
 
-def at_most(size: Dim, high: Dim, may_be_empty: set[str]) -> Dim:
-    bounded = at_least(high, size, may_be_empty)
+def at_most(size: Dim, high: Dim, input_names: set[str]) -> Dim:
+    bounded = at_least(high, size, input_names)
     return size if bounded == high else dims.minimum(size, high)
 
 

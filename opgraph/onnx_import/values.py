@@ -11,6 +11,7 @@ import numpy as np
 
 from opgraph.ir import Dim, DType, Expr, Shape, TensorSpec, dims
 from opgraph.ir import dtypes as dt
+from opgraph.ir.cached import cached_property
 from opgraph.ir.conditions import REQUIRED
 from opgraph.ir.errors import Unsupported
 from opgraph.ir.graph import Array
@@ -92,9 +93,14 @@ class Recorder:
         for margin in margins:
             REQUIRED.note(margin)
 
-    @property
-    def data_names(self) -> set[str]:
-        return dims.names_in([size for size, _, _ in self.tracer.data_sizes])
+    @cached_property
+    def input_names(self) -> set[str]:
+        """The named dimensions that do not come from data."""
+        return {name for _, handle, _ in self.tracer.arguments for name in handle.spec.names}
+
+    def has_name(self, name: str) -> bool:
+        from_data = (size for size, _, _ in reversed(self.tracer.data_sizes))
+        return name in self.input_names or dims.named(name) in from_data
 
     def call(self, api: str, *inputs: Any, out: Any = None) -> Any:
         """`api` may leave out `aclnn`. The result may have a wider dtype than an input."""

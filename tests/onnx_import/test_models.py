@@ -63,6 +63,27 @@ def test_a_size_may_pass_through_floats(operator, number, rounding, size):
     assert_as_in_onnxruntime(model, *[{"x": normal(n)} for n in range(1, 8)])
 
 
+@pytest.mark.parametrize("number", [0.5, 2.0])
+@pytest.mark.parametrize(
+    "step",
+    [
+        "y = Floor(mixed)",
+        "y = Mul(mixed, size)",
+        "y = ReduceProd(mixed)",
+        "truths = Cast<to = 9>(mixed)  y = Cast<to = 1>(truths)",
+        "scaled = Mul(mixed, k)  y = Ceil(scaled)",
+    ],
+)
+def test_a_vector_may_hold_both_sizes_and_fractions(step, number):
+    model = parsed(f"""g (float[N] x) => (float[?] y) <float[1] k = {{{number}}}> {{
+        shape = Shape(x)
+        size = Cast<to = 1>(shape)
+        mixed = Concat<axis = 0>(size, k)
+        {step}
+    }}""")
+    assert_as_in_onnxruntime(model, {"x": normal(3)})
+
+
 def test_declared_sizes_become_names():
     model = parsed("g (float[a,b,c,d,e,f] x, float[a,b] y) => (float[?,?] z) { z = Neg(y) }")
     texts = "batch size", "N", "2*N + 1", "past + new", "", "batch_size"

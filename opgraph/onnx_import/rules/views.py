@@ -130,7 +130,7 @@ def slice_(op: Operation) -> Any:
         else:
             first, stop = _bound(op, start, size, 0, size - 1), _bound(op, end, size, -1, size - 1)
         length = -((first - stop) // step)
-        x = narrow(x, axis, first, sizes.at_least(length, 0, op.recorder.data_names), step)
+        x = narrow(x, axis, first, sizes.at_least(length, 0, op.recorder.input_names), step)
     return x
 
 
@@ -143,8 +143,8 @@ def _bound(op: Operation, bound: Dim | Traced, size: Dim, low: int, high: Dim) -
             sizes.require_nonnegative(abs(bound) - size)
         return high if bound > 0 else low
     position = bound + size if sizes.is_negative(bound) else bound
-    from_data = op.recorder.data_names
-    return sizes.at_most(sizes.at_least(position, low, from_data), high, from_data)
+    names = op.recorder.input_names
+    return sizes.at_most(sizes.at_least(position, low, names), high, names)
 
 
 @rule("Split")
