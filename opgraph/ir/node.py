@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -57,10 +57,8 @@ class Origin:
 
 
 def short_path(file: str) -> str:
-    """An installed file's path from its package's name on."""
-    for folder in "site-packages", "dist-packages":
-        file = file.rpartition(f"{os.sep}{folder}{os.sep}")[2]
-    return file
+    """An installed file's path from its package's name on. It may be another system's path."""
+    return re.split(r"[/\\](?:site|dist)-packages[/\\]", file)[-1]
 
 
 NOTES = ("module", "decomposed", "difference", "backward", "wait")

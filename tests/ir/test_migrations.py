@@ -98,3 +98,22 @@ def test_fake_quantization_of_version_2_still_divides():
             found = og.compile(form, backend)(x, half, scales[:, 0], zeros[:, 0])
             for actual, wanted in zip(found, expected, strict=True):
                 assert_same_bits(actual, wanted)
+
+
+def of_version_3(name):
+    """The graph, which must print as the release wrote it."""
+    text = (FOLDER.with_name("version3") / f"{name}.opgraph").read_text("utf-8")
+    graph = og.parse(text)
+    assert str(graph).splitlines()[1:] == text.splitlines()[1:]
+    return graph
+
+
+def test_version_3_keeps_every_kind_of_line():
+    positives = og.compile(of_version_3("positives"), "numpy")
+    assert positives(np.float32([9, 9, 1, -2, 3]))["doubled"].tolist() == [2, 6]
+    storage = np.float32([1, 2, 4, 8])
+    og.compile(of_version_3("shifted"), "numpy")(storage[1:], storage[:3])
+    assert storage.tolist() == [1, 3, 6, 12]
+    recorded = og.compile(of_version_3("recorded"), "numpy")
+    assert recorded(np.float32([3, 2, 1, 0])).tolist() == [54, 36, 18, 0]
+    assert len(of_version_3("opaque").opaque_calls) == 1

@@ -109,3 +109,9 @@ def test_a_long_graph_pickles_with_its_weights():
 
     graph = pickle.loads(pickle.dumps(og.trace(program, weight.copy())))
     assert og.compile(graph, "numpy")(weight).tolist() == [401, 802]
+
+
+@pytest.mark.parametrize("file", ["/lib/site-packages/nn/a.py", r"C:\Lib\site-packages\nn\a.py"])
+def test_an_installed_file_is_shortened_whichever_system_saved_the_graph(file):
+    text = f"version = 3\nx = Input('int8[]')\ny = Neg(x) @ Source({file!r}, 7)\nOutput(y)"
+    assert og.parse(text).nodes[0].origin.source == f"{file[-7:]}:7"
