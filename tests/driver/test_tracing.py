@@ -279,6 +279,26 @@ def test_numpy_functions_take_one_axis_or_several(view):
     assert_same_bits(compiled(view, x)(x), view(x))
 
 
+def test_transposes_and_reshapes_in_turn_grow_in_proportion():
+    moves = [lambda x: x.T, lambda x: x.reshape(len(x) // 2, 2, -1), lambda x: x[:, ::-1]]
+    moves += [lambda x: x[:, ::-1], lambda x: x.reshape(2 * len(x), -1)]
+
+    def program(whole, count=120):
+        x = whole[2:]
+        for step in range(count):
+            x = moves[step % len(moves)](x)
+            x[0] += step
+        return x * 2
+
+    for order in "CF":
+        ours, theirs = (np.arange(48, dtype=np.float32).reshape(8, 6).copy(order) for _ in "ab")
+        graph = og.trace(program, ours)
+        np.testing.assert_array_equal(og.compile(graph)(ours), program(theirs))
+        np.testing.assert_array_equal(ours, theirs)
+        assert len(og.launches(graph).calls) == 121
+        assert len(graph.nodes) < 2.5 * len(og.trace(program, ours, 60).nodes)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_a_long_chain_of_written_views_grows_in_proportion(seed):
     windows = [lambda x: x.T, lambda x: x[::-1], lambda x: x[1:] if len(x) > 3 else x[:, ::-1]]

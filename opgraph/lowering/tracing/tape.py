@@ -14,7 +14,7 @@ from opgraph.l0.families.reinterpret import Reinterpret
 from opgraph.lowering.errors import TraceError
 from opgraph.lowering.program import Call, NotLaunched
 
-_DEEP = 16  # a write renews every view down to its buffer, so deeper views of one kind are joined
+_DEEP = 16  # a write renews every view down to its buffer, so deeper views are joined
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,25 @@ class Handle:
             return self.parent.view(View, joined._asdict(), origin)
         if is_deep and self.parent and op is self.op is Reshape:
             return self.parent.view(Reshape, attrs, origin)
-        return Handle(spec, origin, self, op, attrs, self.depth + 1)
+        handle = Handle(spec, origin, self, op, attrs, self.depth + 1)
+        return handle._shallow() if is_deep and self.depth > _DEEP + 1 else handle
+
+    def _shallow(self) -> Handle:
+        """The same elements as a window on all of a buffer's in a row, if those have no gaps."""
+        base, spec = self, self.spec
+        while base.parent and base.op is not Reinterpret:
+            base = base.parent
+        order = sorted(range(base.spec.ndim), key=lambda axis: -int(base.spec.strides[axis]))
+        by_stride = Window.of([base.spec.shape[axis] for axis in order], order, len(order))
+        if spec.is_empty or base.depth + 3 >= _DEEP:
+            return self
+        dense = base.view(View, by_stride._asdict(), self.origin)
+        if not dense.spec.is_contiguous:
+            return self
+        flat = dense.view(Reshape, {"shape": (dense.spec.size,)}, self.origin)
+        axes = tuple([0 if stride else None for stride in spec.strides])
+        window = Window(spec.shape, axes, (spec.offset - flat.spec.offset,), spec.strides)
+        return flat.view(View, window._asdict(), self.origin)
 
     @property
     def root(self) -> Handle:

@@ -150,8 +150,8 @@ class Traced:
             self._call("aclnnInplaceFillScalar", target, value)
         elif not (  # `x[key] += y` ends by assigning the view to itself
             isinstance(value, Traced)
-            and value.handle.parent is target.handle.parent
-            and value.handle.attrs == target.handle.attrs
+            and value.handle.parent
+            and (value.handle.root, value.spec) == (target.handle.root, target.spec)
         ):
             self._call("aclnnInplaceCopy", target, value)
 
