@@ -12,7 +12,7 @@ from opgraph import backends
 from opgraph.driver import stages, torch_tensors
 from opgraph.driver.arguments import match_arguments
 from opgraph.driver.cache import Cache
-from opgraph.driver.shortcuts import Route, Shortcuts, key_describes
+from opgraph.driver.shortcuts import Route, Shortcuts, key_describes, packaged
 from opgraph.driver.sizes import (
     COMPILED,
     require_layouts,
@@ -22,7 +22,6 @@ from opgraph.driver.sizes import (
 from opgraph.ir import Graph, GraphError, TensorSpec
 from opgraph.ir.collector import collector_paused
 from opgraph.ir.graph import Array
-from opgraph.ir.structure import map_leaves
 from opgraph.l0.core.views import overlaps_itself
 from opgraph.lowering.errors import READ_ONLY, AclnnError, Meaningless, TraceError, refusing_as
 from opgraph.lowering.signatures.api import WrongArguments
@@ -158,13 +157,7 @@ class Compiled:
             if arrays.is_torch(given[index]):
                 torch_tensors.note_write(given[index])
         named = dict(zip(self._names, given, strict=False))
-
-        def pick(leaf: int | str | None) -> Any:
-            if isinstance(leaf, str):
-                return named[leaf]
-            return None if leaf is None else results[leaf]
-
-        return map_leaves(pick, self.returns)
+        return packaged(self.returns, results, named.__getitem__)
 
     def _input_name(self, position: int) -> str:
         return str(self.graph.inputs[position].node.attrs["name"])

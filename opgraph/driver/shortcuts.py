@@ -10,7 +10,7 @@ import numpy as np
 
 from opgraph.driver import torch_tensors
 from opgraph.driver.versions import Versions
-from opgraph.ir import DType
+from opgraph.ir import DType, OpgraphError
 from opgraph.ir.graph import Array
 from opgraph.ir.structure import map_leaves, rebuilt
 from opgraph.lowering.errors import AclnnError
@@ -20,6 +20,7 @@ from opgraph.lowering.tracing.weights import stillness_check
 from opgraph.lowering.variables import NUMBER_TYPES, only_ordinal
 
 if TYPE_CHECKING:
+    from opgraph.backends import Plan
     from opgraph.backends.cpu.native.entry import Shortcut
     from opgraph.driver.compiled import Compiled
 
@@ -137,15 +138,13 @@ def _no_key(*arguments: Any) -> bytes:
 
 
 def shortcut_for(
-    route: Route, arguments: tuple[Any, ...], workspace: Array | None = None
+    route: Route, arguments: tuple[Any, ...], workspace: Array | None = None, may_rerun: bool = True
 ) -> Shortcut | None:
     """None unless the plan ran on the very memory that the caller passed."""
     from opgraph.backends.cpu.native import entry
 
     compiled, given, inputs, _, variables = route
     graph = compiled.graph
-    if graph.data_sizes:  # Python runs between its stages
-        return None
     if graph.weights and graph.writes:  # their overlap is not in the key
         return None
     if any(layout.offset for layout in graph.layouts):  # nor are storage offsets
@@ -157,6 +156,11 @@ def shortcut_for(
         return None
     passed = list(filter(arrays.is_tensor, flattened(arguments)))
     owners = {id(tensor): number for number, tensor in enumerate(passed)}
+    guards = torch_tensors.guards(passed, [workspace, *written])
+    plan: Any = compiled.plan(inputs)
+    if graph.data_sizes or not plan.native:
+        rerun = _rerun(route, plan, owners) if may_rerun else None
+        return rerun and entry.calling(rerun, len(passed))._replace(guards=guards)
     pointers = {position: (entry.FIXED, arrays.address(x)) for position, x in enumerate(inputs)}
     named = {}
     for index, (name, position, view) in enumerate(graph.arguments):
@@ -167,15 +171,51 @@ def shortcut_for(
             pointers[position] = owner, -int(view.offset) * view.dtype.itemsize if view else 0
 
     made = entry.shortcut(
-        compiled.plan(inputs),
+        plan,
         len(passed),
         list(pointers.values()),
         _numbered(compiled.returns, named, len(passed)),
         None if workspace is None else owners[id(workspace)],
     )
     fixed = [inputs[position] for position, (owner, _) in pointers.items() if owner == entry.FIXED]
-    guards = torch_tensors.guards(passed, [workspace, *written])
     return made and made._replace(keeps=(made.keeps, fixed), guards=guards)
+
+
+def _rerun(route: Route, plan: Plan, owners: Mapping[int, int]) -> Callable[..., Any] | None:
+    """For a plan with steps in Python: a function that runs it on a call's tensors, unchecked."""
+    graph, returns = route.compiled.graph, route.compiled.returns
+    is_shared = len({x.input for x in graph.arguments}) < len(graph.arguments)
+    if route.variables or is_shared or any(x.view for x in graph.arguments):
+        return None
+    pairs = zip(graph.arguments, route.given, strict=True)
+    sources = {argument: owners[id(x)] for argument, x in pairs if id(x) in owners}
+    by_input = {argument.input: number for argument, number in sources.items()}
+    by_name = {argument.name: number for argument, number in sources.items()}
+    fixed: list[Any] = [None if n in by_input else x for n, x in enumerate(route.inputs)]
+
+    def rerun(tensors: Sequence[Any]) -> Any:
+        inputs = fixed.copy()
+        try:
+            for position, number in by_input.items():
+                x = tensors[number]
+                inputs[position] = x if type(x) is np.ndarray else arrays.as_array(x)
+            results = plan.run(inputs)
+        except OpgraphError:  # nothing is written yet, and the checked path words it for the call
+            return b""
+        return packaged(returns, results, lambda name: tensors[by_name[name]])
+
+    return rerun
+
+
+def packaged(returns: Any, results: Sequence[Array], named: Callable[[str], Any]) -> Any:
+    """A graph's `returns`, with its results and the caller's own tensors in place."""
+
+    def pick(leaf: int | str | None) -> Any:
+        if isinstance(leaf, str):
+            return named(leaf)
+        return None if leaf is None else results[leaf]
+
+    return map_leaves(pick, returns)
 
 
 def _numbered(returns: Any, named: Mapping[str, int], first_result: int) -> Any:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from opgraph import backends
 from opgraph.driver.cache import Cache
+from opgraph.driver.shortcuts import Shortcuts
 from opgraph.driver.sizes import COMPILED, implied_conditions, require_memory
 from opgraph.ir import Graph, Value
 from opgraph.ir.conditions import holds, names_in_condition
@@ -33,25 +35,39 @@ def prepare(graph: Graph, backend: str, traced: Graph | None = None) -> backends
 
 
 class _PreparedStage:
-    def __init__(self, stage: Stage, executable: backends.Executable) -> None:
+    def __init__(self, stage: Stage, executable: backends.Executable, backend: str) -> None:
         self.stage = stage
+        self._shortcuts = Shortcuts() if backend == "cpu" else None
         self.executable = executable
         self._plans: Cache[backends.Plan] = Cache(256)
 
     def run(self, known: dict[Value, Array], sizes: Mapping[str, int]) -> None:
-        graph, reads, names, gives = self.stage
-        own = {name: sizes[name] for name in names}
+        _, reads, names, gives = self.stage
         inputs = [known[value] for value in reads]
-        inputs += [np.empty((size, 0), np.uint8) for size in own.values()]
+        inputs += [np.empty((sizes[name], 0), np.uint8) for name in names]
+        results: Any = self._shortcuts.enter(inputs) if self._shortcuts else b""
+        if type(key := results) is bytes:
+            plan = self._plan(inputs, {name: sizes[name] for name in names})
+            results = plan.run(inputs)
+            if self._shortcuts:
+                self._shortcuts.learn(key, (inputs,), {}, lambda: _shortcut(plan, len(inputs)))
+        known.update(zip(gives, results, strict=True))
 
+    def _plan(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> backends.Plan:
         def make() -> backends.Plan:
-            require_memory(graph.results, own)
-            plan = self.executable.plan(inputs, own)
-            require_memory(graph.results, own, plan.workspace_size)
+            require_memory(self.stage.graph.results, sizes)
+            plan = self.executable.plan(inputs, sizes)
+            require_memory(self.stage.graph.results, sizes, plan.workspace_size)
             return plan
 
-        plan = self._plans.get(tuple([(x.shape, x.strides) for x in inputs]), make)
-        known.update(zip(gives, plan.run(inputs), strict=True))
+        return self._plans.get(tuple([(x.shape, x.strides) for x in inputs]), make)
+
+
+def _shortcut(plan: Any, inputs: int) -> Any:
+    from opgraph.backends.cpu.native import entry
+
+    results = tuple(range(inputs, inputs + len(plan.results)))
+    return entry.shortcut(plan, inputs, [(number, 0) for number in range(inputs)], results)
 
 
 class StagedExecutable:
@@ -66,7 +82,7 @@ class StagedExecutable:
             part = lower_program(stage.graph) if calls else stage.graph
             part = part.replace(passes_ran=graph.is_optimized)
             executable = backends.load(backend).prepare(part) if part.outputs else None
-            self.stages.append(_PreparedStage(stage, executable) if executable else None)
+            self.stages.append(_PreparedStage(stage, executable, backend) if executable else None)
         numbers = {str(item.size): number for number, item in enumerate(graph.data_sizes, 1)}
         self.conditions: dict[int, list[str]] = defaultdict(list)  # by stage
         for condition in conditions:

@@ -103,19 +103,20 @@ def _are_read_natively(tensors: list[Any]) -> bool:
 
 
 def _size_shortcut(layout: _Layout, args: tuple[Any, ...]) -> Shortcut | None:
-    from opgraph.backends.cpu.native.entry import Shortcut
+    from opgraph.backends.cpu.native.entry import calling
 
     given, written = layout.invocation.given, layout.invocation.compiled.written
     if not _are_read_natively(given):
         return None
     passed = list(filter(arrays.is_tensor, flattened(args)))
     guards = torch_tensors.guards(passed, [given[i] for i in written], runs=False)
-    return Shortcut(layout.size, guards=guards)
+    size = layout.size  # since the layout holds the caller's tensors
+    return calling(lambda _: size, 0)._replace(guards=guards)
 
 
 def _run_shortcut(route: Route, call: tuple[Any, ...], workspace: Any) -> Shortcut | None:
     is_read = _are_read_natively([*route.given, *present_leaves(workspace)])
-    return shortcut_for(route, call, workspace) if is_read else None
+    return shortcut_for(route, call, workspace, may_rerun=False) if is_read else None
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import pytest
 import opgraph as og
 from opgraph import aclnn
 from opgraph.driver.comparison import first_difference
+from opgraph.driver.compiled import Compiled
 from tests.command_line import opgraph
 from tests.onnx.running import runner
 
@@ -154,3 +155,28 @@ def test_back_ends_are_compared_call_by_call():
 def test_the_command_verifies_an_export(tmp_path):
     result = opgraph(f"export aclnnUnique int32[N,3] -o {tmp_path / 'unique.onnx'} --verify")
     assert (result.code, result.out.count("difference from numpy: 0")) == (0, 2)
+
+
+def test_repeated_calls_skip_the_checks_and_follow_the_data(monkeypatch):
+    def select(x, out):
+        return {"out": aclnn.masked_select(x, x > 0, out=out), "sorted": aclnn.sort(x)[0]}
+
+    chance, function = np.random.default_rng(0), og.jit(select)
+    for repeat in range(12):
+        if repeat == 6:
+            monkeypatch.delattr(Compiled, "run")
+        x, out = chance.integers(-1, repeat % 3 + 1, 300), np.zeros(300, np.int64)
+        found, expected = function(x, out), x[x > 0]
+        assert out[: len(expected)].tolist() == expected.tolist() == found["out"].tolist()
+        assert found["sorted"].tolist() == sorted(x)
+
+
+def test_a_repeated_call_is_refused_in_the_same_words():
+    function = og.compile(og.trace(lambda x: x[x > 0][1], "float64[3]"))
+    with pytest.raises(og.AclnnError) as first:
+        function(np.float64([1, 0, 0]))
+    for _ in range(5):
+        assert function(np.float64([1, 0, 3])) == 3
+    with pytest.raises(og.AclnnError) as later:
+        function(np.float64([1, 0, 0]))
+    assert str(later.value) == str(first.value)

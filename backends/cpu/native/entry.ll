@@ -487,14 +487,13 @@ hold:
 guard:
   %passes = call i1 @passes_guards(ptr %shortcut, ptr %walk, ptr %objects, i64 %given_count)
   %words = call ptr @PyTuple_GetItem(ptr %shortcut, i64 0)
-  %words_type_at = getelementptr %Array, ptr %words, i32 0, i32 1
-  %words_type = load i64, ptr %words_type_at
-  %has_plan = icmp ne i64 %words_type, $INT
+  %has_plan = icmp ne ptr %words, inttoptr (i64 $NONE to ptr)
   %runs = and i1 %passes, %has_plan
   br i1 %runs, label %run, label %answer
 answer:
-  %known = select i1 %passes, ptr %words, ptr %key
-  call void @Py_IncRef(ptr %known)
+  %wanted = call ptr @PyTuple_GetItem(ptr %shortcut, i64 2)
+  %returns = select i1 %passes, ptr %wanted, ptr %key
+  %known = call ptr @package(ptr %returns, ptr %objects)
   br label %release
 run:
   %ran = call ptr @run_plan(ptr %shortcut, ptr %walk, ptr %key, ptr %objects, i64 %given_count)

@@ -45,8 +45,8 @@ class Shortcut(NamedTuple):
     """
 
     # The plan's function and context, whether to release the GIL, a count, and so many
-    # (object, byte offset) pairs. An int instead is the call's result, and nothing runs.
-    words: bytes | int
+    # (object, byte offset) pairs. None if there is no plan to run.
+    words: bytes | None
     makers: tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...] = ()  # each allocates an array
     # An object's number, a tuple of such, or a list of a function and its argument; or else itself.
     returns: Any = None
@@ -68,6 +68,7 @@ def entry_constants() -> dict[str, Any]:
         MAX_OBJECTS=2 * MAX_ARRAYS,
         MAX_POINTERS=MAX_POINTERS,
         NUMBERS=_NUMBERS,
+        NONE=id(None),
         NUMBER_CASES="\n".join(cases),
         **types,
     )
@@ -139,3 +140,8 @@ def shortcut(
     words = [*plan.native, plan.heavy, len(pointers), *(word for pair in pointers for word in pair)]
     makers = tuple((allocator(*result), result) for result in made)
     return Shortcut(struct.pack(f"{len(words)}q", *words), makers, returns, plan)
+
+
+def calling(function: Callable[[tuple[Any, ...]], Any], given: int) -> Shortcut:
+    """The shortcut that runs no plan, and gives what `function` makes of the call's tensors."""
+    return Shortcut(None, returns=[function, tuple(range(given))])
