@@ -1,6 +1,5 @@
 """Gathers by narrow offsets, casts of only what is reached, and interleaved columns."""
 
-import mmap
 from functools import partial
 
 import numpy as np
@@ -16,13 +15,14 @@ from opgraph.passes.fusion.memory import plan_memory
 from opgraph.passes.fusion.schedule import INTERLEAVED_ROWS
 from tests.arrays import Maker, assert_same_bits
 from tests.cpu.graphs import assert_matches_numpy, graph_of, run
+from tests.cpu.test_memory_safety import pages
 
 
 @pytest.mark.parametrize("stride", [2**29 - 4, 2**29, 2**30])
 @pytest.mark.parametrize("index_dtype", ["int32", "int64"])
 def test_a_table_that_spans_about_2_gib(stride, index_dtype, each_processor):
-    pages = mmap.mmap(-1, 3 * stride + 4, mmap.MAP_PRIVATE)  # of which four are touched
-    table = np.ndarray((4,), np.float32, pages, strides=(stride,))
+    memory = pages(3 * stride + 4)  # of which four are touched
+    table = np.ndarray((4,), np.float32, memory, strides=(stride,))
     table[:] = 1, 2, 3, 4
     picks = Maker(index_dtype)(70, low=0, high=3)
     graph = graph_of(lambda *xs: Take(*xs, axis=0), table, picks)

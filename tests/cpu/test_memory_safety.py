@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 
 import numpy as np
 import pytest
@@ -18,12 +19,19 @@ from tests.arrays import LAYOUTS, Maker, assert_same_bits, laid_out
 from tests.cpu.graphs import LARGE, RandomProgram, graph_of, plan_of, run
 
 PAGE = mmap.PAGESIZE
-mprotect = ctypes.CDLL(None).mprotect
-mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
-def pages(size, protection=mmap.PROT_READ | mmap.PROT_WRITE):
-    return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, protection)
+def pages(size):
+    return mmap.mmap(-1, size, access=mmap.ACCESS_WRITE if os.name == "nt" else mmap.ACCESS_COPY)
+
+
+def forbid_page(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(PAGE)
+    if os.name == "nt":
+        no_access, previous = 1, ctypes.c_uint32()
+        assert ctypes.windll.kernel32.VirtualProtect(*page, no_access, ctypes.byref(previous))
+    else:
+        assert ctypes.pythonapi.mprotect(*page, 0) == 0
 
 
 def fenced(x, at_end):
@@ -34,7 +42,7 @@ def fenced(x, at_end):
     room = -(-(high - low) // PAGE) * PAGE
     memory = np.frombuffer(pages(room + 2 * PAGE), np.uint8)
     for fence in 0, PAGE + room:
-        assert mprotect(memory.ctypes.data + fence, PAGE, 0) == 0
+        forbid_page(memory.ctypes.data + fence)
     start = PAGE + (room - (high - low)) * at_end + x.ctypes.data - low
     copy = np.ndarray(x.shape, x.dtype, memory, start, x.strides)
     copy[...] = x
@@ -150,7 +158,8 @@ def test_strides_beyond_32_bits(step):
 def test_more_than_2_to_the_31_elements():
     size = 2**31 + 77
     memory = pages(size)
-    memory.madvise(mmap.MADV_HUGEPAGE)  # untouched pages are then cheap to read
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        memory.madvise(mmap.MADV_HUGEPAGE)  # untouched pages are then cheap to read
     x = np.frombuffer(memory, np.uint8)
     x[-2] = 9
 
