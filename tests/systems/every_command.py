@@ -6,6 +6,7 @@ They print to this process's own streams, on files whose names no Western code p
 import contextlib
 import os
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ aclnnCast_CastAiCore_Cast,Cast,AI_VECTOR_CORE,10,2
 aclnnCumprod_CumprodAiCpu_Cumprod,Cumprod,AI_CPU,20,50
 """
 MODEL_FILE = Path("我的 模型", "model.py").absolute()
+_LEFT_OUT = [".pt2", "train.py", "--stand-in", *["--verify"] * (not find_spec("onnxruntime"))]
 
 
 def run(line):
@@ -55,7 +57,7 @@ def run_all():
         run("show model.py:step x.npy --format text")
     for name, command in COMMANDS.items():
         for example in command.examples:
-            if not any(part in example for part in (".pt2", "train.py", "--stand-in")):
+            if not any(part in example for part in _LEFT_OUT):
                 run(f"{name} {example}")
     run("run inplace_neg x.npy -o x.npy --force")
     assert (np.load("x.npy") == -1).all()
