@@ -11,7 +11,7 @@ import torch
 from opgraph.ir import Dim, dims
 from opgraph.ir.errors import Unsupported
 from opgraph.lowering.tracing.traced import Traced
-from opgraph.pytorch.tensors import DATA_SIZES, as_dim, number_of
+from opgraph.pytorch.tensors import DATA_SIZES, as_dim, is_from_data, number_of
 
 
 @contextmanager
@@ -34,7 +34,7 @@ def tie(result: Any, fake: Any) -> Any:
     from_data = dims.names_in([size for size, _, _ in result.tracer.data_sizes])
     for axis, (ours, theirs) in enumerate(zip(result.shape, fake.shape, strict=True)):
         symbol = theirs.node.expr if isinstance(theirs, torch.SymInt) else None
-        if symbol is not None and symbol.is_Symbol and symbol.name.startswith("u"):
+        if symbol is not None and symbol.is_Symbol and is_from_data(symbol):
             known.setdefault(symbol, next(_asserted_equal(theirs), ours))
         if dims.names_in([ours]) & from_data:
             result = result.tracer.resized(result, axis, number_of(theirs))

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn import functional as F
 
-from opgraph.pytorch.operation import by_name
+from opgraph.pytorch.schemas import by_name
 
 aten = torch.ops.aten
 _ATTENTION = aten._native_multi_head_attention.default

@@ -25,15 +25,9 @@ from opgraph.pytorch import autocast, data_sizes, opaque, rules
 from opgraph.pytorch.decompose import Decompositions, NoDecomposition, is_variable
 from opgraph.pytorch.layouts import Layouts, NeedsStrides, Strides
 from opgraph.pytorch.mapping import MappingError
-from opgraph.pytorch.operation import (
-    NoApi,
-    Operation,
-    by_name,
-    cast,
-    filled,
-    reshaped,
-)
+from opgraph.pytorch.operation import NoApi, Operation, cast, filled, reshaped, traced_among
 from opgraph.pytorch.origins import name_of, origin_of
+from opgraph.pytorch.schemas import by_name, written_arguments
 from opgraph.pytorch.tensors import SYMBOLIC, number_of, spec_of, stride_of
 
 CANNOT_CHECK = "a graph cannot check the values in a tensor; check them outside it"
@@ -264,18 +258,16 @@ class Interpreter:
             raise
 
     def _operation(self, use: Use, arguments: dict[str, Any], fakes: dict[str, Any]) -> Operation:
-        conditions = self._conditions
         return Operation(
-            self.tracer, arguments, fakes, use.fake_result, conditions, saved=use.saved
+            self.tracer, arguments, fakes, use.fake_result, self._conditions, saved=use.saved
         )
 
     def _apply(self, target: Any, op: Operation) -> Any:
         return rules.apply(target, op, self.layouts)
 
     def _note_operands(self, target: Any, op: Operation) -> None:
-        for item in target._schema.arguments:
-            if item.is_write:
-                pytree.tree_map_only(Traced, self.layouts.note_write, op[item.name])
+        for written in traced_among(written_arguments(target, op.arguments)):
+            self.layouts.note_write(written)
         if target._opname.startswith("as_strided"):
             fake = next(iter(op.fakes.values()))
             if self._decomposing:

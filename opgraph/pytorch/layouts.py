@@ -24,7 +24,7 @@ from opgraph.ir.graph import FixedLayout
 from opgraph.lowering.tracing.tape import Handle
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.lowering.tracing.tracer import Tracer
-from opgraph.pytorch.operation import NoApi
+from opgraph.pytorch.operation import NoApi, traced_among
 from opgraph.pytorch.tensors import has_strides_of, stride_of, symbol_name
 
 aten = torch.ops.aten
@@ -164,7 +164,7 @@ class Layouts:
 
 
 def _buffers(tree: Any) -> set[Handle]:
-    return {leaf.handle.root for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Traced)}
+    return {x.handle.root for x in traced_among(tree)}
 
 
 def axis_order(fake: Any) -> list[int]:
@@ -176,4 +176,8 @@ def axis_order(fake: Any) -> list[int]:
 def copy_in_order(x: Traced, order: list[int]) -> Traced:
     if order == sorted(order):
         return x.copy()
-    return x.permute(order).copy().permute([order.index(axis) for axis in range(x.ndim)])
+    return unpermuted(x.permute(order).copy(), order)
+
+
+def unpermuted(x: Traced, order: list[int]) -> Traced:
+    return x.permute([order.index(axis) for axis in range(x.ndim)])

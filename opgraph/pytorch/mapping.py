@@ -17,8 +17,8 @@ from opgraph.ir.errors import Unsupported
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.lowering.tracing.tracer import ACTIVE
-from opgraph.pytorch.opaque import traced_among
-from opgraph.pytorch.operation import NoApi, Operation
+from opgraph.pytorch.operation import NoApi, Operation, traced_among
+from opgraph.pytorch.schemas import args_and_keywords, returns_only_written, written_arguments
 from opgraph.pytorch.tensors import number_of
 
 
@@ -58,7 +58,9 @@ class UserRule:
         schema = self.operator._schema
         if any(item.alias_info and not item.is_write for item in schema.returns):
             raise MappingError(f"{self.operator} returns a view, which a mapping cannot give")
-        args, keywords = self._arranged({item.name: None for item in schema.arguments})
+        args, keywords = args_and_keywords(
+            self.operator, {item.name: None for item in schema.arguments}
+        )
         try:
             inspect.signature(self.function).bind(*args, **keywords)
         except TypeError as error:
@@ -78,13 +80,8 @@ class UserRule:
             self._check_result(op, number, result, fake)
         return pytree.tree_unflatten(self._unshared(op, results), layout)
 
-    def _arranged(self, given: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        items = self.operator._schema.arguments
-        args = [given[item.name] for item in items if not item.kwarg_only]
-        return args, {item.name: given[item.name] for item in items if item.kwarg_only}
-
     def _run(self, op: Operation) -> Any:
-        args, keywords = self._arranged(op.arguments)
+        args, keywords = args_and_keywords(self.operator, op.arguments)
         token = ACTIVE.set(op.tracer)
         try:
             return self.function(*args, **keywords)
@@ -102,15 +99,11 @@ class UserRule:
         for item in items:
             if (stored - declared) & {x.handle.root for x in traced_among(op[item.name])}:
                 raise self._error(f"writes to `{item.name}`, which the operator only reads")
-        if stored and declared and not stored & declared and not self._has_new_results:
+        if stored and declared and not stored & declared and returns_only_written(self.operator):
             raise self._error("computes, but writes to no argument; write as in `x[...] = y`")
 
     def _written(self, op: Operation) -> list[Traced]:
-        return traced_among([op[x.name] for x in self.operator._schema.arguments if x.is_write])
-
-    @property
-    def _has_new_results(self) -> bool:
-        return not all(item.is_write for item in self.operator._schema.returns)
+        return traced_among(written_arguments(self.operator, op.arguments))
 
     def _check_result(self, op: Operation, number: int, result: Any, fake: Any) -> None:
         if torch.is_tensor(fake):
@@ -128,7 +121,7 @@ class UserRule:
 
     def _unshared(self, op: Operation, results: list[Any]) -> list[Any]:
         """New results get memory of their own, so that a later write reaches nothing else."""
-        if not self._has_new_results:
+        if returns_only_written(self.operator):
             written = {x.handle for x in self._written(op)}
             if any(x.handle not in written for x in traced_among(results)):
                 raise self._error("returns a new tensor; expected the argument that it writes")

@@ -12,6 +12,8 @@ from opgraph.ir import OpgraphError
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.lowering.tracing.tracer import Tracer
 from opgraph.pytorch.decompose import NoDecomposition
+from opgraph.pytorch.operation import traced_among
+from opgraph.pytorch.schemas import by_name, returns_only_written, written_arguments
 from opgraph.pytorch.tensors import number_of, spec_of
 
 _COLLECTIVES = ("c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd")
@@ -53,19 +55,13 @@ def call(
     )
 
 
-def traced_among(tree: Any) -> list[Traced]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Traced)]
-
-
 def _written(
     operator: Any, args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[list[Traced], bool]:
     """The tensors that the operator writes, and whether they are the ones that it returns."""
     if not isinstance(operator, torch._ops.OpOverload):
         return [], False
-    schema = operator._schema
     if operator.namespace == "c10d" and operator._opname.endswith("_"):  # its schema does not say
         return traced_among(args[0]), True
-    given = dict(zip([item.name for item in schema.arguments], args, strict=False)) | {**keywords}
-    written = traced_among([given.get(item.name) for item in schema.arguments if item.is_write])
-    return written, all(item.is_write for item in schema.returns)
+    written = written_arguments(operator, by_name(operator, args, keywords))
+    return traced_among(written), returns_only_written(operator)

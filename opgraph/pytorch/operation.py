@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch.utils import _pytree as pytree
 
 from opgraph.ir import DType, Shape, TensorSpec
+from opgraph.ir import dtypes as dt
 from opgraph.ir.errors import Unsupported
 from opgraph.lowering.registry import find_api
 from opgraph.lowering.tracing.traced import Traced
@@ -80,6 +81,14 @@ class Operation:
         made: Traced = self.call("InplaceZero", self.tracer.empty(shape, dtype))
         return made
 
+    def ones(self, shape: Shape, dtype: DType) -> Traced:
+        made: Traced = self.call("InplaceOne", self.tracer.empty(shape, dtype))
+        return made
+
+    def whole_axis(self) -> Traced:
+        """To the indexing APIs, an empty index stands for `:`."""
+        return self.tracer.empty((0,), dt.int64)
+
     def tensor(self, given: Any, dtype: DType) -> Traced:
         """A tensor cast to `dtype`, or a number as a 0-d tensor of it."""
         return (
@@ -100,16 +109,18 @@ def leading(count: int, api: str, op: Operation) -> Any:
     return op.call(api, *op.values[:count])
 
 
-def by_name(operator: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """All of an operator's arguments, defaults included, in its schema's order."""
-    return {
-        item.name: args[index] if index < len(args) else keywords.get(item.name, item.default_value)
-        for index, item in enumerate(operator._schema.arguments)
-    }
-
-
 def camel_case(name: str) -> str:
-    return name.title().replace("_", "")
+    """As in the APIs' names, which have `2d` in lower case."""
+    return "".join(map(str.capitalize, name.split("_")))
+
+
+def traced_among(tree: Any) -> list[Traced]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Traced)]
+
+
+def wanted_results(op: Operation, results: Any) -> Any:
+    """Some operators return only the first of the API's results."""
+    return results if isinstance(op.fake_result, tuple | list) else results[0]
 
 
 def cast(x: Traced, dtype: DType) -> Traced:

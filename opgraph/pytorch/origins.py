@@ -5,23 +5,30 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from pathlib import Path
 
 import torch
 
 from opgraph.ir import Origin
 
+STAND_IN_FILES = os.path.join(os.path.dirname(__file__), "stand_in", "")
 # torch.export calls the module from code that it generates.
 _TORCH_FILES = (
     os.path.dirname(torch.__file__) + os.sep,
-    os.path.join(os.path.dirname(__file__), "stand_in", ""),
+    STAND_IN_FILES,
     contextlib.__file__,
     "<string>",
 )
+_OPGRAPH_FILES = f"{Path(__file__).parents[1]}{os.sep}"
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
 def is_torch_file(file: str) -> bool:
     return file.startswith(_TORCH_FILES)
+
+
+def is_users_file(file: str) -> bool:
+    return not (is_torch_file(file) or file.startswith(_OPGRAPH_FILES))
 
 
 def origin_of(node: torch.fx.Node) -> Origin:

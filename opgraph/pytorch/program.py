@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -22,7 +21,7 @@ from opgraph.pytorch.capture import Captured
 from opgraph.pytorch.guards import conditions_of
 from opgraph.pytorch.interpreter import CANNOT_CHECK, Interpreter
 from opgraph.pytorch.torch_npu import interpret_with_torch_npu
-from opgraph.pytorch.weights import Weights, as_name, refuse_tangled_weights
+from opgraph.pytorch.weights import Weights, as_name, member_name, refuse_tangled_weights
 
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
@@ -77,7 +76,7 @@ def _argument_names(program: Any) -> list[str]:
     names = {node: node.name for node in nodes}
     named = dict(zip(parameters, args, strict=False)) | keywords
     for path, node in pytree.tree_leaves_with_path(named):
-        name = "_".join(str(*dataclasses.astuple(step)) for step in path)
+        name = member_name(path)
         names[node] = node.name if name.isascii() else as_name(name)
     return list(names.values())
 

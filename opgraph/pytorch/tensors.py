@@ -6,7 +6,6 @@ from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import torch
 
 from opgraph.ir import Dim, TensorSpec, dims
@@ -22,10 +21,9 @@ DATA_SIZES: ContextVar[dict[Any, Dim]] = ContextVar("data sizes")
 
 def to_torch(array: Array) -> Any:
     """Without a copy."""
-    if dt.as_dtype(array.dtype) is dt.bfloat16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    if (dtype := dt.as_dtype(array.dtype)) in dt.FLOAT8:
-        return torch.from_numpy(array.view(np.int8)).view(getattr(torch, dtype.name))
+    dtype = dt.as_dtype(array.dtype)
+    if dtype is dt.bfloat16 or dtype in dt.FLOAT8:  # PyTorch does not know NumPy's forms of these
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, dtype.name))
     if dtype is dt.int4:
         raise Unsupported("PyTorch has no int4 tensors; ask for eight in each int32")
     return torch.from_numpy(array)
@@ -48,14 +46,14 @@ def number_of(number: Any, is_stride: bool = False) -> Any:
     expression = number.node.expr
     if not expression.free_symbols:
         return number.node.pytype(expression)
-    if any(map(_is_read_from_data, expression.free_symbols - DATA_SIZES.get({}).keys())):
+    if any(map(is_from_data, expression.free_symbols - DATA_SIZES.get({}).keys())):
         raise Unsupported(_FROM_DATA)
     if not isinstance(number, torch.SymInt):
         raise NeedsFixedSize(f"{expression} needs fixed sizes, as it is not a whole number")
     return as_dim(expression, number.node.shape_env, is_stride)
 
 
-def _is_read_from_data(symbol: Any) -> bool:
+def is_from_data(symbol: Any) -> bool:
     return bool(symbol.name.startswith(("u", "zu")))
 
 
@@ -64,7 +62,7 @@ def as_dim(expression: Any, shape_env: Any, is_stride: bool = False) -> Dim:
         return int(expression)
     if expression in DATA_SIZES.get({}):
         return DATA_SIZES.get()[expression]
-    if expression.is_Symbol and _is_read_from_data(expression):
+    if expression.is_Symbol and is_from_data(expression):
         raise Unsupported(_FROM_DATA)
     if expression.is_Symbol:
         return dims.named(symbol_name(expression, shape_env))

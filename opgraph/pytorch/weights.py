@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
@@ -29,6 +30,11 @@ def identity(tensor: Any) -> Hashable:
 def as_name(path: str) -> str:
     """With `_` for ASCII punctuation. Other alphabets keep their letters and marks."""
     return re.sub(r"^(?=\d)|(?=[\x00-\x7f])\W", "_", path)
+
+
+def member_name(path: Sequence[Any], *prefixes: str) -> str:
+    """For a leaf of nested containers, from its path as pytree gives it."""
+    return "_".join([*prefixes, *[str(*dataclasses.astuple(step)) for step in path]])
 
 
 class Holders:

@@ -9,6 +9,7 @@ import collections
 import copy
 import logging
 import warnings
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -34,13 +35,16 @@ def samples_of(operator, count):
 
 
 def outcome(operator, count=3, backend="cpu"):
+    return judged(partial(_compare, operator, backend=backend), samples_of(operator, count))
+
+
+def judged(compare, samples):
     """The verdict, which is passes, refused or wrong, and the reason for the last two."""
-    samples = samples_of(operator, count)
     refusal = None if samples else "it has no samples for the CPU"
     for sample in samples:
         try:
             with mock.patch("torch.manual_seed"):  # which the random operators' wrappers call
-                _compare(operator, sample, backend)
+                compare(sample)
         except og.OpgraphError as error:
             refusal = refusal or str(error)
         except Exception as error:
@@ -78,19 +82,23 @@ def as_tensors(returned):
     return outputs([np.array(x) if isinstance(x, int | float) else x for x in leaves])
 
 
+def survey(outcome_of, names):
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    counts = collections.Counter()
+    for name in names or OPERATORS:
+        verdict, reason = outcome_of(OPERATORS[name])
+        counts[verdict] += 1
+        if reason:
+            print(f"{verdict} {name}: {' '.join(reason.split())[:400]}", flush=True)
+    print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+    raise SystemExit(counts["wrong"] > 0)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="operators; default: all")
     parser.add_argument("--samples", type=int, default=3, help="for each operator")
     parser.add_argument("--backend", default="cpu")
     options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    logging.disable(logging.CRITICAL)
-    counts = collections.Counter()
-    for name in options.names or OPERATORS:
-        verdict, reason = outcome(OPERATORS[name], options.samples, options.backend)
-        counts[verdict] += 1
-        if reason:
-            print(f"{verdict} {name}: {' '.join(reason.split())[:300]}", flush=True)
-    print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
-    raise SystemExit(counts["wrong"] > 0)
+    survey(partial(outcome, count=options.samples, backend=options.backend), options.names)

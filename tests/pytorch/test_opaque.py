@@ -8,8 +8,8 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import opgraph as og
 from opgraph import aclnn
+from opgraph.ir.opaque import Unmapped
 from opgraph.pytorch import rules
-from opgraph.pytorch.interpreter import Unmapped
 from opgraph.views.report import report
 from tests.pytorch.eager import assert_like_eager, calls, outputs, randn
 

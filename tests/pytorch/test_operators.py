@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opgraph as og
+from opgraph.pytorch import rules
 from opgraph.pytorch.rules import RULES, npu
 from tests.pytorch.eager import assert_like_eager, calls, outputs, randn
 from tests.reference_data import catalog, needs_shared
@@ -164,6 +165,11 @@ def test_a_write_reaches_the_same_tensors_as_in_pytorch(steps):
         return made
 
     assert_like_eager(chain, X.T)
+
+
+def test_no_two_families_have_a_rule_for_one_operator():
+    tables = rules.ALIASING, *[family.RULES for family in rules._FAMILIES]
+    assert sum(map(len, tables)) == len(set().union(*tables))
 
 
 def test_every_rule_names_an_operator():

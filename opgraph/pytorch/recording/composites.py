@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd.graph import get_gradient_edge
 
-from opgraph.pytorch.operation import by_name
 from opgraph.pytorch.recording.recorder import Recorder, run_parts
 from opgraph.pytorch.recording.tape import Entry, Span, Storage, Variable, mapped, variables_in
 from opgraph.pytorch.recording.whole import READ_ON_HOST, WHOLE, Whole
 from opgraph.pytorch.recording.writer import is_plain, saving_hooks, unwrapped
+from opgraph.pytorch.schemas import args_and_keywords, by_name
 
 _KEYS = ("AutogradCPU", "AutogradMeta")
 # Others' hooks may give a backward pass other values than those that the forward pass saved.
@@ -42,9 +42,7 @@ class Forward(Span):
         return list(variables_in(list(self.arguments.values())))
 
     def use(self, result: Any) -> Entry:
-        items = self.operator._schema.arguments
-        args = tuple([self.arguments[item.name] for item in items if not item.kwarg_only])
-        keywords = {item.name: self.arguments[item.name] for item in items if item.kwarg_only}
+        args, keywords = args_and_keywords(self.operator, self.arguments)
         return Entry(self.operator, args, keywords, result, self.place, saved_in=self)
 
 
@@ -92,7 +90,8 @@ class Composites:
             span.end = len(recorder.events)
             recorder.events.append(span)
         made = recorder.variables(mapped(torch.Tensor, unwrapped, result))
-        span.keeps_parts = not all(list(map(span.publish, variables_in(made))))  # it gave a view
+        are_new = [span.publish(variable) for variable in variables_in(made)]
+        span.keeps_parts = not all(are_new)  # it gave a view
         if not span.keeps_parts:
             span.whole = span.use(made)
             if span.needs_gradient and (span.how.derivative or span.how.definition):

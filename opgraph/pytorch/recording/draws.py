@@ -14,8 +14,8 @@ import torch
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.lowering.tracing.tracer import Tracer
 from opgraph.pytorch.generator import seed_and_offset
-from opgraph.pytorch.operation import by_name
 from opgraph.pytorch.recording.tape import Draw, unobserved
+from opgraph.pytorch.schemas import by_name
 
 
 def generator_state(operator: Any, args: Any, keywords: Any) -> int | None:

@@ -38,7 +38,8 @@ def _off_card(uses: Sequence[Entry | Read], on_card: set[Storage]) -> set[Entry 
     """
     entries = [x for x in uses if isinstance(x, Entry) and x.operator.name() not in _TRANSFERS]
     count = 0
-    while count < (count := len(on_card)):
+    while count < len(on_card):
+        count = len(on_card)
         for entry in *entries, *reversed(entries):
             if any(x.storage in on_card for x in (*entry.operands, *entry.results)):
                 on_card.update([x.storage for x in entry.operands if x.form.shape])

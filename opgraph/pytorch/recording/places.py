@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import os
+import itertools
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-from opgraph.pytorch.origins import is_torch_file
+from opgraph.pytorch.origins import is_users_file
 from opgraph.pytorch.recording.tape import Place
 
-_OWN_FILES = f"{Path(__file__).parents[2]}{os.sep}"
 _RUNS_BACKWARD = torch.autograd.graph._engine_run_backward.__code__
 
 
@@ -82,7 +80,7 @@ def _users_line() -> tuple[str, int] | None:
     frame: Any = sys._getframe(1)
     while frame and frame.f_code is not _RUNS_BACKWARD:
         file = frame.f_code.co_filename
-        if not (is_torch_file(file) or file.startswith(_OWN_FILES)):
+        if is_users_file(file):
             return file, frame.f_lineno
         frame = frame.f_back
     return None
@@ -96,8 +94,9 @@ def module_paths(modules: list[Any]) -> dict[int, str]:
     taken: set[str] = set()
     for root in sorted(roots.values(), key=lambda module: -len(list(module.modules()))):
         prefix = name = type(root).__name__ if paths else ""
+        numbers = itertools.count(len(taken))
         while prefix in taken:
-            prefix = f"{name}_{len(taken)}"
+            prefix = f"{name}_{next(numbers)}"
         taken.add(prefix)
         for path, module in root.named_modules(prefix=prefix):
             paths.setdefault(id(module), path)

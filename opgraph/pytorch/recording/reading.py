@@ -224,6 +224,7 @@ class _RunningReading(_Reading):
         elif isinstance(expected, bool):
             self._checks.require(x != 0, expected)
         elif expected is not None:
+            # A whole float32 may count steps or tokens, and then the next one must not pass.
             is_count = (
                 rounding == ROUNDING[torch.float32] and expected.imag == expected.real % 1 == 0
             )

@@ -10,7 +10,6 @@ from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_leaves
 
-from opgraph.pytorch.operation import by_name
 from opgraph.pytorch.recording.draws import generator_state
 from opgraph.pytorch.recording.tape import (
     Draw,
@@ -26,9 +25,10 @@ from opgraph.pytorch.recording.tape import (
 )
 from opgraph.pytorch.recording.writer import TapeWriter, dispatches_itself
 from opgraph.pytorch.rules.torch_npu import NUMBER_READ
+from opgraph.pytorch.schemas import by_name
 
 aten = torch.ops.aten
-COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _KERNELS = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _MAKE_GRADIENTS = (aten.detach.default, aten.new_empty_strided.default, aten.clone.default)
 _LENGTHS_AT = {aten._ctc_loss.Tensor: 2, aten._ctc_loss_backward.Tensor: 3}
@@ -59,7 +59,7 @@ class Recorder(TapeWriter, TorchDispatchMode):  # type: ignore[misc]
             return operator(*args, **keywords)
         if any(map(dispatches_itself, types)):
             return NotImplemented  # the subclass runs it, by operators on plain tensors
-        if _is_composite(operator):  # inference mode skips the layer that splits these
+        if _has_only_parts(operator):  # inference mode skips the layer that splits these
             with self:
                 return self.run_composite(operator, *args, **keywords)
         if operator is aten.lift_fresh.default:
@@ -206,16 +206,16 @@ class Recorder(TapeWriter, TorchDispatchMode):  # type: ignore[misc]
 
 def run_parts(operator: Any, *args: Any, **keywords: Any) -> Any:
     """PyTorch's own definition of a composite operator."""
-    return operator._op_dk(COMPOSITE, *args, **keywords)
+    return operator._op_dk(_COMPOSITE, *args, **keywords)
 
 
 @cache
-def _is_composite(operator: Any) -> bool:
+def _has_only_parts(operator: Any) -> bool:
     def has_kernel(key: Any) -> bool:
         return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key))
 
     return (
         operator.namespace == "aten"
-        and has_kernel(COMPOSITE)
+        and has_kernel(_COMPOSITE)
         and not any(map(has_kernel, _KERNELS))
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -28,7 +27,7 @@ from opgraph.pytorch.recording.reading import RecordedLayouts, Recording
 from opgraph.pytorch.recording.recorder import Recorder
 from opgraph.pytorch.recording.tape import Variable
 from opgraph.pytorch.torch_npu import interpret_with_torch_npu
-from opgraph.pytorch.weights import Holders, as_name, refuse_tangled_weights
+from opgraph.pytorch.weights import Holders, as_name, member_name, refuse_tangled_weights
 
 _UNDER_WAY = threading.Lock()  # a recording changes PyTorch's dispatcher for every thread
 
@@ -155,6 +154,5 @@ def _named_tensors(
     for name, given in *positional.items(), *keywords.items():
         for path, leaf in pytree.tree_leaves_with_path(given):
             if isinstance(leaf, torch.Tensor):
-                steps = [str(*dataclasses.astuple(step)) for step in path]
-                named.append((as_name("_".join([name, *steps])), leaf))
+                named.append((as_name(member_name(path, name)), leaf))
     return named

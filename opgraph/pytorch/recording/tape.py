@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from opgraph.pytorch.schemas import by_name, written_arguments
+
 
 class Form(NamedTuple):
     """How a tensor shows its storage."""
@@ -104,9 +106,8 @@ class Entry:
         schema = getattr(self.operator, "_schema", None)  # a higher-order operator has none
         if not (schema and schema.is_mutable):
             return []
-        names = [item.name for item in schema.arguments]
-        given = dict(zip(names, self.args, strict=False)) | self.keywords
-        return list(variables_in([given.get(x.name) for x in schema.arguments if x.is_write]))
+        named = by_name(self.operator, self.args, self.keywords)
+        return list(variables_in(written_arguments(self.operator, named)))
 
 
 @dataclass(eq=False)

@@ -37,14 +37,11 @@ from opgraph.pytorch.rules import (
 )
 
 ALIASING: dict[str, Rule] = views.RULES | copies.MAY_ALIAS
-FRESH: dict[str, Rule] = copies.RULES | elementwise.RULES | reductions.RULES | layers.RULES
-FRESH |= attention.RULES
-FRESH |= npu.RULES
-FRESH |= random.RULES | scatters.RULES | selection.RULES
-FRESH |= resample.RULES
-FRESH |= gradients.RULES | grouped.RULES
-FRESH |= quant.RULES
-RULES = ALIASING | FRESH | composites.RULES | foreach.RULES
+_FAMILIES = (
+    *(attention, composites, copies, elementwise, foreach, gradients, grouped, layers, npu),
+    *(quant, random, reductions, resample, scatters, selection),
+)
+RULES = ALIASING | {key: rule for family in _FAMILIES for key, rule in family.RULES.items()}
 _VIEW_OR_COPY = ("reshape", "reshape_as", "flatten", "ravel", "contiguous")
 
 
@@ -83,12 +80,12 @@ def strides_decide_aliasing(node: Any, op: Operation) -> bool:
     has_format = op.get("memory_format", torch.preserve_format) is not torch.preserve_format
     if key not in _VIEW_OR_COPY and not (key == "to" and has_format):
         return False
-    while len((node := node.all_input_nodes[0]).users) == 1 and isinstance(
-        node.target, torch._ops.OpOverload
-    ):
-        returns = node.target._schema.returns
-        if key_of(node.target) not in ALIASING and not any(item.alias_info for item in returns):
+    source = node.all_input_nodes[0]
+    while len(source.users) == 1 and isinstance(source.target, torch._ops.OpOverload):
+        returns = source.target._schema.returns
+        if key_of(source.target) not in ALIASING and not any(item.alias_info for item in returns):
             return False  # nothing else sees the operand
+        source = source.all_input_nodes[0]
     return True
 
 

@@ -46,8 +46,7 @@ def _hidden(op: Operation, seen: Traced, query: Traced, key: Traced) -> Traced:
 
 
 def _triangle(op: Operation) -> Traced:
-    ones = op.call("InplaceOne", op.tracer.empty(TRIANGLE, dt.bool_))
-    triangle: Traced = op.call("Triu", ones, 1)
+    triangle: Traced = op.call("Triu", op.ones(TRIANGLE, dt.bool_), 1)
     return triangle
 
 

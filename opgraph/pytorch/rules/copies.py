@@ -62,12 +62,12 @@ def _dropout(op: Operation) -> Traced:
     return op.x
 
 
-def _destination(op: Operation) -> Traced:
+def _target_or_new(op: Operation) -> Traced:
     return op.empty() if op.target is None else op.target
 
 
 def _copy(op: Operation) -> Any:
-    return op.call("InplaceCopy", _destination(op), op.tensor(op["src"], _source_dtype(op)))
+    return op.call("InplaceCopy", _target_or_new(op), op.tensor(op["src"], _source_dtype(op)))
 
 
 def _source_dtype(op: Operation) -> dt.DType:
@@ -75,18 +75,18 @@ def _source_dtype(op: Operation) -> dt.DType:
 
 
 def _zeros(op: Operation) -> Any:
-    return op.call("InplaceZero", _destination(op))
+    return op.call("InplaceZero", _target_or_new(op))
 
 
 def _ones(op: Operation) -> Any:
     if op.dtype.is_complex:
         return op.call("InplaceFillScalar", op.empty(), 1)
-    return op.call("InplaceOne", op.empty())
+    return op.ones(op.shape, op.dtype)
 
 
 def _fill(name: str, op: Operation) -> Any:
     form = "Tensor" if isinstance(op[name], Traced) else "Scalar"
-    return op.call(f"InplaceFill{form}", _destination(op), op[name])
+    return op.call(f"InplaceFill{form}", _target_or_new(op), op[name])
 
 
 def writeable_copy(op: Operation) -> Traced:
@@ -111,7 +111,7 @@ def _scatter_into(view: str, op: Operation) -> Traced:
 
 
 def _view_backward(view: str, op: Operation) -> Traced:
-    return _write_to_view(view, op, op.call("InplaceZero", op.empty()), "grad_output")
+    return _write_to_view(view, op, op.zeros(op.shape, op.dtype), "grad_output")
 
 
 def _write_to_view(view: str, op: Operation, whole: Traced, source: str) -> Traced:

@@ -216,23 +216,22 @@ def _abs(op: Operation) -> Any:
 
 # The API is the operator's name in camel case.
 _NAMESAKES = """
-    acos acosh addcdiv addcmul asin asinh atan atan2 atanh bitwise_not celu cos cosh digamma elu
-    erf erfc erfinv exp exp2 expm1 frac gcd glu hardshrink hardsigmoid hardswish hardtanh heaviside
-    leaky_relu lgamma log log10 log2 log_sigmoid maximum minimum mish neg reciprocal relu rsqrt
-    selu sigmoid sign silu sin sinc sinh softplus softshrink sqrt tan tanh threshold tril triu
+    acos acosh addcdiv addcmul asin asinh atan atan2 atanh bitwise_not celu cos cosh digamma elu erf
+    erfc erfinv exp exp2 expm1 frac gcd glu hardshrink hardsigmoid hardswish hardtanh heaviside
+    leaky_relu lgamma log log10 log1p log2 log_sigmoid maximum minimum mish neg prelu reciprocal
+    relu rsqrt selu sigmoid sign silu sin sinc sinh softplus softshrink sqrt tan tanh threshold tril
+    triu
     elu_backward hardshrink_backward hardsigmoid_backward hardswish_backward hardtanh_backward
     leaky_relu_backward mish_backward sigmoid_backward silu_backward softplus_backward
     softshrink_backward tanh_backward threshold_backward
 """
 _RENAMED = {
-    "log1p": "Log1p",
     "logaddexp": "LogAddExp",
     "logaddexp2": "LogAddExp2",
     "max.other": "Maximum",
     "min.other": "Minimum",
     "sgn": "Sign",
     "round.decimals": "RoundDecimals",
-    "prelu": "Prelu",
     "gelu_backward": "GeluBackwardV2",
 }
 _WITHOUT_CASTS = {
@@ -261,6 +260,7 @@ _EITHER_SCALAR = {
     "remainder": ("RemainderScalarTensor", "RemainderTensorScalar", "RemainderTensorTensor"),
     "xlogy": ("XLogYScalarSelf", "XLogYScalarOther", "XLogYTensor"),
 }
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 LOGICAL = {f"logical_{name}": f"Logical{name.title()}" for name in ("and", "or", "xor", "not")}
 _WHERE = ("self", "ScalarSelf", "ScalarOther", "Scalar")
 
@@ -270,7 +270,7 @@ RULES: dict[str, Rule] = {
     **{name: partial(_without_casts, api) for name, api in _WITHOUT_CASTS.items()},
     **{name: partial(binary, *apis) for names, apis in _BINARY.items() for name in names.split()},
     **{name: partial(_either_scalar, *apis) for name, apis in _EITHER_SCALAR.items()},
-    **{name: partial(_compare, name.title()) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    **{name: partial(_compare, name.title()) for name in COMPARISONS},
     **{name: partial(_logical, api) for name, api in LOGICAL.items()},
     **{name: partial(_rounding, name.title()) for name in ("ceil", "floor", "round", "trunc")},
     **{f"where.{overload}": _where for overload in _WHERE},

@@ -8,29 +8,26 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from opgraph.ir import DType, Shape, dims
+from opgraph.ir import Shape, dims
 from opgraph.ir import dtypes as dt
 from opgraph.l0.families.pool import mask_shape
 from opgraph.lowering.apis.pool import pool_window
+from opgraph.lowering.checks import REDUCTIONS
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.pytorch.operation import NoApi, Operation, Rule, as_given, camel_case, cast
-from opgraph.pytorch.rules.layers import per_axis, window_of
-
-
-def _filled(op: Operation, api: str, shape: Shape, dtype: DType) -> Any:
-    return op.call(api, op.tracer.empty(shape, dtype))
+from opgraph.pytorch.rules.layers import PADS, averaging_of, per_axis, window_of
 
 
 def _class_weights(op: Operation) -> Any:
     x, weight = op["self"], op["weight"]
     classes = x.shape[min(1, x.ndim - 1)]
-    return _filled(op, "InplaceOne", (classes,), x.spec.dtype) if weight is None else weight
+    return op.ones((classes,), x.spec.dtype) if weight is None else weight
 
 
 def _nll_loss(api: str, op: Operation) -> Any:
     x, target, reduction = op.x, op["target"], op["reduction"]
     if x.ndim == 1 and op.keeps_values:  # PyTorch gives one sample's total weight, unreduced too
-        target, reduction = target.reshape(()), reduction or 2
+        target, reduction = target.reshape(()), reduction or REDUCTIONS.index("sum")
     loss, total = op.call(api, x, target, _class_weights(op), reduction, op["ignore_index"])
     return loss, op.call("InplaceZero", total) if op.keeps_values and not reduction else total
 
@@ -101,9 +98,9 @@ def _float32_vectors(op: Operation, api: str, inputs: list[Any], shape: Shape) -
 
 def _layer_norm_backward(op: Operation) -> Any:
     inputs, shape = op.values, tuple(op["normalized_shape"])
-    for position, fill in (5, "InplaceOne"), (6, "InplaceZero"):
+    for position, fill in (5, op.ones), (6, op.zeros):
         if inputs[position] is None and not op.keeps_values:
-            inputs[position] = _filled(op, fill, shape, op["input"].spec.dtype)
+            inputs[position] = fill(shape, op["input"].spec.dtype)
     return _float32_vectors(op, "LayerNormBackward", inputs, shape)
 
 
@@ -157,8 +154,7 @@ def _adaptive_max_pool3d_backward(op: Operation) -> Any:
 
 
 def _avg_pool_backward(rank: int, op: Operation) -> Any:
-    options = op["ceil_mode"], op["count_include_pad"], op.get("divisor_override", 0)
-    return op.call(f"AvgPool{rank}dBackward", *op.values[:2], *window_of(op, rank), *options)
+    return op.call(f"AvgPool{rank}dBackward", *op.values[:2], *averaging_of(op, rank))
 
 
 def _columns(api: str, op: Operation) -> Any:
@@ -172,9 +168,8 @@ def _unfold_backward(op: Operation) -> Any:
     return op.call("UnfoldGrad", grad, sizes, dim % len(sizes), size, step)
 
 
-_PADS = [f"{stem}_pad{n}d_backward" for stem in ("reflection", "replication") for n in (1, 2, 3)]
 _NAMESAKES = (
-    *_PADS,
+    *[f"{name}_backward" for name in PADS],
     *("_adaptive_avg_pool2d_backward", "_adaptive_avg_pool3d_backward"),
     *("adaptive_avg_pool3d_backward", "adaptive_max_pool2d_backward"),
     *("conv_tbc", "conv_tbc_backward"),
@@ -188,7 +183,7 @@ def _ctc_loss(op: Operation) -> Any:
 
 
 RULES: dict[str, Rule] = {
-    **{name: partial(as_given, camel_case(name).replace("D", "d")) for name in _NAMESAKES},
+    **{name: partial(as_given, camel_case(name)) for name in _NAMESAKES},
     "nll_loss_forward": partial(_nll_loss, "NLLLoss"),
     "nll_loss2d_forward": partial(_nll_loss, "NLLLoss2d"),
     "nll_loss_backward": partial(_nll_loss_backward, "NLLLossBackward"),

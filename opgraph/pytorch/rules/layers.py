@@ -19,8 +19,11 @@ from opgraph.pytorch.operation import (
     cast,
     leading,
     reshaped,
+    wanted_results,
 )
 from opgraph.pytorch.rules.elementwise import direct
+
+_WITHOUT_PRODUCTS = 2  # cdist's compute mode that never uses a matrix product
 
 
 def _linear(op: Operation) -> Any:
@@ -38,19 +41,14 @@ def _addmv(op: Operation) -> Any:
     return op.call("Addmv", *op.values[:3], op["alpha"], op["beta"])
 
 
-def _wanted(op: Operation, results: Any) -> Any:
-    """Some operators return only the first of the API's results."""
-    return results[0] if isinstance(op.fake_result, torch.Tensor) else results
-
-
 def _layer_norm(op: Operation) -> Any:
-    return _wanted(op, leading(5, "LayerNorm", op))
+    return wanted_results(op, leading(5, "LayerNorm", op))
 
 
 def _rms_norm(op: Operation) -> Any:
     weight = op["weight"]
     if weight is None:
-        weight = op.call("InplaceOne", op.tracer.empty(op["normalized_shape"], op.dtype))
+        weight = op.ones(op["normalized_shape"], op.dtype)
     eps = op.get("eps", 2.0 ** (1 - op.dtype.widened.precision))
     return op.call("RmsNorm", op.x, weight, eps)[0]
 
@@ -104,6 +102,11 @@ def window_of(op: Operation, rank: int) -> list[list[Any]]:
     return [per_axis(item, rank) for item in given]
 
 
+def averaging_of(op: Operation, rank: int) -> list[Any]:
+    options = op["ceil_mode"], op["count_include_pad"], op.get("divisor_override", 0)
+    return [*window_of(op, rank), *options]
+
+
 def _counted_as_in_torch(op: Operation, pooled: Traced) -> Traced:
     """In ceil mode, PyTorch's number of windows is a formula for sizes like the example's only."""
     pairs = zip(pooled.shape, op.shape, strict=True)
@@ -121,10 +124,7 @@ def _max_pool(api: str, rank: int, op: Operation) -> Any:
 
 
 def _avg_pool(rank: int, op: Operation) -> Any:
-    options = op["ceil_mode"], op["count_include_pad"], op.get("divisor_override", 0)
-    return _counted_as_in_torch(
-        op, op.call(f"AvgPool{rank}d", op.x, *window_of(op, rank), *options)
-    )
+    return _counted_as_in_torch(op, op.call(f"AvgPool{rank}d", op.x, *averaging_of(op, rank)))
 
 
 def _max_pool1d(op: Operation) -> Any:
@@ -157,20 +157,26 @@ def _repeat_interleave(op: Operation) -> Any:
     return op.call("RepeatInterleaveIntWithDim", op.x, op["repeats"], op["dim"], size)
 
 
-def _index(op: Operation) -> Any:
+def indices_of(op: Operation) -> list[Any]:
+    """With None for `:`, but for those at the end."""
     indices = list(op["indices"])
     while indices[-1] is None:
         indices.pop()
-    indices = [x if x is None or x.spec.dtype in dt.INDICES else cast(x, dt.bool_) for x in indices]
+    return indices
+
+
+def _index(op: Operation) -> Any:
+    given = indices_of(op)
+    indices = [x if x is None or x.spec.dtype in dt.INDICES else cast(x, dt.bool_) for x in given]
     has_mask = any(index is not None and index.spec.dtype is dt.bool_ for index in indices)
     if not has_mask and op.result.is_empty:
         return op.empty()
-    whole = op.tracer.empty((0,), dt.int64)
+    whole = op.whole_axis()
     return op.call("Index", op.x, [whole if index is None else index for index in indices])
 
 
 def _cdist(op: Operation) -> Any:
-    return op.call("Cdist", *op.values[:3], 2)
+    return op.call("Cdist", *op.values[:3], _WITHOUT_PRODUCTS)
 
 
 def _cdist_backward(op: Operation) -> Any:
@@ -204,14 +210,14 @@ def _solve_triangular(op: Operation) -> Any:
 
 _PRODUCTS = {"matmul": "Matmul", "mm": "Mm", "bmm": "BatchMatMul", "mv": "Mv", "dot": "Dot"}
 _PRODUCTS |= {name: name.title() for name in ("addmm", "baddbmm", "addbmm", "addr")}
-_PADS = [f"{stem}_pad{rank}d" for stem in ("reflection", "replication") for rank in (1, 2, 3)]
+PADS = [f"{stem}_pad{rank}d" for stem in ("reflection", "replication") for rank in (1, 2, 3)]
 _ADAPTIVE = [f"adaptive_{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (2, 3)]
-_NAMESAKES = ("flip", "roll", "repeat", "index_select", *_PADS, *_ADAPTIVE)
+_NAMESAKES = ("flip", "roll", "repeat", "index_select", *PADS, *_ADAPTIVE)
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d", "convolution", "_convolution")
 
 RULES: dict[str, Rule] = {
     **{name: partial(direct, api) for name, api in _PRODUCTS.items()},
-    **{name: partial(as_given, camel_case(name).replace("D", "d")) for name in _NAMESAKES},
+    **{name: partial(as_given, camel_case(name)) for name in _NAMESAKES},
     **dict.fromkeys(_CONVOLUTIONS, partial(_convolution, False)),
     **{f"conv_transpose{rank}d": partial(_convolution, True) for rank in (1, 2, 3)},
     **dict.fromkeys(("layer_norm", "native_layer_norm"), _layer_norm),

@@ -8,7 +8,7 @@ import torch
 
 from opgraph.ir import dtypes as dt
 from opgraph.lowering.tracing.traced import Traced
-from opgraph.pytorch.operation import NoApi, Operation, Rule, as_given, cast
+from opgraph.pytorch.operation import NoApi, Operation, Rule, as_given, cast, wanted_results
 
 _LEVELS = {torch.qint8: dt.int8, torch.quint8: dt.uint8, torch.qint32: dt.int32}
 _QUANTIZERS = (
@@ -18,20 +18,15 @@ _QUANTIZERS = (
 )
 
 
-def _wanted(op: Operation, results: Any) -> Any:
-    """Only the cachemask operators return the mask."""
-    return results if isinstance(op.fake_result, tuple | list) else results[0]
-
-
 def _per_tensor(op: Operation) -> Any:
     scale, zero_point = op.tensor(op["scale"], dt.float32), op.tensor(op["zero_point"], dt.int32)
     limits = op["quant_min"], op["quant_max"]
     results = op.call("FakeQuantPerTensorAffineCachemask", op.x, scale, zero_point, 1.0, *limits)
-    return _wanted(op, results)
+    return wanted_results(op, results)
 
 
 def _per_channel(op: Operation) -> Any:
-    return _wanted(op, as_given("FakeQuantPerChannelAffineCachemask", op))
+    return wanted_results(op, as_given("FakeQuantPerChannelAffineCachemask", op))
 
 
 def _backward(op: Operation) -> Any:

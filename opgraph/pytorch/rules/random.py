@@ -80,10 +80,10 @@ def _bernoulli(op: Operation) -> Any:
     prob = op.get("p", op.x)
     if not isinstance(prob, Traced) and not 0 <= prob <= 1:
         raise NoApi(f"p is {prob}; expected a number from 0 to 1")
-    return cast(_fractions(op, op.shape, dt.float32) < _widened(prob), op.dtype)
+    return cast(_fractions(op, op.shape, dt.float32) < _in_float32(prob), op.dtype)
 
 
-def _widened(prob: Any) -> Any:
+def _in_float32(prob: Any) -> Any:
     return cast(prob, dt.float32) if isinstance(prob, Traced) else prob
 
 

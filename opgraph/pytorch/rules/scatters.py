@@ -10,6 +10,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.pytorch.operation import NoApi, Operation, Rule, as_given, cast, reshaped
 from opgraph.pytorch.rules.copies import writeable_copy
+from opgraph.pytorch.rules.layers import indices_of
 
 _REDUCE = {"sum": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
 _MEAN, _MAX = 1, 2  # an embedding bag's modes
@@ -73,7 +74,7 @@ def _index_fill(op: Operation) -> Any:
     if not isinstance(value, Traced):
         return _plain_or_in_place("IndexFill", op, dim, index, value)
     target = writeable_copy(op)
-    whole = [op.tracer.empty((0,), dt.int64)] * (dim % max(op.x.ndim, 1))
+    whole = [op.whole_axis()] * (dim % max(op.x.ndim, 1))
     if not index.spec.is_empty:
         vector = reshaped(target, target.shape or (1,))
         op.call("IndexPutImpl", vector, [*whole, index], op.tensor(value, op.dtype))
@@ -92,13 +93,11 @@ def filling_mask(op: Operation) -> Traced | None:
 
 
 def put_by_indices(op: Operation) -> Traced:
-    target, indices = writeable_copy(op), list(op["indices"])
-    while indices[-1] is None:
-        indices.pop()
-    # To the API, an empty index stands for `:`.
+    target, indices = writeable_copy(op), indices_of(op)
+    # An empty index writes nothing, but the API would take it for `:`.
     if not any(index is not None and index.spec.is_empty for index in indices):
         indices = _empty_together(indices) if op.keeps_values else indices
-        whole = op.tracer.empty((0,), dt.int64)
+        whole = op.whole_axis()
         indices = [whole if index is None else _as_index(index) for index in indices]
         op.call("IndexPutImpl", target, indices, op["values"], op["accumulate"])
     return target
@@ -127,9 +126,14 @@ def _in_place(api: str, op: Operation) -> Any:
     return op.call(api, writeable_copy(op), *op.values[1:])
 
 
+def _as_uint64(padding_index: Any) -> Any:
+    """The API's parameter is unsigned, and PyTorch has -1 for no padding."""
+    return padding_index % 2**64
+
+
 def _embedding_dense_backward(op: Operation) -> Any:
     grad, indices, rows, padding, by_frequency = op.values
-    return op.call("EmbeddingDenseBackward", grad, indices, rows, padding % 2**64, by_frequency)
+    return op.call("EmbeddingDenseBackward", grad, indices, rows, _as_uint64(padding), by_frequency)
 
 
 def _embedding_bag(op: Operation) -> Any:
@@ -168,7 +172,7 @@ def _embedding_bag_backward(op: Operation) -> Any:
     grad = _of_each_bag(op, grad / op.call("ClampMin", sizes, 1) if op["mode"] == _MEAN else grad)
     if op["per_sample_weights"] is not None:
         grad = grad * op["per_sample_weights"][:, None]
-    padding = op["padding_idx"] % 2**64
+    padding = _as_uint64(op["padding_idx"])
     return op.call("EmbeddingDenseBackward", grad, op["indices"], op.shape[0], padding, False)
 
 

@@ -19,17 +19,16 @@ from opgraph.ir import dtypes as dt
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.tracing.tape import Handle, RecordedCall
 from opgraph.lowering.tracing.traced import Traced
-from opgraph.pytorch.layouts import axis_order
-from opgraph.pytorch.operation import NoApi, Operation, Rule
+from opgraph.pytorch.layouts import axis_order, unpermuted
+from opgraph.pytorch.operation import NoApi, Operation, Rule, traced_among
 from opgraph.pytorch.rules import copies, elementwise, layers, quant, random, reductions, scatters
 from opgraph.pytorch.tensors import spec_of
 
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # These read a 0-d tensor on the host as a number, and call their scalar API.
 TAKE_HOST_SCALARS = {
     *("add", "sub", "mul", "div", "true_divide", "floor_divide", "pow", "fill"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "__and__", "__or__", "__xor__"),
-    *_COMPARISONS,
+    *elementwise.COMPARISONS,
 }
 NUMBER_READ = "a number is read from the device"
 _MASKED_FILL_DTYPES = dt.CORE_FLOATS | {dt.bool_, dt.int8, dt.int32, dt.int64}
@@ -61,7 +60,7 @@ class TorchNpuOperation(Operation):
 
     def not_launched(self, refusal: AclnnError | None = None) -> Any:
         """Results that no kernel computes. An operator that writes gives its destination."""
-        operands = [x.handle for x in pytree.tree_leaves(self.values) if isinstance(x, Traced)]
+        operands = [x.handle for x in traced_among(self.values)]
 
         def new(fake: Any) -> Traced:
             return Traced(self.tracer, Handle(self.spec_of(fake)))
@@ -69,7 +68,7 @@ class TorchNpuOperation(Operation):
         results = self.destination
         if results is None:
             results = pytree.tree_map_only(torch.Tensor, new, self.fake_result)
-        stored = [x.handle for x in pytree.tree_leaves(results) if isinstance(x, Traced)]
+        stored = [x.handle for x in traced_among(results)]
         why = refusal and (refusal.argument, refusal.reason, refusal.status, refusal.api)
         attrs = {"results": tuple([x.spec for x in stored]), "refusal": why}
         self.tracer.steps.append(RecordedCall(self.tracer.origin(), (), operands, stored, attrs))
@@ -101,7 +100,7 @@ def _empty_like(op: TorchNpuOperation) -> Traced:
     if order == sorted(order):
         return op.empty()
     dense = op.tracer.empty(tuple([op.shape[axis] for axis in order]), op.dtype)
-    return dense.permute([order.index(axis) for axis in range(spec.ndim)])
+    return unpermuted(dense, order)
 
 
 def _like(fill: Rule, op: TorchNpuOperation) -> Any:
@@ -114,8 +113,12 @@ def _clone(op: TorchNpuOperation) -> Any:
     return op.call("InplaceCopy", _empty_like(op), op.x)
 
 
+def _asks_for_float64(op: TorchNpuOperation) -> bool:
+    return op.get("dtype") is torch.float64 and op.x.spec.dtype is not dt.float64
+
+
 def _to_copy(op: TorchNpuOperation) -> Any:
-    if op.get("dtype") is torch.float64 and op.x.spec.dtype is not dt.float64:
+    if _asks_for_float64(op):
         op.is_narrowed = not (op.get("device") or op.get("layout"))
         if op.is_narrowed:
             op.differs("a cast to float64 gives float32, and so does what is computed from it")
@@ -125,8 +128,7 @@ def _to_copy(op: TorchNpuOperation) -> Any:
 
 
 def _to(op: TorchNpuOperation) -> Any:
-    widens = op.get("dtype") is torch.float64 and op.x.spec.dtype is not dt.float64
-    return _to_copy(op) if widens or copies.to_copies(op) else op.x
+    return _to_copy(op) if _asks_for_float64(op) or copies.to_copies(op) else op.x
 
 
 def _contiguous(op: TorchNpuOperation) -> Any:
@@ -143,7 +145,9 @@ def _channels_last(op: TorchNpuOperation) -> Any:
 def _literal(op: TorchNpuOperation) -> Traced:
     """`torch.tensor(...)` launches nothing. One without axes is taken to stay on the host."""
     literal = Traced(op.tracer, op.x.handle, writeable=True)
-    for _, weight, array, _ in op.tracer.weights.values() if not op.x.ndim else ():
+    if op.x.ndim:
+        return literal
+    for _, weight, array, _ in op.tracer.weights.values():
         if weight.handle is op.x.handle:
             op.host_scalars[literal.handle] = array.item()
     return literal
@@ -282,7 +286,7 @@ RULES: dict[str, Any] = {
     "floor_divide": partial(_scaling, _binary("FloorDivide")),
     **{
         name: partial(elementwise.binary, f"{name.title()}Tensor", f"{name.title()}Scalar")
-        for name in _COMPARISONS
+        for name in elementwise.COMPARISONS
     },
     **{name: partial(elementwise.direct, api) for name, api in elementwise.LOGICAL.items()},
     **{name: _where for name in elementwise.RULES if name.startswith("where.")},

@@ -17,11 +17,11 @@ from opgraph.pytorch.operation import NoApi, Operation, Rule, reshaped
 from opgraph.pytorch.tensors import spec_of
 
 
-def axis_of(x: Traced, dim: int) -> int:
+def _axis_of(x: Traced, dim: int) -> int:
     return normalize_axis_index(dim, max(x.ndim, 1))
 
 
-def narrowed(x: Traced, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Traced:
+def _sliced(x: Traced, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Traced:
     whole = Window.whole(x.shape)
     starts = replaced(whole.starts, axis, start if length != 0 else 0)
     window = Window(
@@ -39,7 +39,7 @@ def _position(index: Dim, size: Dim) -> Dim:
 
 
 def _selected(x: Traced, axis: int, index: Dim) -> Traced:
-    return narrowed(x, axis, _position(index, x.shape[axis]), 1).squeeze(axis)
+    return _sliced(x, axis, _position(index, x.shape[axis]), 1).squeeze(axis)
 
 
 def _same(op: Operation) -> Traced:
@@ -102,35 +102,35 @@ def _swap_last_axes(op: Operation) -> Traced:
 
 
 def _slice(op: Operation) -> Traced:
-    axis = axis_of(op.x, op["dim"])
+    axis = _axis_of(op.x, op["dim"])
     start = _position(op.get("start", 0), op.x.shape[axis])
     for name in "start", "end":
         if isinstance(op.get(name), Expr) and op.fakes[name].node.hint < 0:
             op.conditions.append(f"{op[name]} < 0")  # at 0, it would not count from the end
             start = op.x.shape[axis] + op[name] if name == "start" else start
-    return narrowed(op.x, axis, start, op.shape[axis], op.get("step", 1))
+    return _sliced(op.x, axis, start, op.shape[axis], op.get("step", 1))
 
 
 def _select(op: Operation) -> Traced:
-    return _selected(op.x, axis_of(op.x, op["dim"]), op["index"])
+    return _selected(op.x, _axis_of(op.x, op["dim"]), op["index"])
 
 
 def _split(op: Operation) -> list[Traced]:
-    axis = axis_of(op.x, op["dim"])
+    axis = _axis_of(op.x, op["dim"])
     lengths: list[Any] = [spec_of(piece).shape[axis] for piece in op.fake_result]
     starts = accumulate(lengths, initial=0)
-    return [narrowed(op.x, axis, *piece) for piece in zip(starts, lengths, strict=False)]
+    return [_sliced(op.x, axis, *piece) for piece in zip(starts, lengths, strict=False)]
 
 
 def _unbind(op: Operation) -> list[Traced]:
-    axis = axis_of(op.x, op["dim"])
+    axis = _axis_of(op.x, op["dim"])
     return [_selected(op.x, axis, index) for index in range(len(op.fake_result))]
 
 
 def _unfold(op: Operation) -> Traced:
     if not op.x.ndim:
         return _reshape(op)
-    axis, whole = axis_of(op.x, op["dimension"]), Window.whole(op.x.shape)
+    axis, whole = _axis_of(op.x, op["dimension"]), Window.whole(op.x.shape)
     steps = (*replaced(whole.steps, axis, op["step"]), 1)
     return op.x.window(Window(op.shape, (*whole.axes, axis), whole.starts, steps))
 

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from opgraph.pytorch.schemas import by_name
+
 _KEY = torch._C.DispatchKey.AutocastCPU
 _IN_HALF = "addmv addr einsum mv linalg_multi_dot lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell"
 _IN_FLOAT32 = """acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan
@@ -41,8 +43,7 @@ def _in_widest(_operator: Any, *given: Any) -> Any:
 
 
 def _adding_in_float32(operator: Any, args: Any, keywords: Any) -> Any:
-    names = [item.name for item in operator._schema.arguments]
-    given = dict(zip(names, args, strict=False)) | keywords
+    given = by_name(operator, args, keywords)
     if _is_eligible(args[0]) and given.get("dtype") is None:
         given["dtype"] = torch.float32
     return (), given

@@ -6,14 +6,12 @@ mode turns "npu" into "cpu" in each call, and notes which storages count as on a
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -22,9 +20,8 @@ from torch._subclasses import FakeTensor
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device
 
-from opgraph.pytorch.origins import is_torch_file
+from opgraph.pytorch.origins import STAND_IN_FILES, is_users_file
 
-_STAND_IN, _, _OWN_FILES = (f"{folder}{os.sep}" for folder in Path(__file__).parents[:3])
 _NAME = re.compile(r"(npu|cuda)(?::(\d+))?")
 _MOVES = (torch.Tensor.to, torch.Tensor.type_as, torch.Tensor.cpu)
 
@@ -123,12 +120,12 @@ def is_called_by_program() -> bool:
     frame: Any = sys._getframe(1)
     while frame.f_back and (
         frame.f_code.co_name == "__torch_function__"
-        or frame.f_code.co_filename.startswith(_STAND_IN)
+        or frame.f_code.co_filename.startswith(STAND_IN_FILES)
     ):
         frame = frame.f_back
     file = frame.f_code.co_filename
     is_given_as_text = file == "<string>"  # as by `python -c`
-    return is_given_as_text or not (is_torch_file(file) or file.startswith(_OWN_FILES))
+    return is_given_as_text or is_users_file(file)
 
 
 class _Translation(TorchFunctionMode):  # type: ignore[misc]

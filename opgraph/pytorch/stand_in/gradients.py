@@ -13,7 +13,8 @@ from torch.utils import _pytree as pytree
 from opgraph.ir.errors import Unsupported
 from opgraph.pytorch.operation import camel_case
 from opgraph.pytorch.rules.npu.declare import Arguments, Gradient
-from opgraph.pytorch.stand_in.running import tensors_in, written_by
+from opgraph.pytorch.schemas import written_arguments
+from opgraph.pytorch.stand_in.running import tensors_in
 
 
 def autograd_kernel(overload: Any, gradient: Gradient | None) -> Callable[[Arguments], Any]:
@@ -52,7 +53,7 @@ def autograd_kernel(overload: Any, gradient: Gradient | None) -> Callable[[Argum
     def kernel(arguments: Arguments) -> Any:
         if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(arguments))):
             return below_autograd(arguments)
-        if written := written_by(overload._schema, arguments):
+        if written := written_arguments(overload, arguments):
             for tensor in [x for x in written if x.grad_fn]:
                 tensor.register_hook(lambda _: _refuse(overload))
             return below_autograd(arguments)

@@ -12,6 +12,7 @@ import torch
 from opgraph.ir import OpgraphError
 from opgraph.pytorch.rules.npu import OPERATORS
 from opgraph.pytorch.rules.npu.declare import Arguments, Operator
+from opgraph.pytorch.schemas import by_name
 from opgraph.pytorch.stand_in import gradients, running, shapes
 
 NAMES = sorted({name.partition(".")[0] for name in OPERATORS})
@@ -42,21 +43,19 @@ def install(undo: ExitStack) -> None:
 def _implement(library: Any, operator: Operator) -> Any:
     packet, _, name = operator.name.partition(".")
     overload = getattr(getattr(torch.ops.npu, packet), name or "default")
-    schema = overload._schema
 
-    def by_name(kernel: Callable[[Arguments], Any]) -> Callable[..., Any]:
-        defaults = {item.name: item.default_value for item in schema.arguments}
-        return lambda *args, **keywords: kernel(
-            defaults | dict(zip(defaults, args, strict=False)) | keywords
-        )
+    def taking_names(kernel: Callable[[Arguments], Any]) -> Callable[..., Any]:
+        return lambda *args, **keywords: kernel(by_name(overload, args, keywords))
 
     if operator.kernel:
         library.impl(operator.name, operator.kernel, "CompositeExplicitAutograd")
     else:
-        library.impl(operator.name, by_name(partial(running.values, operator.name, schema)), "CPU")
-        fake = by_name(partial(shapes.shapes, operator.name, schema))
+        library.impl(
+            operator.name, taking_names(partial(running.values, operator.name, overload)), "CPU"
+        )
+        fake = taking_names(partial(shapes.shapes, operator.name, overload))
         torch.library.register_fake(overload, fake, lib=library)
-    differentiated = by_name(gradients.autograd_kernel(overload, operator.gradient))
+    differentiated = taking_names(gradients.autograd_kernel(overload, operator.gradient))
     library.impl(operator.name, differentiated, "Autograd")
     return overload
 

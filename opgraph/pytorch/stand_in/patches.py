@@ -16,7 +16,6 @@ from torch.utils import _device
 from opgraph.pytorch.stand_in import autocast, device
 from opgraph.pytorch.stand_in.device import STATE, as_npu, card_of, index_of, translating
 
-_ABSENT = object()
 _GENERATOR = torch.Generator
 _OPTIMIZER_DEFAULT = "_default_to_fused_or_foreach"
 _FOREACH_TYPES = (torch.Tensor, torch.nn.Parameter, FakeTensor)
@@ -24,9 +23,11 @@ _AUTOCAST_STATE = "is_autocast_enabled set_autocast_enabled get_autocast_dtype s
 
 
 def patch(undo: ExitStack, owner: Any, name: str, new: Any) -> None:
-    old = vars(owner).get(name, _ABSENT)
+    if name in vars(owner):
+        undo.callback(setattr, owner, name, vars(owner)[name])
+    else:
+        undo.callback(delattr, owner, name)
     setattr(owner, name, new)
-    undo.callback(*(delattr, owner, name) if old is _ABSENT else (setattr, owner, name, old))
 
 
 def wrap(undo: ExitStack, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:

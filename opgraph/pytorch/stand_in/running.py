@@ -17,9 +17,10 @@ from opgraph.lowering.tracing.overlap import place_arguments
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.lowering.tracing.tracer import Tracer
 from opgraph.pytorch.generator import reseeder
-from opgraph.pytorch.operation import NoApi, Operation
+from opgraph.pytorch.operation import NoApi, Operation, traced_among
 from opgraph.pytorch.rules.npu import OPERATORS
 from opgraph.pytorch.rules.npu.declare import Arguments
+from opgraph.pytorch.schemas import written_arguments
 from opgraph.pytorch.tensors import number_of, to_torch
 
 
@@ -32,7 +33,7 @@ class _Program(NamedTuple):
 _PROGRAMS: Cache[_Program] = Cache(256)
 
 
-def trace(name: str, schema: Any, arguments: Arguments, example: Any) -> tuple[Tracer, Any]:
+def trace(name: str, overload: Any, arguments: Arguments, example: Any) -> tuple[Tracer, Any]:
     """Apply the rule. `example` gives the array or the spec that stands for a tensor."""
     tracer = Tracer()
 
@@ -48,11 +49,11 @@ def trace(name: str, schema: Any, arguments: Arguments, example: Any) -> tuple[T
         for parameter, arg in arguments.items()
     }
     op = Operation(tracer, given, arguments, fake_result=None, conditions=[])
-    op.target = op.x if schema.arguments[0].is_write else None
+    op.target = op.x if overload._schema.arguments[0].is_write else None
     try:
         return tracer, OPERATORS[name].rule(op)
     except NoApi as error:
-        raise NoApi(f"{schema.name}: {error}") from None
+        raise NoApi(f"{overload._schema.name}: {error}") from None
 
 
 def _as_array(tensor: Any) -> Any:
@@ -63,33 +64,29 @@ def tensors_in(arguments: Any) -> list[Any]:
     return list(filter(torch.is_tensor, pytree.tree_leaves(arguments)))
 
 
-def written_by(schema: Any, arguments: Arguments) -> list[Any]:
-    return [arguments[item.name] for item in schema.arguments if item.is_write]
-
-
-def returned(schema: Any, written: list[Any], results: Any) -> Any:
+def returned(overload: Any, written: list[Any], results: Any) -> Any:
     """An operator that writes returns the tensors that it wrote, or nothing."""
-    if not (written and schema.returns):
+    if not (written and overload._schema.returns):
         return results
     return written[0] if len(written) == 1 else tuple(written)
 
 
-def values(name: str, schema: Any, arguments: Arguments) -> Any:
+def values(name: str, overload: Any, arguments: Arguments) -> Any:
     """The kernel for tensors with memory.
 
     `numpy` needs no time to compile, but would copy a whole cache to write one token into it.
     """
 
     def build() -> _Program:
-        tracer, results = trace(name, schema, arguments, _as_array)
-        made = [x for x in pytree.tree_leaves(results) if isinstance(x, Traced)]
+        tracer, results = trace(name, overload, arguments, _as_array)
+        made = traced_among(results)
         graph = tracer.run(lambda: [] if written else made)
         compiled = Compiled(graph) if written else Compiled(graph, "numpy", optimize=False)
         specs = pytree.tree_map_only(Traced, lambda x: x.spec, results)
         return _Program(compiled, specs, reseeder(compiled.graph))
 
     with torch._C.DisableTorchFunction(), _disable_current_modes():
-        tensors, written = tensors_in(arguments), written_by(schema, arguments)
+        tensors, written = tensors_in(arguments), written_arguments(overload, arguments)
         given = list(map(_as_array, tensors))
         positions = [n for n, x in enumerate(tensors) if any(x is other for other in written)]
         key = name, _forms(arguments), place_arguments(given, positions)
@@ -101,7 +98,7 @@ def values(name: str, schema: Any, arguments: Arguments) -> Any:
         made = map(to_torch, program.compiled.apply(given)[0])
     torch.autograd.graph.increment_version([x for x in written if not x.is_inference()])
     if written:
-        return returned(schema, written, None)
+        return returned(overload, written, None)
     return pytree.tree_map_only(TensorSpec, lambda _: next(made), program.results)
 
 

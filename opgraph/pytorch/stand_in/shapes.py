@@ -14,13 +14,14 @@ from torch.utils import _pytree as pytree
 from opgraph.ir import Dim, OpgraphError, TensorSpec, dims
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.pytorch.rules.npu.declare import Arguments
-from opgraph.pytorch.stand_in.running import returned, tensors_in, trace, written_by
+from opgraph.pytorch.schemas import written_arguments
+from opgraph.pytorch.stand_in.running import returned, tensors_in, trace
 from opgraph.pytorch.tensors import DATA_SIZES, spec_of, stride_of
 
 Ties = dict[str, Dim]  # for some symbols, the other symbol or the number that each must equal
 
 
-def shapes(name: str, schema: Any, arguments: Arguments) -> Any:
+def shapes(name: str, overload: Any, arguments: Arguments) -> Any:
     symbols, axes = _symbols(arguments)
 
     def attempt(ties: Ties) -> Any:
@@ -28,7 +29,7 @@ def shapes(name: str, schema: Any, arguments: Arguments) -> Any:
         token = DATA_SIZES.set(named)
         try:
             with torch._C.DisableTorchFunction():
-                return trace(name, schema, arguments, _strided_spec)[1]
+                return trace(name, overload, arguments, _strided_spec)[1]
         finally:
             DATA_SIZES.reset(token)
 
@@ -45,7 +46,9 @@ def shapes(name: str, schema: Any, arguments: Arguments) -> Any:
     results = attempt(ties)
     for key, size in ties.items():
         torch._check(symbols[key] == dims.substitute(size, symbols))
-    return returned(schema, written_by(schema, arguments), pytree.tree_map(empty, results))
+    return returned(
+        overload, written_arguments(overload, arguments), pytree.tree_map(empty, results)
+    )
 
 
 def _strided_spec(tensor: Any) -> TensorSpec:

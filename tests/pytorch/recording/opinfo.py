@@ -4,35 +4,23 @@
 recording changes its results or raises an error that is not opgraph's own, or if a replay differs.
 """
 
-import collections
 import copy
-import logging
 import sys
-import warnings
-from unittest import mock
+from functools import partial
 
 import torch
 from torch.utils import _pytree as pytree
 
 import opgraph as og
 from tests.pytorch.eager import outputs
-from tests.pytorch.opinfo import OPERATORS, as_tensors, samples_of
+from tests.pytorch.opinfo import as_tensors, judged, samples_of, survey
 
 _SEED = torch.manual_seed
+_CLOSE = {"rtol": 1e-3, "atol": 1e-4, "equal_nan": True}
 
 
 def outcome(operator):
-    """The verdict, which is passes, refused or wrong, and the reason for the last two."""
-    refusal = None
-    for sample in samples_of(operator, 2):
-        try:
-            with mock.patch("torch.manual_seed"):  # which the random operators' wrappers call
-                _compare(operator, sample)
-        except og.OpgraphError as error:
-            refusal = refusal or str(error)
-        except Exception as error:
-            return "wrong", f"{sample.summary()}: {type(error).__name__}: {error}"
-    return ("refused", refusal) if refusal else ("passes", "")
+    return judged(partial(_compare, operator), samples_of(operator, 2))
 
 
 def _compare(operator, sample):
@@ -60,7 +48,8 @@ def _compare(operator, sample):
         raise og.OpgraphError("eager mode cannot run it") from None
     _SEED(0)
     graph = og.record(function, *copy.deepcopy(tensors))
-    got = outputs(og.compile(graph, "numpy")(*copy.deepcopy(tensors)))
+    replay = og.compile(graph, "numpy")
+    got = outputs(replay(*copy.deepcopy(tensors)))
     expected, *others, recorded = seen
     assert [(x.shape, x.dtype) for x in got] == [(x.shape, x.dtype) for x in expected]
     if "empty" not in operator.name:
@@ -68,17 +57,23 @@ def _compare(operator, sample):
         torch.testing.assert_close(recorded, expected, rtol=1e-5, atol=1e-5, equal_nan=True)
         pairs = [pair for other in others for pair in zip(expected, other, strict=True)]
         if all(torch.allclose(*pair, equal_nan=True) for pair in pairs):
-            torch.testing.assert_close(got, expected, rtol=1e-3, atol=1e-4, equal_nan=True)
+            torch.testing.assert_close(got, expected, **_CLOSE)
+            _compare_on_other_values(replay, function, tensors)
+
+
+def _compare_on_other_values(replay, function, tensors):
+    """Only these show a value that the recording took for a constant. A replay may refuse them."""
+    others = copy.deepcopy(tensors)
+    try:
+        for x in others:
+            if x.is_floating_point():
+                x.mul_(0.75)
+        expected = as_tensors(function(*copy.deepcopy(others)))
+        got = outputs(replay(*others))
+    except (RuntimeError, og.OpgraphError):
+        return
+    torch.testing.assert_close(got, expected, **_CLOSE)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    logging.disable(logging.CRITICAL)
-    counts = collections.Counter()
-    for name in sys.argv[1:] or OPERATORS:
-        verdict, reason = outcome(OPERATORS[name])
-        counts[verdict] += 1
-        if reason:
-            print(f"{verdict} {name}: {' '.join(reason.split())[:400]}", flush=True)
-    print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
-    raise SystemExit(counts["wrong"] > 0)
+    survey(outcome, sys.argv[1:])

@@ -35,7 +35,7 @@ def backward_calls(graph):
     ],
 )
 def test_a_product_has_two_products_as_its_derivative(left, right):
-    graph = assert_replays(gradients(torch.matmul), randn(*left), randn(*right))
+    graph = assert_replays(gradients(torch.matmul), randn(*left), randn(*right).cos())
     products = [api for api in launched(graph) if "m" in api.lower() and api != "ReduceSum"]
     assert products == ["Matmul"] * 3
 

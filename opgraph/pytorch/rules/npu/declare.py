@@ -59,14 +59,14 @@ class Operator(NamedTuple):
         return self.schema.partition("(")[0]
 
 
-def picked(op: Operation, names: str) -> list[Any]:
-    """The arguments of these names. A dash stands for null."""
+def arguments_named(op: Operation, names: str) -> list[Any]:
+    """A dash among the names stands for null."""
     return [None if name == "-" else op[name] for name in names.split()]
 
 
 def named(api: str, names: str, op: Operation) -> Any:
     """The API takes the operator's arguments in this order."""
-    return op.call(api, *picked(op, names))
+    return op.call(api, *arguments_named(op, names))
 
 
 def chosen(op: Operation, name: str, codes: Mapping[str, int]) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from opgraph.ir import dtypes as dt
 from opgraph.pytorch.operation import Operation
-from opgraph.pytorch.rules.npu.declare import Operator, picked, refuse_given
+from opgraph.pytorch.rules.npu.declare import Operator, arguments_named, refuse_given
 
 _PRECISE_MODES = range(10, 15)  # sparse modes 0 to 4, asked for with high precision
 _QUANTIZERS = "dequant_scale1 quant_scale1 dequant_scale2 quant_scale2 quant_offset2"
@@ -36,7 +36,7 @@ def _fused(op: Operation) -> Any:
         {_CACHE_SCALES} key_shared_prefix value_shared_prefix actual_shared_prefix_len query_rope
         key_rope key_rope_antiquant_scale num_heads scale {_WINDOW} block_size antiquant_mode
         softmax_lse_flag key_antiquant_mode value_antiquant_mode"""
-    return _with_lse(op, _call(op, "FusedInferAttentionScoreV3", *picked(op, names)))
+    return _with_lse(op, _call(op, "FusedInferAttentionScoreV3", *arguments_named(op, names)))
 
 
 def _fused_v2(op: Operation) -> Any:
@@ -45,8 +45,12 @@ def _fused_v2(op: Operation) -> Any:
         quant_offset_out - - block_table - - {_V2_CACHE_SCALES} - - - query_rope key_rope
         dequant_scale_key_rope dequant_scale_query learnable_sink num_query_heads softmax_scale
         {_WINDOW} block_size"""
-    modes = picked(op, "return_softmax_lse key_quant_mode value_quant_mode query_quant_mode")
-    return _with_lse(op, _call(op, "FusedInferAttentionScoreV4", *picked(op, names), 0, *modes))
+    modes = arguments_named(
+        op, "return_softmax_lse key_quant_mode value_quant_mode query_quant_mode"
+    )
+    return _with_lse(
+        op, _call(op, "FusedInferAttentionScoreV4", *arguments_named(op, names), 0, *modes)
+    )
 
 
 def _prompt(op: Operation) -> Any:
@@ -56,14 +60,14 @@ def _prompt(op: Operation) -> Any:
     names = f"""query key value pse_shift atten_mask actual_seq_lengths actual_seq_lengths_kv
         deq_scale1 quant_scale1 deq_scale2 quant_scale2 quant_offset2 num_heads scale_value
         {_WINDOW}"""
-    return op.call("PromptFlashAttentionV3", *picked(op, names))
+    return op.call("PromptFlashAttentionV3", *arguments_named(op, names))
 
 
 def _incre(op: Operation) -> Any:
     names = f"""pse_shift atten_mask actual_seq_lengths {_QUANTIZERS} antiquant_scale
         antiquant_offset block_table kv_padding_size num_heads scale_value input_layout
         num_key_value_heads block_size inner_precise"""
-    return _call(op, "IncreFlashAttentionV4", *picked(op, names))
+    return _call(op, "IncreFlashAttentionV4", *arguments_named(op, names))
 
 
 def _optional(kind: str, names: str) -> str:

@@ -12,10 +12,10 @@ from opgraph.pytorch.operation import Operation, as_given, cast, reshaped
 from opgraph.pytorch.rules.npu.declare import (
     Gradient,
     Operator,
+    arguments_named,
     chosen,
     dtype_argument,
     named,
-    picked,
     refuse_given,
 )
 
@@ -26,7 +26,7 @@ _ROTARY_LAYOUTS = {"BSH": 1, "BSND": 1, "SBND": 2, "BNSD": 3, "TND": 4}
 
 def _rotary_operands(op: Operation, names: str) -> list[Traced]:
     """In the dtype of `self`. The modelled API takes packed sequences only as a batch of one."""
-    tensors = [cast(x, op["self"].spec.dtype) for x in picked(op, names)]
+    tensors = [cast(x, op["self"].spec.dtype) for x in arguments_named(op, names)]
     return [x.unsqueeze(0) for x in tensors] if op["self"].ndim == 3 else tensors
 
 
@@ -41,7 +41,7 @@ def _rotary_mul_backward(op: Operation) -> Any:
     operands = _rotary_operands(op, "grad r1 r2 self")
     mode = chosen(op, "rotary_mode", _ROTARY_MODES)
     gradients = op.call("RotaryPositionEmbeddingGrad", *operands, mode)
-    return tuple(map(reshaped, gradients, [x.shape for x in picked(op, "self r1 r2")]))
+    return tuple(map(reshaped, gradients, [x.shape for x in arguments_named(op, "self r1 r2")]))
 
 
 def _apply_rotary_pos_emb(op: Operation) -> Any:

@@ -13,9 +13,9 @@ from opgraph.pytorch.rules.npu.declare import (
     Arguments,
     Gradient,
     Operator,
+    arguments_named,
     in_parts,
     named,
-    picked,
     refuse_given,
 )
 
@@ -84,7 +84,7 @@ def _token_permute_grad(op: Operation) -> Any:
 
 def _token_unpermute_grad(op: Operation) -> Any:
     in_parts(op, "npu_moe_token_unpermute_grad_v2")
-    rows, places, probs = picked(op, "permuted_tokens sorted_indices probs")
+    rows, places, probs = arguments_named(op, "permuted_tokens sorted_indices probs")
     count, width, dtype = op["permuted_tokens_size_0"], op.x.shape[1], op.x.spec.dtype
     grad = cast(op.x, dt.float32).unsqueeze(1)
     places = op.call("ClampMax", places, count)  # a spare row serves the dropped slots

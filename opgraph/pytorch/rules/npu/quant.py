@@ -17,9 +17,9 @@ from opgraph.lowering.tracing.traced import Traced
 from opgraph.pytorch.operation import NoApi, Operation, cast
 from opgraph.pytorch.rules.npu.declare import (
     Operator,
+    arguments_named,
     dtype_argument,
     in_parts,
-    picked,
     refuse_given,
 )
 
@@ -57,7 +57,7 @@ def _quantize(op: Operation) -> Any:
 def _dynamic_quant(op: Operation, *, has_offset: bool) -> Any:
     if op.get("quant_mode", "pertoken") != "pertoken" or op.get("dst_type_max"):
         raise NoApi("only quant_mode 'pertoken' is modelled, without dst_type_max")
-    inputs = *picked(op, "input smooth_scales group_index"), _level_code(op, "dst_type")
+    inputs = *arguments_named(op, "input smooth_scales group_index"), _level_code(op, "dst_type")
     results = op.call("DynamicQuantV2", *inputs, out=(None, None, None if has_offset else ABSENT))
     return results if has_offset else results[:2]
 
@@ -92,7 +92,7 @@ def _call_for_dtype(op: Operation, api: str, inputs: Sequence[Any], dtype: DType
 
 def _quant_matmul(op: Operation) -> Any:
     refuse_given(op, "x1_dtype x2_dtype pertoken_scale_dtype scale_dtype")
-    x1, x2, scale, offset, row_scale = picked(op, "x1 x2 scale offset pertoken_scale")
+    x1, x2, scale, offset, row_scale = arguments_named(op, "x1 x2 scale offset pertoken_scale")
     dtype = dtype_argument(op, "output_dtype", dt.int8)
     is_a8w4 = (x1.spec.dtype, x2.spec.dtype) == (dt.int8, dt.int32)
     is_packed = dtype is not dt.int32 and (dtype is not dt.bfloat16 or is_a8w4)
@@ -119,7 +119,9 @@ def _grouped_matmul(op: Operation) -> Any:
     refuse_given(op, "x_dtype weight_dtype scale_dtype per_token_scale_dtype")
     if op["group_type"] is None:
         raise NoApi("group_type is None; expected -1 for no groups, or the axis that they divide")
-    tensors = picked(op, f"x weight {_GROUP_SCALES} per_token_scale group_list {_ACTIVATIONS}")
+    tensors = arguments_named(
+        op, f"x weight {_GROUP_SCALES} per_token_scale group_list {_ACTIVATIONS}"
+    )
     modes = [
         op.get(name, 0) for name in ("split_item", "group_type", "group_list_type", "act_type")
     ]
@@ -128,7 +130,7 @@ def _grouped_matmul(op: Operation) -> Any:
 
 
 def _grouped_matmul_by_list(op: Operation) -> Any:
-    inputs = *picked(op, f"x weight {_GROUP_SCALES} group_list"), op.get("split_item", 0)
+    inputs = *arguments_named(op, f"x weight {_GROUP_SCALES} group_list"), op.get("split_item", 0)
     return list(_call_for_dtype(op, "GroupedMatmul", inputs, _product_dtype(op)))
 
 

@@ -11,7 +11,13 @@ import torch
 from opgraph.ir import dtypes as dt
 from opgraph.lowering.tracing.traced import Traced
 from opgraph.pytorch.operation import NoApi, Operation
-from opgraph.pytorch.rules.npu.declare import Arguments, Gradient, Operator, picked, refuse_given
+from opgraph.pytorch.rules.npu.declare import (
+    Arguments,
+    Gradient,
+    Operator,
+    arguments_named,
+    refuse_given,
+)
 from opgraph.pytorch.rules.random import draw
 
 _MASKS = "pse dropout_mask padding_mask atten_mask"
@@ -58,9 +64,11 @@ def _call(op: Operation, apis: tuple[str, str], tensors: str, scale: float) -> A
         raise NoApi("softmax_layout is given, which is not modelled")
     op.arguments["input_layout"] = op["input_layout"].upper()
     op.arguments.setdefault("dropout_mask", None)
-    lengths = picked(op, "actual_seq_qlen actual_seq_kvlen")
+    lengths = arguments_named(op, "actual_seq_qlen actual_seq_kvlen")
     api, lengths = (apis[1], lengths) if all(lengths) else (apis[0], [])
-    return op.call(api, *picked(op, tensors), *lengths, scale, *picked(op, _SETTINGS))
+    return op.call(
+        api, *arguments_named(op, tensors), *lengths, scale, *arguments_named(op, _SETTINGS)
+    )
 
 
 def _attention(op: Operation) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from opgraph.pytorch.operation import Operation
-from opgraph.pytorch.rules.npu.declare import Operator, picked
+from opgraph.pytorch.rules.npu.declare import Operator, arguments_named
 
 _CACHE_OPTIONS = (
     "Tensor slot_mapping, *, Tensor? compress_lens=None, Tensor? compress_seq_offsets=None,"
@@ -19,8 +19,8 @@ def _scatter_nd_update(op: Operation) -> Any:
 
 
 def _scatter_pa_kv_cache(op: Operation) -> None:
-    tensors = picked(op, "key key_cache slot_mapping value value_cache")
-    options = picked(op, "compress_lens compress_seq_offsets seq_lens cache_mode")
+    tensors = arguments_named(op, "key key_cache slot_mapping value value_cache")
+    options = arguments_named(op, "compress_lens compress_seq_offsets seq_lens cache_mode")
     op.call("ScatterPaKvCache", *tensors, *options, "None", (1, 1), (0, 0))
 
 
