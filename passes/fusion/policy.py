@@ -49,6 +49,7 @@ class FusionPolicy:
     siblings: bool = True  # kernels that only share an operand
     prologues: bool = True  # into the reads of a matrix product or a convolution
     epilogues: bool = True  # into its writes
+    max_reductions: int = 8  # each may be a loop, and compiling slows with the square of those
 
     def objection(self, first: Sequence[Node], second: Sequence[Node]) -> str | None:
         """Why the nodes of two kernels should stay apart, or None to let them fuse."""
@@ -56,6 +57,8 @@ class FusionPolicy:
             return f"the kernel would have more than {self.max_nodes} nodes"
         if not self.reductions and any(n.kind not in _NO_REDUCTION for n in (*first, *second)):
             return "the policy keeps reductions and scans apart"
+        if _reductions(first) and _reductions((*first, *second)) > self.max_reductions:
+            return f"the kernel would have more than {self.max_reductions} reductions and scans"
         return None
 
     def __call__(self, graph: Graph) -> PassRun:
@@ -69,6 +72,10 @@ class FusionPolicy:
                     yield Firing(self.name, "group", kernel[-1], _WHY, (), ())
 
         return PassRun(self.name, graph, after, list_fired, grouping.list_declined)
+
+
+def _reductions(nodes: Sequence[Node]) -> int:
+    return sum([node.kind in (Kind.REDUCE, Kind.SCAN, Kind.ROW) for node in nodes])
 
 
 def _with_readers_hoisted(graph: Graph) -> Graph:

@@ -165,6 +165,7 @@ def test_a_kernel_has_a_bounded_size():
         ({"max_nodes": 1}, lambda x: abs(-x)),
         ({"max_repeated": 0}, lambda x: -views.narrow(x, 0, 0, 1) * x),
         ({"reductions": False}, lambda x: total(-x, 1)),
+        ({"max_reductions": 1}, lambda x: total(x / total(x, 1), 1)),
         ({"rows": False}, lambda x: x / total(x, 1)),
         ({"views": False}, lambda x: abs(turned(-x))),
         ({"siblings": False}, lambda x: (-x, abs(x))),
