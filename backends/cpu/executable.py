@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from opgraph.backends.cpu.body import ACCESSES, ACCUMULATIONS, KernelBody, body_of
@@ -59,10 +60,10 @@ def generated_code(graph: Graph) -> list[list[str]]:
     sizes, executable = DimValues({}), Executable(graph)
     strides = [[n * x.dtype.itemsize for n in sizes.of(x.spec.strides)] for x in graph.inputs]
     texts: list[dict[str, None]] = [{} for _ in graph.kernels]
-    number_of = graph.kernel_numbers
+    number_of, text_of = graph.kernel_numbers, functools.cache(kernel_text)  # layers repeat kernels
     for launch, action in executable.bind(strides, sizes, threads=2).actions():
         if launch and isinstance(action, TaskGrid):
-            written = [kernel_text(x.body, x.variant, executable.target) for x in action.calls]
+            written = [text_of(x.body, x.variant, executable.target) for x in action.calls]
             for node in number_of.keys() & launch.nodes:
                 texts[number_of[node]].update(dict.fromkeys(written))
     return [list(group) for group in texts]

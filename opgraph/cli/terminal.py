@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console, RenderableType
+from rich.text import Text
 
 
 def show(*items: RenderableType) -> None:
@@ -16,7 +17,10 @@ def show(*items: RenderableType) -> None:
     console = Console(markup=False, highlight=False, emoji=False, width=width)
     with working("Formatting"), console.capture() as captured:
         for item in items:
-            console.print(item)
+            if isinstance(item, Text) and not console.is_terminal:  # which is far quicker
+                console.out(item.plain)
+            else:
+                console.print(item)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from opgraph.ascend.storage import alone, described
+from opgraph.driver.cache import Cache
 from opgraph.driver.compiled import Compiled
-from opgraph.driver.verify import mismatch, spare_inputs
-from opgraph.ir import Graph, Value
+from opgraph.driver.verify import mismatch, spare_inputs, widened
+from opgraph.ir import Graph, Node, Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Array
+from opgraph.ir.repeats import form_of
 from opgraph.l0.core.casts import Cast
 from opgraph.l0.decompose import evaluate_node
 from opgraph.l0.families.layout import Empty, ViewCopy
@@ -56,12 +59,13 @@ def first_difference(
     known = dict(zip(graph.inputs, inputs, strict=True))
     names = {value: str(size) for size, value, _ in graph.program.data_sizes}
     sizes: dict[str, int] = {}
+    compiled: Cache[list[Compiled]] = Cache(256)  # layers repeat their calls
     for node in graph.program.nodes:
         operands = [known[operand] for operand in node.operands]
         sized = alone(node).at(sizes).nodes[-1] if sizes else node
         if node.op is Call:
-            single = lower_program(alone(sized))
-            plain, tested = (Compiled(single, name, optimize=False) for name in ("numpy", backend))
+            form = described(node), form_of(sized, sized.operands)
+            plain, tested = compiled.get(form, partial(_compiled_alone, sized, backend))
             difference, results = _compare(described(node), plain, tested, operands, slack)
             if difference:
                 return difference
@@ -72,6 +76,11 @@ def first_difference(
     documented = lower_program(graph.program) if graph.is_optimized else graph
     as_written, optimized = Compiled(documented, backend, optimize=False), Compiled(graph, backend)
     return _compare("the optimized program", as_written, optimized, inputs, slack)[0]
+
+
+def _compiled_alone(call: Node, backend: str) -> list[Compiled]:
+    single = lower_program(alone(call))
+    return [Compiled(single, name, optimize=False) for name in ("numpy", backend)]
 
 
 def _outputs(compiled: Compiled, given: Sequence[Array]) -> list[Array]:
@@ -123,6 +132,6 @@ def _is_private(stored: Value) -> bool:
 
 def _scale(array: Array) -> float:
     """The median magnitude. A sum that cancels is only as exact as its neighbours are."""
-    magnitudes = np.abs(array.astype(np.complex128))
+    magnitudes = np.abs(widened(array))
     finite = magnitudes[np.isfinite(magnitudes)]
     return float(np.median(finite)) if finite.size else 0.0

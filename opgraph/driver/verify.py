@@ -115,9 +115,12 @@ def _runner(graph: Graph, backend: str) -> Callable[[Sequence[Array]], dict[str,
 def mismatch(expected: Array, found: Array, rtol: float, atol: float) -> Array:
     if not (rtol or atol):
         return differ(expected, found)
-    wide = [array.astype(np.complex128) for array in (found, expected)]
     with np.errstate(all="ignore"):
-        return np.asarray(~np.isclose(wide[0], wide[1], rtol, atol, equal_nan=True))
+        return np.asarray(~np.isclose(widened(found), widened(expected), rtol, atol, True))
+
+
+def widened(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
 def _difference(
@@ -135,7 +138,7 @@ def _difference(
 
 def _trials(graph: Graph, random: np.random.Generator) -> Iterator[list[Array]]:
     """Inputs of each kind of value in turn. The graph's own weights stay as they are."""
-    constants = [node.attrs["value"] for node in graph.nodes if node.op is Constant]
+    constants = list(dict.fromkeys(x.attrs["value"] for x in graph.nodes if x.op is Constant))
     free = {i: value.spec for i, value in enumerate(graph.inputs) if i not in graph.weights}
     largest = max([int(spec.size) for spec in free.values()], default=0) or _ELEMENTS_WANTED
     for kind, most in _MOST_RUNS.items():
@@ -171,5 +174,5 @@ def _draw(
 
 
 def _plain(dtype: DType, size: int, random: np.random.Generator) -> Array:
-    real, imaginary = 3 * random.standard_normal((2, size))
-    return cast_array(real + 1j * imaginary, dtype=dtype).copy()
+    values = 3 * random.standard_normal(size * (1 + dtype.is_complex))
+    return cast_array(values.view(complex) if dtype.is_complex else values, dtype=dtype).copy()
