@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dis
 import runpy
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import CodeType
 from typing import Any
 from unittest.mock import patch
 
@@ -101,7 +103,8 @@ def _calling_at(file: Path, line: int, action: Callable[[], None]) -> Iterator[N
     is_wanted: dict[str, bool] = {}
 
     def on_line(frame: Any, event: str, _: Any) -> Any:
-        if event == "line" and frame.f_lineno == line:
+        is_reached = event == "line" and frame.f_lineno == line
+        if is_reached and not any(frame.f_lasti in x for x in _comprehensions(frame.f_code)):
             action()
         return on_line
 
@@ -120,3 +123,14 @@ def _calling_at(file: Path, line: int, action: Callable[[], None]) -> Iterator[N
         yield
     finally:
         sys.settrace(outer)
+
+
+def _comprehensions(code: CodeType) -> Iterator[range]:
+    """The offsets of their loops. Since Python 3.12 they have no frame of their own."""
+    is_beginning = False
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "LOAD_FAST_AND_CLEAR":  # which hides the loop's variable
+            is_beginning = True
+        elif is_beginning and instruction.opname == "FOR_ITER":
+            is_beginning = False
+            yield range(instruction.offset, instruction.argval + 1)
