@@ -30,7 +30,9 @@ _UNNAMED_BYTES = (
 # For a part of NumPy's message: the cause in plain words.
 _NPY_CAUSES = {
     "Python objects": "it holds pickled objects",
+    "Object arrays": "it holds pickled objects",
     "greater than file size": "it is cut short",
+    "Failed to read all data": "it is cut short",
     "EOF: ": "it is empty or cut short",
     "multi-line statement": "its header is damaged",
     "'<f1'": _UNNAMED_BYTES,
@@ -89,22 +91,28 @@ def read_text(path: str | Path) -> str:
 
 
 def read_npy(path: str | Path) -> Array:
-    """Mapped copy-on-write, so that asking only for its shape reads no data."""
     try:
-        mapped = np.lib.format.open_memmap(path, mode="c")
-        if mapped.dtype == "V1":
+        array, end = _open_npy(path)
+        if array.dtype == "V1":
             raise ValueError(_UNNAMED_BYTES)
-        if os.path.getsize(path) > mapped.offset + mapped.nbytes:
+        if os.path.getsize(path) > end:
             raise ValueError("it holds more than one tensor, or was changed as if it were text")
-        # Windows lets nothing replace a file while it is mapped, as --force would.
-        array = np.array(mapped) if os.name == "nt" else np.asarray(mapped)
-        if mapped.dtype in _READ_AS:
-            return array.view(_READ_AS[mapped.dtype].numpy)
-        as_dtype(mapped.dtype)  # so that the refusal of strings and the like names the file
+        if array.dtype in _READ_AS:
+            return array.view(_READ_AS[array.dtype].numpy)
+        as_dtype(array.dtype)  # so that the refusal of strings and the like names the file
         return array
     except (ValueError, OverflowError, SyntaxError, TokenError) as error:
         cause = next((text for part, text in _NPY_CAUSES.items() if part in str(error)), error)
         raise OpgraphError(f"cannot read {path} as a .npy tensor: {cause}") from None
+
+
+def _open_npy(path: str | Path) -> tuple[Array, int]:
+    """The array and the offset of its end. If it is mapped, asking for its shape reads no data."""
+    if os.name == "nt":  # where nothing may replace a file while it is mapped, as --force would
+        with open(path, "rb") as stream:
+            return np.lib.format.read_array(stream), stream.tell()
+    mapped = np.lib.format.open_memmap(path, mode="c")
+    return np.asarray(mapped), mapped.offset + mapped.nbytes
 
 
 def write_npy(stream: BinaryIO, array: Array) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated
 
 import typer
@@ -75,7 +76,9 @@ def _without(arguments: Sequence[str], outputs: Sequence[Path]) -> list[str]:
 
 
 def _save(outputs: Sequence[Array], paths: Sequence[Path]) -> None:
-    if len({path.resolve() for path in paths}) != len(outputs) or len(paths) != len(outputs):
+    # A Mac's paths ignore letter case as Windows's do, but pathlib does not know it.
+    fold = PureWindowsPath if sys.platform == "darwin" else Path
+    if len({fold(path.resolve()) for path in paths}) != len(outputs) or len(paths) != len(outputs):
         raise OpgraphError(f"there are {len(outputs)} outputs; name a different file for each")
     with ExitStack() as files:  # no file is replaced until all are written
         for array, path in zip(outputs, paths, strict=True):

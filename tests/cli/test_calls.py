@@ -111,7 +111,7 @@ def test_an_input_is_replaced_only_when_asked():
         ("run neg cut.npy", "cannot read cut.npy"),
         ("run neg f32[N]", "needs sizes"),
         ("run neg x.npy --backend gpu", "unknown back end"),
-        ("run neg x.npy -o nowhere/y.npy", "cannot write nowhere/y.npy"),
+        ("run neg x.npy -o nowhere/y.npy", f"cannot write nowhere{os.sep}y.npy"),
         ("run aminmax_all x.npy -o low.npy -o nowhere/high.npy", "cannot write"),
         ("run aminmax_all x.npy -o low.npy", "there are 2 outputs"),
     ],
@@ -153,7 +153,7 @@ def test_an_argument_may_be_longer_than_a_file_name():
 
 
 def test_a_failed_write_names_the_users_file():
-    assert "cannot write x.npy/y.npy" in opgraph("run aclnnAbs x.npy -o x.npy/y.npy").err
+    assert f"cannot write x.npy{os.sep}y.npy" in opgraph("run aclnnAbs x.npy -o x.npy/y.npy").err
 
 
 def test_random_values_are_valid_weights_for_a_multinomial():

@@ -20,7 +20,8 @@ from opgraph.lowering.tracing import arrays
 from tests.cpu.test_python_abi import shifted
 
 pytestmark = pytest.mark.skipif(
-    bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="this Python has no native entry"
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")) or sys.platform == "win32",
+    reason="here no torch tensor takes the native entry",
 )
 
 

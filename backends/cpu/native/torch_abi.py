@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from ctypes import c_char_p, c_int, c_int32, c_int64, c_uint8, c_uint32, c_void_p, py_object
 from typing import Any
 
@@ -36,6 +37,8 @@ class _Tensor(ctypes.Structure):
 
 def describing_function(torch: Any) -> int | None:
     """The address of the function that fills in a DLTensor. It must get a sample right."""
+    if os.name == "nt":  # PyTorch's errors walk the stack, and crash there on generated code
+        return None
     capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     if not python_function("PyCapsule_IsValid", c_int, py_object, c_char_p)(capsule, _CAPSULE_NAME):
         return None
