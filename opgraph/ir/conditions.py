@@ -6,6 +6,7 @@ A condition is text, which is parsed and never run as Python.
 from __future__ import annotations
 
 import ast
+import functools
 import keyword
 import math
 import operator
@@ -41,11 +42,15 @@ _FRACTIONS: dims.Operations = {
 _OPERATIONS = {**dims.ARITHMETIC, **COMPARISONS, **_LOGIC, **_FRACTIONS}
 
 
+@functools.lru_cache(maxsize=1024)
+def _parsed(condition: str) -> ast.expr:
+    return ast.parse(condition, mode="eval").body
+
+
 def holds(condition: str, sizes: Mapping[str, int]) -> bool:
     """A condition that divides by zero does not hold."""
     try:
-        tree = ast.parse(condition, mode="eval").body
-        return bool(dims.evaluate(tree, sizes.__getitem__, _OPERATIONS))
+        return bool(dims.evaluate(_parsed(condition), sizes.__getitem__, _OPERATIONS))
     except ArithmeticError:
         return False
     except (SyntaxError, KeyError, TypeError, ValueError):
