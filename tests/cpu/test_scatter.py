@@ -13,7 +13,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Write
 from opgraph.l0.core.scatter import scatter
 from opgraph.l0.core.structural import IndexOutOfRange, Take
-from opgraph.l0.core.views import flip, narrow, reshaped
+from opgraph.l0.core.views import flip, narrow, permute, reshaped
 from opgraph.passes.fusion.memory import plan_memory
 from tests.arrays import LAYOUTS, Maker, assert_same_bits, laid_out
 from tests.cpu.graphs import assert_matches_numpy, graph_of, inputs_like, run
@@ -225,3 +225,17 @@ def test_long_counts_are_made_in_parts(length):
     x[length // 3] = -1
     with pytest.raises(IndexOutOfRange, match="index -1 "):
         og.aclnn.bincount(x)
+
+
+@pytest.mark.parametrize("columns", [MANY_UPDATES // 128 - 1, MANY_UPDATES // 128])
+@pytest.mark.parametrize("combine", ["set", "sum"])
+def test_a_row_of_updates_may_come_from_many_gathered_rows(columns, combine):
+    def transposed(x, targets, table, picks):
+        updates = permute(Take(table, picks, axis=0), (1, 0))
+        return scatter(x, targets, updates, 0, combine, skips=True)
+
+    make = Maker()
+    targets = make(128, 1, low=-2, high=49, dtype="int64")
+    picks = make(columns, 1, low=0, high=29, dtype="int32")
+    arrays = [make(50, columns), targets, make(30, 128), picks]
+    assert_matches_numpy(graph_of(transposed, *arrays), arrays)

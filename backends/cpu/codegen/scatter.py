@@ -84,6 +84,8 @@ class Scatter(_IndexedKernel):
         self.combine, self.skips = body.terms[2].detail
         self.stride, self.bound, self.gather_stride = map(self.scalar, range(3))
         self.gathers = len(body.find({"Load"})) == 3
+        index_slots = (0, 3) if self.gathers else (0,)
+        self.has_one_index_a_row = all(variant.steps[slot] == 0 for slot in index_slots)
 
     def write_row(self, row: Addresses) -> None:
         def whole_row(updates: Reg, target: Reg) -> None:
@@ -92,7 +94,7 @@ class Scatter(_IndexedKernel):
         def element(at: Reg, span: Span) -> None:
             self.at_index(row, at, lambda updates, target: self.put(updates, target, at, span))
 
-        if self.variant.steps[0] == 0:
+        if self.has_one_index_a_row:
             self.at_index(row, integer(0), whole_row)
         else:
             self.along_row(element)
@@ -109,7 +111,7 @@ class Scatter(_IndexedKernel):
         target = b.offset(row[2], pick, self.stride)
         if not self.skips:
             write(updates, target)
-        elif self.combine == "set" and self.variant.steps[0] != 0:
+        elif self.combine == "set" and not self.has_one_index_a_row:
             # A branch for each element would often be mispredicted, so skipped ones go to a sink.
             sink = self.run(2, b.stack_space(16), b.op("sub", integer(0), position)).address
             choice = f"select {b.compare('slt', pick, 0)}, {sink}, {target}, !unpredictable !{{}}"
