@@ -118,7 +118,7 @@ class _Editor:
         time = self.times[first]
         if last_failure > time or self.last_use[old] > time:
             return False
-        if first.scatters:  # its store cannot be delayed
+        if not first.stores_point_by_point:
             return not first.reads(old)
         slot = first.slot_writing(new)
         assert slot is not None

@@ -112,6 +112,14 @@ class Launch:
         return any(term.op == "Scatter" for term in self.terms)
 
     @property
+    def stores_point_by_point(self) -> bool:
+        """Whether each point of its loops stores one element, after reading all that it needs.
+
+        Only then can a store replace what it reads, or be sent to a temporary.
+        """
+        return not any(term.op in ("Scatter", "Library", "Attend") for term in self.terms)
+
+    @property
     def contraction(self) -> Node | None:
         """The Contract that it computes. It may have the loops of one and only read the result."""
         computes = self.accumulation and any(term.op == "Contract" for term in self.terms)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from opgraph import l0
+from opgraph import aclnn, l0
 from opgraph.backends.cpu.planning.sorting import (
     FEW_KEYS,
     PACKED_ELEMENTS,
@@ -57,6 +57,14 @@ def test_threads_share_a_long_sort(threads, set_threads):
         out = np.full(shape, -1)
         stable_argsort(x, out, x.ndim - 1)
         assert np.array_equal(out, np.argsort(x, stable=True))
+
+
+def test_the_order_may_replace_the_keys():
+    """Ties in the bits that fit in a word are broken by the keys, which must still be there."""
+    chance = np.random.default_rng(0)
+    x = (chance.integers(-(2**12), 2**12, 5000) << 50) + chance.integers(0, 9, 5000)
+    expected = np.argsort(x, stable=True)
+    assert_same_bits(aclnn.argsort(x, 0, False, out=x), expected)
 
 
 def few_distinct(dtype, shape):
