@@ -161,7 +161,8 @@ def reduce_narrow(node: Node, sweep: Sweep) -> Outcome:
     has_elements = isinstance(x.spec.size, int) and x.spec.size > 0
     widens_integers = source.is_integer and x.dtype.is_integer and holds(x.dtype, source)
     if x.dtype is source.widened or (widens_integers and has_elements):
-        return node.with_operands([_recast(x, source)]).result.to(x.dtype)
+        made = _try_operands(node, [_recast(x, source)])
+        return None if made is None else made.to(x.dtype)
     return None
 
 
@@ -169,7 +170,8 @@ def reduce_narrow(node: Node, sweep: Sweep) -> Outcome:
 def compare_narrow(node: Node) -> Outcome:
     """Both sides were widened exactly, so a narrower type orders them the same."""
     sources = [source for source in map(source_type, node.operands) if source]
-    for dtype in (*sources, *_BY_WIDTH) if sources else ():
+    comparable = [source for source in sources if source not in dt.QUANTIZED]
+    for dtype in (*comparable, *_BY_WIDTH) if sources else ():
         saves = dtype in sources or dtype.itemsize < node.operands[0].dtype.itemsize
         is_new = dtype is not node.operands[0].dtype and (dtype in sources or len(sources) == 2)
         if saves and is_new and all(_fits(operand, dtype) for operand in node.operands):

@@ -102,6 +102,18 @@ def test_a_threshold_must_fit_the_narrow_type(source, number, narrows):
     assert found == ["Cast float32"] * (not narrows) + ["Less"]
 
 
+@pytest.mark.parametrize("source", dt.in_order(dt.QUANTIZED), ids=str)
+def test_no_work_moves_into_a_type_that_only_casts_take(source):
+    wide = int32 if source.is_integer else float32
+
+    def function(x, y, z):
+        highest = l0.ReduceMax(z.to(wide), axes=(0,), keepdims=False)
+        return x.to(wide) > y.to(wide), l0.Equal(x.to(wide), 0), highest
+
+    graph = optimized(build(function, *[f"{source}[64]"] * 3))
+    assert all(x.op is l0.Cast for x in graph.nodes if source in [y.dtype for y in x.operands])
+
+
 def test_casts_cancel_across_views():
     def function(x, y):
         turned = l0.Reshape(views.permute(x.to(float32), (1, 0)), shape=(64,))
