@@ -19,7 +19,7 @@ from opgraph.lowering.registry import find_api
 from opgraph.pytorch import load_pt2
 from opgraph.targets import arguments
 from opgraph.targets.examples import example_arguments
-from opgraph.targets.python_files import split_reference, trace_program
+from opgraph.targets.python_files import load_program, split_reference
 
 # What may stand before an API's name, as in torch.nn.functional.gelu and aten::add.
 MODULE_PREFIX = r"^\s*(torch|torch_npu|aten|aclnn|nn|F)(\.\w+)*(\.|::)"
@@ -43,10 +43,6 @@ def is_pt2(target: str) -> bool:
 
 def is_onnx(target: str | Path) -> bool:
     return kind_of(target) is ONNX
-
-
-def takes_arguments(target: str) -> bool:
-    return is_api(target) or is_function(target) or is_onnx(target)
 
 
 def require_program(target: str) -> None:
@@ -73,20 +69,25 @@ def _require_api(name: str) -> None:
 
 def load_target(target: str, words: Sequence[str] | None = None) -> Graph:
     """The documented graph of the target. An API without arguments gets an example's."""
-    require_program(target)
-    words = words or []
-    if is_api(target):
-        return lower_api(target, words)[0]
-    if is_function(target):
-        return trace_program(target, *read_examples(words))
-    if is_onnx(target):
-        return _load_onnx(target, *read_examples(words))
-    if words:
+    graph, takes_arguments = load_offering(target, words or [])
+    if words and not takes_arguments:
         raise OpgraphError(f"{target} holds its own input types; unexpected {' '.join(words)}")
+    return graph
+
+
+def load_offering(target: str, words: Sequence[str]) -> tuple[Graph, bool]:
+    """The target's graph, and whether it took the arguments or holds its own input types."""
+    require_program(target)
+    if is_api(target):
+        return lower_api(target, words)[0], True
+    if is_function(target):
+        return load_program(target, *read_examples(words))
+    if is_onnx(target):
+        return _load_onnx(target, *read_examples(words)), True
     if is_pt2(target):
-        return load_pt2(Path(target))[0]
+        return load_pt2(Path(target))[0], False
     try:
-        return parse(read_text(target))
+        return parse(read_text(target)), False
     except GraphError as error:
         raise GraphError(f"{target}: {error}") from None
 

@@ -35,20 +35,27 @@ def load_object(reference: str) -> Any:
         return found
 
 
-def trace_program(reference: str, examples: Sequence[Any], keywords: dict[str, Any]) -> Graph:
+def load_program(
+    reference: str, examples: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Graph, bool]:
+    """Its graph, and whether that was traced on the arguments, which a ready graph is not."""
     with _loaded(reference) as found:
         if isinstance(found, Graph):
-            return found
-        if isinstance(found, type):
-            raise OpgraphError(f"{found.__name__} is a class; name an instance of it")
-        if "torch" in sys.modules and isinstance(found, sys.modules["torch"].nn.Module):
-            return _trace_module(found, examples, keywords)
-        try:
-            return trace(found, *examples, **keywords)
-        except (TypeError, AttributeError) as error:
-            if "torch" in getattr(found, "__globals__", ()):
-                error.add_note("PyTorch code must be named as a torch module, or be recorded.")
-            raise
+            return found, False
+        return _traced(found, examples, keywords), True
+
+
+def _traced(program: Any, examples: Sequence[Any], keywords: dict[str, Any]) -> Graph:
+    if isinstance(program, type):
+        raise OpgraphError(f"{program.__name__} is a class; name an instance of it")
+    if "torch" in sys.modules and isinstance(program, sys.modules["torch"].nn.Module):
+        return _trace_module(program, examples, keywords)
+    try:
+        return trace(program, *examples, **keywords)
+    except (TypeError, AttributeError) as error:
+        if "torch" in getattr(program, "__globals__", ()):
+            error.add_note("PyTorch code must be named as a torch module, or be recorded.")
+        raise
 
 
 def _trace_module(module: Any, examples: Sequence[Any], keywords: dict[str, Any]) -> Graph:

@@ -24,11 +24,10 @@ from opgraph.targets.loading import (
     is_api,
     is_function,
     is_pt2,
-    load_target,
+    load_offering,
     lower_api,
     read_examples,
     require_program,
-    takes_arguments,
 )
 
 
@@ -39,18 +38,20 @@ def load_with_tensors(target: str, arguments: Sequence[str]) -> tuple[Graph, lis
         graph, args, files = lower_api(target, arguments)
         return graph, list(filter(is_example, leaves(args))), _in_order(target, graph, files)
     positional, named = read_examples(arguments)
+    takes_arguments = False
     if is_pt2(target):
         graph, examples = load_pt2(Path(target))
         if examples and not arguments:
             return graph, examples, []
     else:
-        graph = load_target(target, arguments if takes_arguments(target) else [])
+        graph, takes_arguments = load_offering(target, arguments)
     names = [argument.name for argument in graph.arguments]
     tensors = list(filter(is_example, positional))
     by_name = {name: value for name, value in named.items() if is_example(value)}
     given = dict(zip(names, tensors, strict=False)) | by_name
     # Only a function has a use for arguments that are no tensors.
-    count = len(tensors) + len(by_name) if is_function(target) else len(positional) + len(named)
+    takes_others = takes_arguments and is_function(target)
+    count = len(tensors) + len(by_name) if takes_others else len(positional) + len(named)
     if not arguments:
         given = {name: view or graph.inputs[i].spec for name, i, view in graph.arguments}
     if count > len(names) or given.keys() != set(names):

@@ -9,20 +9,20 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from opgraph.ir import Graph, OpgraphError
-from opgraph.targets.loading import load_target, require_program, takes_arguments
+from opgraph.targets.loading import load_offering, require_program
 
 
 def load_versions(targets: Sequence[str], words: Sequence[str]) -> list[Graph]:
     """The arguments go to those targets that do not hold their own input types."""
     for target in targets:
         require_program(target)
-    if words and not any(map(takes_arguments, targets)):
-        raise OpgraphError(f"neither side takes arguments; unexpected {' '.join(words)}")
-    graphs = []
+    loaded = []
     for target in targets:
         with _own_imports():
-            graphs.append(load_target(target, words if takes_arguments(target) else None))
-    return graphs
+            loaded.append(load_offering(target, words))
+    if words and not any(takes_arguments for _, takes_arguments in loaded):
+        raise OpgraphError(f"neither side takes arguments; unexpected {' '.join(words)}")
+    return [graph for graph, _ in loaded]
 
 
 @contextmanager

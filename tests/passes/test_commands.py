@@ -25,6 +25,7 @@ def first_operand(node):
     return node.operands[0]
 
 unfused = og.FusionPolicy(max_nodes=1)
+graph = og.trace(round_trip, og.spec("float16[2]"), og.spec("float16[2]"))
 """
 ROUND_TRIP = "program.py:round_trip float16[1024] float16[1024]"
 
@@ -129,3 +130,22 @@ def test_report_as_a_table_says_why_a_cast_stays_and_what_a_910b_refuses():
     printed = opgraph("report aclnnCast float32[4] float16").out
     assert "float16 does not hold every float32" in printed and "not a measurement" in printed
     assert "The 910B refuses" in opgraph("report aclnnCumprod complex64[4] 0 complex64").out
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("show program.py:graph float32[4]", "own input types; unexpected float32[4]"),
+        ("report program.py:graph x=float32[4]", "own input types; unexpected x=float32[4]"),
+        ("diff program.py:graph a.opgraph float32[4]", "neither side takes arguments"),
+        ("run program.py:graph float16[2] float16[2] 3", "takes the tensors (x, y)"),
+    ],
+)
+def test_arguments_that_a_ready_graph_has_no_use_for_are_refused(line, cause):
+    outcome = opgraph(line)
+    assert outcome.code == 1 and cause in outcome.err and not outcome.out
+
+
+@pytest.mark.parametrize("command", ["run", "diff program.py:round_trip"])
+def test_a_ready_graph_leaves_the_arguments_to_the_command(command):
+    assert opgraph(f"{command} program.py:graph float16[2] float16[2]").code == 0
