@@ -20,7 +20,7 @@ _WORTH_KEEPING = 12
 FOR_SUM = "for a sum"
 # A Reduce that is wider than its operand first sums this many terms a lane in the operand's type.
 BATCH = 32
-X, Y, SUMS, ROWS, DEPTHS, AHEAD = range(6)  # the slots of `multiplying`
+X, Y, SUMS, ROWS, DEPTHS, *AHEAD = range(9)  # the slots of `multiplying`
 
 
 class KernelBody:
@@ -293,4 +293,5 @@ def multiplying(dtype: DType, detail: str | DType | None = None) -> KernelBody:
     factors = [Term("Load", held, (), slot) for slot in (X, Y)]
     product = [Term("Contract", dtype, (0, 1), detail), Term("Store", dtype, (2,), SUMS)]
     tables = [Term("Load", dt.int64, (), slot) for slot in (ROWS, DEPTHS)]
-    return KernelBody([*factors, *product, *tables, Term("Index", dt.int64, (), AHEAD)])
+    ahead = [Term("Index", dt.int64, (), slot) for slot in AHEAD]
+    return KernelBody([*factors, *product, *tables, *ahead])

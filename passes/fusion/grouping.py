@@ -29,6 +29,7 @@ from opgraph.passes.fusion.scatters import updates_of
 
 _NESTS_TRIED = 8  # how far back a value looks for loops to share
 _LEAST_PADDED, _LEAST_PADDED_ROW = 2**16, 48  # elements, from which only the margins are filled
+_LEAST_PADDED_IMAGE = 2**14
 _MOST_VIEWS = 16  # a value that a nest reads at more indices than this is stored
 
 
@@ -205,7 +206,9 @@ class Grouping:
         elif node.op is Update:
             window, base = Window(**node.attrs), self.sources[first]
             self._copy(node.operands[1], Access(home, indexing.of_window(window)), owner)
-            if indexing.axes_of(base.positions) or not (margins := _margins(window, first.shape)):
+            is_image = any(nest.contracts for nest, _ in self._uses.get(root, ()))
+            margins = _margins(window, first.shape, is_image)
+            if indexing.axes_of(base.positions) or not margins:
                 self._copy(first, Access(home, indexing.identity(first.shape)), owner)
                 return
             for margin in margins:
@@ -317,21 +320,29 @@ class Grouping:
         nest.members.append((Source(root, index), operands))
 
 
-def _margins(inside: Window, shape: Shape) -> list[Window]:
-    """The boxes around a large padded tensor, or none if it is quicker to fill the whole."""
+def _margins(inside: Window, shape: Shape, is_image: bool) -> list[Window]:
+    """The boxes around a large padded tensor, or none if it is quicker to fill the whole.
+
+    A convolution's image may have short rows, since its channels usually lie side by side.
+    """
     whole, sizes = Window.whole(shape), (*shape, *inside.shape, *inside.starts)
     if (inside.axes, inside.steps) != (whole.axes, whole.steps) or dims.names_in(sizes):
         return []
-    if dims.product(inside.shape) < max(_LEAST_PADDED, dims.product(shape) * 2 // 3):
-        return []
-    if inside.shape[-1] < min(shape[-1], _LEAST_PADDED_ROW):
+    has_long_rows = inside.shape[-1] >= min(shape[-1], _LEAST_PADDED_ROW)
+    least = _LEAST_PADDED_IMAGE if is_image else max(_LEAST_PADDED, dims.product(shape) * 2 // 3)
+    if dims.product(inside.shape) < least or not (has_long_rows or is_image):
         return []
     margins = []
     for axis, (start, size) in enumerate(zip(inside.starts, inside.shape, strict=True)):
+        sides = []
         for first, stop in (0, start), (start + size, shape[axis]):
             box = (*inside.shape[:axis], stop - first, *shape[axis + 1 :])
             starts = (*inside.starts[:axis], first, *whole.starts[axis + 1 :])
-            margins += [whole._replace(shape=box, starts=starts)] if stop != first else []
+            sides += [whole._replace(shape=box, starts=starts)] if stop != first else []
+        if len(sides) == 2 and sides[0].shape == sides[1].shape:  # one more axis takes in both
+            box, axes, starts, steps = sides[0]
+            sides = [Window((2, *box), (axis, *axes), starts, (start + size, *steps))]
+        margins += sides
     return margins
 
 

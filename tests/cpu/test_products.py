@@ -219,7 +219,7 @@ def product_in_float32(x, y):
 @pytest.mark.skipif(not processor().is_x86, reason="they are x86-64 instructions")
 @pytest.mark.parametrize(("narrow", "name"), [(dt.bfloat16, "vdpbf16ps"), (dt.int8, "vpdpwssd")])
 def test_dot_instructions_compile(narrow, name):
-    variant = Variant(Style.PRODUCT, 3, 0, 16, (0, 1, 1, 0, 0, 0))
+    variant = Variant(Style.PRODUCT, 3, 0, 16, (0, 1, 1, *[0] * 6))
     text = kernel_text(multiplying(dt.float32, narrow), variant, with_bfloat16_dot())
     host = llvm._machine(processor())
     machine = llvm.llvmlite().Target.from_triple(host.triple).create_target_machine("znver5")

@@ -124,6 +124,17 @@ def test_layers(name):
     assert on_cpu(graph) == reported(graph)
 
 
+@pytest.mark.parametrize(("channels", "launches"), [(64, 4), (63, 3)])
+def test_a_large_image_has_opposite_margins_filled_together(channels, launches):
+    x = np.random.default_rng(0).integers(1, 4, (1, channels, 16, 16)).astype(np.float32)
+    weight = np.ones((channels, 1, 3, 3), np.float32)
+    graph = og.optimize(og.trace(convolution, x, weight))
+    assert on_cpu(graph) == reported(graph) and reported(graph).launches == launches
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    assert (og.compile(graph)(x, weight) == windows.sum((4, 5))).all()
+
+
 @pytest.mark.parametrize(("shape", "launches"), [((30, 50, 48), 5), ((30, 50, 47), 2)])
 def test_large_padding_fills_only_its_margins(shape, launches):
     x = np.random.default_rng(0).random(shape, np.float32)

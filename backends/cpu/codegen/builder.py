@@ -138,6 +138,10 @@ class IRBuilder:
     def load(self, element: str, lanes: int, address: Reg) -> Reg:
         return self.emit(element, lanes, f"load {vector_type(element, lanes)}, {address}, align 1")
 
+    def reload(self, element: str, address: Reg) -> Reg:
+        """Load a scalar here and now: LLVM may not move the load, or keep the value instead."""
+        return self.emit(element, 0, f"load volatile {element}, {address}, align 1")
+
     def store(self, x: Reg, address: Reg) -> None:
         self.do(f"store {x}, {address}, align 1")
 

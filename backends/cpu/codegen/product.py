@@ -7,11 +7,11 @@ the depth and the columns, and its slots are those of `body.multiplying`:
     Y        packed, with the columns side by side and room for whole vectors
     SUMS     laid out like Y; with `ragged`, it needs no such room
     ROWS, DEPTHS   the two tables of offsets, in bytes
-    AHEAD    runs of memory that a later call needs, which are prefetched a little at a time
+    AHEAD    several slots, for memory that later calls need
 
 An element of X is broadcast, unless its step is 1: then each column has its own, as each channel
-does in a depthwise convolution. The scalars are the depth that SUMS already holds; the bytes that
-AHEAD moves on by for each depth of a whole tile; the bytes of its runs; and their stride.
+does in a depthwise convolution. The scalars are the depth that SUMS already holds, and then those
+of the `Prefetcher`, whose turn is `UNROLLED` depths of a whole tile.
 """
 
 from __future__ import annotations
@@ -20,19 +20,20 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from opgraph.backends.cpu.body import AHEAD, DEPTHS, ROWS, SUMS, KernelBody, X, Y
+from opgraph.backends.cpu.body import DEPTHS, ROWS, SUMS, KernelBody, X, Y
 from opgraph.backends.cpu.codegen import access
 from opgraph.backends.cpu.codegen.access import Run, Span
 from opgraph.backends.cpu.codegen.builder import IRBuilder, Reg, constant, integer, vector_type
 from opgraph.backends.cpu.codegen.casts import element_of
 from opgraph.backends.cpu.codegen.frame import Addresses, Frame, Variant
+from opgraph.backends.cpu.codegen.prefetcher import Prefetcher
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.ir import DType
 from opgraph.ir import dtypes as dt
 from opgraph.passes.fusion.launches import DIFFERENCES
 
 CHAIN = 128  # products that are summed one after another, before their sum joins the total
-_UNROLLED = 4
+UNROLLED = 4
 _BATCH, _ROW, _DEPTH = range(3)
 
 
@@ -49,10 +50,6 @@ TILE_ROWS, _LOW_TILE_ROWS = 6, 4
 
 def tile_vectors(target: Processor) -> int:
     return _TILE_VECTORS[target.vector_bytes, target.is_x86]
-
-
-def _reload(b: IRBuilder, element: str, address: Reg) -> Reg:
-    return b.emit(element, 0, f"load volatile {element}, {address}, align 1")
 
 
 def _multiply(b: IRBuilder, x: Reg, y: Reg, total: Reg) -> Reg:
@@ -110,10 +107,8 @@ class Product:
         self.variant = variant
         self.frame = Frame(b, body, variant)
         _, self.rows, self.depth, self.columns = self.frame.sizes
-        self.done, self.pace = [b.load("i64", 0, self.frame.scalar(n)) for n in range(2)]
-        self.ahead = b.stack_space(16)  # the run that is being prefetched, and how far
-        b.store(self.frame.addresses[AHEAD], self.ahead)
-        b.store(integer(0), b.offset(self.ahead, 8))
+        self.done = b.load("i64", 0, self.frame.scalar(0))
+        self.prefetcher = Prefetcher(b, self.frame, 1)
         self.dtype = body.accesses[X].dtype
         _, self.sums_dtype, _, detail = body.terms[body.find({"Contract"})[0]]
         self.combine = _STEPS[detail]
@@ -201,8 +196,8 @@ class Product:
 
         def steps(count: int, depth: Reg, carried: list[Reg]) -> list[Reg]:
             y, *sums = carried
-            if count == _UNROLLED:  # the branch keeps LLVM from mixing it into the steps
-                b.branch(b.compare("eq", self.pace, 0), lambda: None, self.prefetch)
+            if count == UNROLLED:
+                self.prefetcher.turn()
             for ahead in range(count):
                 offset = self.look_up(DEPTHS, b.op("add", depth, ahead))
                 sums = self.step([b.offset(line, offset) for line in lines], y, spans, sums)
@@ -212,26 +207,14 @@ class Product:
         zeros = [constant(self.sum_element, self.variant.lanes, 0)] * (height * len(spans))
         carried, start = [b.offset(y, chain.start, strides[Y][_DEPTH]), *zeros], chain.start
         if (height, len(spans)) == (TILE_ROWS, self.vectors) and self.combine.is_one_instruction:
-            even = b.op("and", chain.stop, -_UNROLLED)
-            carried = b.loop(even, partial(steps, _UNROLLED), carried, _UNROLLED, start)
+            even = b.op("and", chain.stop, -UNROLLED)
+            carried = b.loop(even, partial(steps, UNROLLED), carried, UNROLLED, start)
             start = even
         _, *sums = b.loop(chain.stop, partial(steps, 1), carried, start=start)
         corner = b.offset(matrix[SUMS], column, self.sums_dtype.itemsize)
         sums = [b.convert("sitofp", total, element_of(self.sums_dtype)) for total in sums]
         lines = [b.offset(corner, number, strides[SUMS][_ROW]) for number in numbers]
         self.add_to_totals(lines, sums, spans, chain)
-
-    def prefetch(self) -> None:
-        b, progress = self.b, self.b.offset(self.ahead, 8)
-        # Volatile leaves these in memory, since the steps need the registers.
-        pace, length, stride = [_reload(b, "i64", self.frame.scalar(n)) for n in (1, 2, 3)]
-        run, done = _reload(b, "ptr", self.ahead), _reload(b, "i64", progress)
-        for _ in range(_UNROLLED):
-            access.prefetch(b, Run(run, self.dtype), access.ONE, done)
-            done = b.op("add", done, pace)
-        is_spent = b.compare("uge", done, length)
-        b.store(b.offset(run, b.select(is_spent, stride, integer(0))), self.ahead)
-        b.store(b.select(is_spent, 0, done), progress)
 
     def look_up(self, table: int, number: Reg) -> Reg:
         return self.b.load("i64", 0, self.b.offset(self.frame.addresses[table], number, 8))
@@ -250,8 +233,8 @@ class Product:
                 runs = [Run(self.vector(x, n), self.dtype, 1, size) for n in range(len(spans))]
                 elements = [access.load(b, *pair)[0] for pair in zip(runs, spans, strict=True)]
             else:
-                # Volatile keeps the loads in order, or LLVM may put two steps of one sum together.
-                elements = [b.spread(_reload(b, self.element, x), lanes)] * len(spans)
+                # That keeps the loads in order, or LLVM may put two steps of one sum together.
+                elements = [b.spread(b.reload(self.element, x), lanes)] * len(spans)
             for pair in zip(elements, factors, strict=True):
                 new.append(self.combine.write(b, *pair, next(old)))
         return new

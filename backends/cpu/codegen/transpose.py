@@ -73,13 +73,14 @@ class Transpose(TileCopy):
         is_short = b.compare("ult", count, self.lanes)
         real = (corner[self.tensor], self.tensor_stride)
         spare = (self.spare, integer(self.vector_bytes))
+        if self.tensor == 0:  # before the addresses, which would be spilled around the branch
+            b.branch(is_short, lambda: self.copy_lines(real, spare, count, span), lambda: None)
         near = self.lines(*[b.select(is_short, x, y) for x, y in zip(spare, real, strict=True)])
         tile, whole = self.lines(corner[self.tile], self.tile_stride), Span(self.lanes)
         if self.variant.reach is not Reach.CACHE:
             for run in near:
                 access.prefetch(b, run, whole, self.ahead, soon=True)
         if self.tensor == 0:
-            b.branch(is_short, lambda: self.copy_lines(real, spare, count, span), lambda: None)
             vectors = self.transposed([access.load(b, run, span)[0] for run in near])
             for run, vector in zip(tile, vectors, strict=True):
                 access.store(b, run, whole, (vector,))

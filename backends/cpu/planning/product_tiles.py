@@ -14,11 +14,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from opgraph.backends.cpu.body import SUMS, KernelBody
+from opgraph.backends.cpu.codegen.prefetcher import CACHE_LINE
 from opgraph.backends.cpu.codegen.product import CHAIN, TILE_ROWS, tile_vectors
 from opgraph.backends.cpu.native.llvm import Processor
+from opgraph.backends.cpu.native.runtime import WORKSPACE
 from opgraph.backends.cpu.planning.grid import TaskGrid
 from opgraph.backends.cpu.planning.nests import BoundNest, Operand
-from opgraph.backends.cpu.planning.prefetches import CACHE_LINE, Prefetch, largest_read
+from opgraph.backends.cpu.planning.prefetches import Prefetch, tiles_of
 from opgraph.backends.cpu.planning.tasks import FIRST_CACHE, SECOND_CACHE, Axes, Task
 from opgraph.backends.cpu.planning.tiling import THREAD_WORK, at_most, rounded_up
 
@@ -26,11 +28,14 @@ TILE = -1  # the slot where a stage meets the kernel that multiplies
 
 _WIDTHS, _HEIGHTS = (32, 64, 128, 256), (24, 48, 96, 192, 768)  # of the tiles that are weighed
 _MOST_ROWS = 192  # for which one task may take all the rows
+_LEAST_PREFETCHED = 2**16  # bytes of an operand
 _BATCH_PRODUCTS = 2**14  # small matrices share a task up to this many multiplications
 # In rough cycles: a task; and an element that is fetched from the second cache, or from beyond.
-_TASK, _NEAR, _FAR = 300, 0.08, 0.2
+_TASK, _NEAR, _FAR = 600, 0.08, 0.2
 _NEW_PAGE = 40  # a line of a factor that starts far from the one before
 _LATENCY = 4  # of a multiplication
+_NARROW = 1.15  # for a tile of fewer vectors, which is not unrolled and prefetches nothing
+_CROSSING = 0.25  # an element of an intermediate, if threads do not keep to their shares
 _COPIED = 0.35  # an element of a factor, on its way to the scratch
 _UNEVEN = 0.2  # of a task, which a thread waits at the end even if each has as many
 
@@ -153,12 +158,15 @@ class _Tiling:
         result = self._result_in_place(task)
         sums = result or task.tile([batch, rows, columns], self.stages.product.itemsizes[SUMS])
         row_table, depth_table = task.offsets(x, rows), task.offsets(x, depth)
-        next_rows = self._next_rows(task)
+        others = [*([] if result else self._results(task)), *self._next_rows(task)]
+        task.are_prefetched = self.can_slice and task.count(rows) == 1
         for start, along, y in self._packed(task):
             table = depth_table._replace(offset=depth_table.offset + 8 * start)
-            ahead = next_rows or self._next_panel(task, start + task.extent(along), along)
+            stop = start + task.extent(along)
+            ahead = self._next_panel(task, stop, along) + others * (stop == self._count(depth))
             operands, groups = [x, y, sums, row_table, table], [batch, rows, along, columns]
             task.multiply(self.stages.product, operands, groups, start, ahead)
+        task.are_prefetched = False
         if not result:
             self._run(task, self.stages.epilogue, sums, [batch, rows, columns])
         return task.grid()
@@ -173,24 +181,36 @@ class _Tiling:
         result = self.operands[epilogue.slots[1]]
         return result if result.strides[columns[0]] == epilogue.itemsizes[1] else None
 
-    def _next_rows(self, task: Task) -> Prefetch | None:
-        """X for the next task down, if it is too large to be near and has no windows."""
-        _, _, rows, depth = self.roles
-        x = largest_read(self.stages.x, self.operands, [*rows, *depth], task.tiles)
-        if not x or len(depth) != 1 or x.size * task.count(rows) <= SECOND_CACHE:
-            return None
-        return x.following(rows, task.counts, task.tiles)
+    def _results(self, task: Task) -> list[Prefetch]:
+        """What the task's own epilogue writes and reads, but for biases and the like."""
+        batch, columns, rows, _ = self.roles
+        tiles = tiles_of(self.stages.epilogue, self.operands, [*batch, *columns, *rows], task.tiles)
+        large = [x for x in tiles if x.size * math.prod(task.counts) > _LEAST_PREFETCHED]
+        return [x for x in large if any(_moves([x.first], axis) for axis in rows)][:2]
 
-    def _next_panel(self, task: Task, done: int, along: Axes) -> Prefetch | None:
+    def _next_rows(self, task: Task) -> list[Prefetch]:
+        """X for the next task down, unless it has windows, which overlap this task's."""
+        _, _, rows, depth = self.roles
+        return [
+            following
+            for x in tiles_of(self.stages.x, self.operands, [*rows, *depth], task.tiles)[:1]
+            if len(depth) == 1 and x.size * task.count(rows) > _LEAST_PREFETCHED
+            for following in x.following(rows, task.counts, task.tiles)
+        ]
+
+    def _next_panel(self, task: Task, done: int, along: Axes) -> list[Prefetch]:
         """What the next copy of Y reads, shared among the tasks that come before that copy."""
         batch, columns, rows, depth = self.roles
         chain = len(self.sizes) - 3
         axes = [*batch, *columns, *(depth if along == depth else [chain])]
-        y = largest_read(self.stages.y, self.operands, axes, task.tiles)
-        if y and done != self._count(depth):
-            return y.moved(y.first.strides[chain] * done)
-        y = y and y.following([*batch, *columns], task.counts, task.tiles)
-        return y and y.shared(rows, task.counts, task.tiles)
+        tiles = tiles_of(self.stages.y, self.operands, axes, task.tiles)[:1]
+        if done != self._count(depth):
+            return [y.moved(chain, done) for y in tiles]
+        return [
+            following.shared(rows, task.counts, task.tiles)
+            for y in tiles
+            for following in y.following([*batch, *columns], task.counts, task.tiles)
+        ]
 
     def _packed(self, task: Task) -> Iterator[tuple[int, Axes, Operand]]:
         """Pack Y for a column of tasks; or for this one alone, a chain at a time.
@@ -253,8 +273,7 @@ class _Tiling:
 
     def _best_tiles(self) -> tuple[float, list[int]]:
         """The quickest tiles, and their cycles."""
-        batch, columns, rows, depth = self.roles
-        widths = {self._box(columns, n, self.vectors * self.lanes) for n in _WIDTHS}
+        batch, _, rows, depth = self.roles
         # A chain of X stays in the first cache while the panels pass. Windows overlap there.
         chain = min(self._count(depth), CHAIN) / self._count(depth[1:]) * self.dtype.itemsize
         fitting = [n for n in _HEIGHTS if n * chain <= FIRST_CACHE]
@@ -262,12 +281,26 @@ class _Tiling:
         if self.can_slice and self._count(rows) <= _MOST_ROWS:
             heights.add(tuple([self.sizes[axis] for axis in rows]))
         choices = []
-        for width, height in itertools.product(widths, heights):
+        for width, height in itertools.product(self._widths(), heights):
             tiles = [*width, *height, *[self.sizes[axis] for axis in depth]]
             last = self._box(batch[-1:], _BATCH_PRODUCTS // math.prod(tiles), 1)
             tiles = [*[1] * (len(batch) - 1), *last, *tiles, *self.sizes[-3:]]
             choices.append((self._cycles(tiles), tiles))
         return min(choices)
+
+    def _widths(self) -> set[tuple[int, ...]]:
+        """Whole panels; even shares for the threads; and all the columns of a tall result."""
+        _, columns, rows, depth = self.roles
+        count, panel = self._count(columns), self.vectors * self.lanes
+        widths = {self._box(columns, n, panel) for n in _WIDTHS}
+        shares = [-(-count // (n * self.threads)) for n in (1, 2, 3)]
+        widths |= {
+            self._box(columns, n, self.lanes) for n in shares if _WIDTHS[0] <= n <= _WIDTHS[-1]
+        }
+        fits = count * self._count(depth) * self.dtype.itemsize <= SECOND_CACHE
+        if fits and self._count(rows) >= 2 * count:
+            widths.add(self._box(columns, count, panel))
+        return widths
 
     def _box(self, axes: Axes, wanted: int, unit: int) -> tuple[int, ...]:
         return box([self.sizes[axis] for axis in axes], wanted, unit)
@@ -281,22 +314,44 @@ class _Tiling:
         tasks, itemsize, chains = batches * across * down, self.dtype.itemsize, -(-depth // CHAIN)
         x_size = rows * depth if not self.x_step else rows * width
         x_cycles = _FAR if x_size * itemsize > SECOND_CACHE else _NEAR
+        x_cycles *= 1 + (width < self.vectors * self.lanes)  # X is not prefetched then
         x_cycles = x_cycles * across + (0 if self.is_x_in_place else _COPIED * (across - 1))
         x_cycles += across * _NEW_PAGE / height * _is_by_lines(self.x_reads) * (not self.x_step)
         packed = CHAIN if self.can_slice and down == 1 else depth
         y_cycles = _FAR if packed * width * itemsize > SECOND_CACHE else _NEAR
         y_cycles *= down + 1
+        if packed != depth and width > self.vectors * self.lanes:  # it outgrows the first cache
+            y_cycles += _FAR
         if batch * depth * columns * itemsize > SECOND_CACHE:
-            y_cycles += _FAR + _NEW_PAGE / width * _is_by_lines(self.y_reads)
-        sums_cycles = _NEAR * (chains + 1) * (height * width * itemsize > FIRST_CACHE)
+            y_cycles += _FAR * (packed == depth) + _NEW_PAGE / width * _is_by_lines(self.y_reads)
+        sums_cycles = 1.5 * _NEAR * (chains + 1) * (height * width * itemsize > FIRST_CACHE)
         moving = x_size * x_cycles + depth * columns * y_cycles + rows * columns * sums_cycles
         strips = down * max(1, rounded_up(height, 2) / TILE_ROWS) * rows / (down * height)
         steps = (across - 1) * self._step(width) + self._step(columns - (across - 1) * width)
         cycles = batch * (strips * steps * (depth + 4 * chains) + moving) + tasks * _TASK
+        cycles += self._crossing(counts)
         threads = min(self.threads, int(cycles) // THREAD_WORK + 1)
         repacks = min(tasks - batches * across, threads - math.gcd(batches * across, threads))
         cycles += repacks * depth * width * _COPIED
         return cycles * (rounded_up(tasks, threads) + _UNEVEN * (threads - 1)) / tasks
+
+    def _crossing(self, counts: Sequence[int]) -> float:
+        """The cycles to pass intermediates between processors' caches.
+
+        There are none while each launch gives a thread the same share of their memory.
+        """
+        kept = [*self.roles.batch, *self.roles.columns, *self.roles.rows]
+        cut = next((axis for axis in kept if counts[axis] != 1), None)
+        reads = [
+            (x.region.size, list(x.strides))
+            for x in (*self.x_reads, *self.y_reads)
+            if x.region and x.region.base == WORKSPACE
+        ]
+        if cut is None or not reads:
+            return 0
+        size, strides = max(reads)
+        is_outermost = strides[cut] == max(strides[: len(kept)])
+        return 0 if is_outermost else _CROSSING * (size / self.dtype.itemsize + self._count(kept))
 
     def _step(self, columns: int) -> float:
         """The cycles for one depth of a strip: two loads and two multiplications in each."""
@@ -307,4 +362,4 @@ class _Tiling:
             loads = vectors + height * (vectors * 1.2 if self.x_step else 1)
             return max(_LATENCY, loads / 2, height * vectors / 2)
 
-        return panels * of_tile(most) + (of_tile(left) if left else 0)
+        return panels * of_tile(most) + (of_tile(left) * _NARROW if left else 0)

@@ -7,14 +7,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opgraph.backends.cpu.body import BATCH, SUMS, KernelBody, X, copying
+from opgraph.backends.cpu.body import AHEAD, BATCH, SUMS, KernelBody, X, copying
 from opgraph.backends.cpu.codegen.frame import Reach, Style, Variant
-from opgraph.backends.cpu.codegen.product import TILE_ROWS, tile_vectors
+from opgraph.backends.cpu.codegen.product import TILE_ROWS, UNROLLED, tile_vectors
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import IN_SCRATCH, KernelCall, TaskGrid
 from opgraph.backends.cpu.planning.layout import step_of
 from opgraph.backends.cpu.planning.nests import Operand, Region, dense_strides
-from opgraph.backends.cpu.planning.prefetches import Prefetch
+from opgraph.backends.cpu.planning.prefetches import Prefetch, prefetch_words
 from opgraph.backends.cpu.planning.tiling import (
     RAW_TYPES,
     THREAD_WORK,
@@ -60,6 +60,7 @@ class Task:
         self.scratch = 0
         self.work = 0.0
         self.limited: int | None = None  # an axis whose bounds are at the start of the scratch
+        self.are_prefetched = False  # what the next copies read, so they need not prefetch
 
     def grid(self) -> TaskGrid:
         work = int(self.work)
@@ -143,21 +144,23 @@ class Task:
         operands: Sequence[Operand],
         groups: Sequence[Axes | Loop],
         done: int = 0,
-        ahead: Prefetch | None = None,
+        ahead: Sequence[Prefetch] = (),
     ) -> None:
         """Call the kernel of `codegen.product`, over a batch, rows, a depth and columns."""
         loops = [x if isinstance(x, Loop) else self.flattened(x) for x in groups]
         lanes, (axis, joined, _) = self.target.vector_bytes // body.itemsizes[X], loops[-1]
         x_step = int(operands[X].strides[axis] != 0)
         is_ragged = any(n * joined % lanes for n in (self.tiles[axis], self.sizes[axis]))
-        steps = x_step, 1, 1, 0, 0, 0
+        steps = x_step, 1, 1, 0, 0, *[0] * len(AHEAD)
         has_room = x_step == 0 and operands[SUMS].region is IN_SCRATCH
         variant = Variant(Style.PRODUCT, 3, 0, lanes, steps, ragged=is_ragged and not has_room)
         batch, rows, depth, columns = map(self.length, loops)
         panels = -(-columns // lanes) // tile_vectors(self.target)
-        ahead = ahead or Prefetch(operands[-1], 0, 0, 0)
-        scalars = [done, *ahead.paced(batch * (rows - 2) // TILE_ROWS * panels * depth)]
-        self.call(body, variant, loops, [*operands, ahead.first], 0, scalars)
+        turns = batch * ((rows - 2) // TILE_ROWS) * panels * (depth // UNROLLED)
+        ahead = ahead[: len(AHEAD)]
+        firsts = [*[x.first for x in ahead], *[operands[-1]] * (len(AHEAD) - len(ahead))]
+        scalars = [done, *prefetch_words(ahead, turns)]
+        self.call(body, variant, loops, [*operands, *firsts], 0, scalars)
 
     def pointwise(
         self,
@@ -272,7 +275,8 @@ class Task:
         ends, steps = ([real, tile], (1, None)) if term.op == "Load" else ([tile, real], (None, 1))
         lanes = transposed_lanes(itemsize, self.target)
         span = max([n * abs(stride) for n, stride in zip(self.sizes, real.strides, strict=True)])
-        reach = Reach.MEMORY if span > SECOND_CACHE and term.op == "Load" else Reach.CACHE
+        is_far = span > SECOND_CACHE and term.op == "Load" and not self.are_prefetched
+        reach = Reach.MEMORY if is_far else Reach.CACHE
         variant = Variant(Style.TRANSPOSE, len(outer) + 1, 0, lanes, steps, reach=reach)
         cycles = math.prod(map(self.length, loops)) * self._transposing_cost(dense, vector)
         body = copying(RAW_TYPES[itemsize])

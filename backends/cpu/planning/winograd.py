@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from opgraph.backends.cpu.body import KernelBody
 from opgraph.backends.cpu.codegen.frame import Style, Variant
+from opgraph.backends.cpu.codegen.prefetcher import CACHE_LINE
 from opgraph.backends.cpu.codegen.product import TILE_ROWS
 from opgraph.backends.cpu.codegen.winograd import (
     FILTERS,
@@ -30,7 +31,7 @@ from opgraph.backends.cpu.planning.nests import (
     dense_strides,
     temporary_along,
 )
-from opgraph.backends.cpu.planning.prefetches import CACHE_LINE, Prefetch, largest_read
+from opgraph.backends.cpu.planning.prefetches import Prefetch, tiles_of
 from opgraph.backends.cpu.planning.product_tiles import TILE, Stages, box
 from opgraph.backends.cpu.planning.tasks import Axes, Loop, Task
 from opgraph.backends.cpu.planning.tiling import at_most, padded_row, rounded_up
@@ -172,6 +173,7 @@ class _Tasks:
         tables = [task.offsets(patches, [axis]) for axis in (PATCH, CHANNEL)]
         taps = task.tile([[CHANNEL, *_TAPS], [FILTER]], _SIZE)
         taps = taps._replace(strides=[*taps.strides[:REST], taps.strides[CHANNEL], 0, 0, 0])
+        task.are_prefetched = not self.keeps
         shared_from, filters = IMAGE if self.keeps else None, None
         for start in range(0, self.channels, CHAIN):
             chain = CHANNEL if start + CHAIN <= self.channels else REST
@@ -184,8 +186,9 @@ class _Tasks:
             self._transform(FILTERS, (square, filters), [chain, _UNIT, _UNIT, FILTER], shared_from)
             self._transform(PATCHES, (_at(self.image, start), patches), [*_PIXELS, chain])
             loops = [POSITION], self._patches(), [chain], [FILTER]
-            ahead = self._next_filters(start + CHAIN)
+            ahead = self._ahead(start + CHAIN)
             task.multiply(stages.product, [patches, filters, sums, *tables], loops, start, ahead)
+        task.are_prefetched = False
         results = task.tile([_PIXELS, [FILTER]], _SIZE)
         sides = [*results.strides[:DOWN], *results.strides[ROW:CHANNEL], *results.strides[REST:]]
         self._transform(RESULTS, (sums, results._replace(strides=sides)), [*_PIXELS, FILTER])
@@ -226,16 +229,16 @@ class _Tasks:
         loops = [Loop(axis) for axis in (*outer, *_TAPS, vector)]
         self.task.call(transforming(how), variant, loops, ends, 0, (), shared_from)
 
-    def _next_filters(self, done: int) -> Prefetch | None:
-        """The weights that the next copy reads."""
-        task, body = self.task, self.stages.x
-        chain = largest_read(body, self.operands, [FILTER, CHANNEL, *_TAPS], task.tiles)
-        if not chain or self.keeps:
-            return None
+    def _ahead(self, done: int) -> list[Prefetch]:
+        """What the calls after a chain's product need: weights, and in the end the epilogue's."""
+        task, stages, operands = self.task, self.stages, self.operands
+        weights = tiles_of(stages.x, operands, [FILTER, CHANNEL, *_TAPS], task.tiles)[:1]
         if done < self.channels:
-            return chain.moved(done * chain.first.strides[CHANNEL])
-        is_alone = task.count(_PIXELS) == 1
-        return chain.following([FILTER], task.counts, task.tiles) if is_alone else chain
+            return [] if self.keeps else [x.moved(CHANNEL, done) for x in weights]
+        if task.count(_PIXELS) == 1:
+            weights = [y for x in weights for y in x.following([FILTER], task.counts, task.tiles)]
+        results = tiles_of(stages.epilogue, operands, [FILTER, *_PIXELS], task.tiles)[:2]
+        return results if self.keeps else weights + results
 
 
 def _at(x: Operand, channel: int) -> Operand:
