@@ -26,7 +26,7 @@ def convolution(draw, dtype):
     """A function, and the shapes of its arguments."""
     sizes = [math.inf]
     while math.prod(sizes) > 3_000_000:
-        channels = draw.choices([32, 33, 48, 64, 70, 128, 130, 200], k=2)
+        channels = draw.choices([16, 19, 32, 48, 64, 70, 128, 130, 200], k=2)
         sides = draw.choices([8, 9, 10, 15, 28, 51, 202], k=2)
         batch, width, filters, *sides = sizes = draw.choice([1, 1, 2, 9]), *channels, *sides
     pads = draw.choice([((0, 0),) * 2, ((1, 1),) * 2, ((2, 0), (0, 1))])
@@ -81,7 +81,7 @@ def operands(channels):
     return normal((1, channels, 11, 12)), normal((32, channels, 3, 3))
 
 
-@pytest.mark.parametrize("channels", [32, 200, 2048])
+@pytest.mark.parametrize("channels", [16, 200, 2048])
 def test_the_error_is_bounded_by_each_results_own_window(channels):
     x, weight = operands(channels)
     x *= 10.0 ** np.random.default_rng(0).integers(-12, 12, x.shape[2:])
@@ -91,13 +91,13 @@ def test_the_error_is_bounded_by_each_results_own_window(channels):
     assert (error <= (75 + channels / 64) * 2**-20 * scale).all()
 
 
-@pytest.mark.parametrize("channels", [32, 512])
+@pytest.mark.parametrize("channels", [16, 512])
 @pytest.mark.parametrize("activation", [np.positive, np.abs])
 def test_the_usual_error_is_close_to_the_direct_sums(channels, activation):
     x, weight = operands(channels)
     x = activation(x)
-    (direct,) = run(graph_of(conv, x, weight[:31]), [x, weight[:31]])[0]
-    errors = [y[:31] - exactly(x, weight[:31]) for y in (by_winograd(x, weight), direct)]
+    (direct,) = run(graph_of(conv, x, weight[:15]), [x, weight[:15]])[0]
+    errors = [y[:15] - exactly(x, weight[:15]) for y in (by_winograd(x, weight), direct)]
     assert errors[0].std() <= 1.5 * errors[1].std()
 
 

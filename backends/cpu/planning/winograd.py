@@ -11,7 +11,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from opgraph.backends.cpu.body import KernelBody
+from opgraph.backends.cpu.body import KernelBody, copying
 from opgraph.backends.cpu.codegen.frame import Style, Variant
 from opgraph.backends.cpu.codegen.prefetcher import CACHE_LINE
 from opgraph.backends.cpu.codegen.product import TILE_ROWS
@@ -39,7 +39,7 @@ from opgraph.ir import dtypes as dt
 from opgraph.l0.families.conv import Conv, ConvTranspose
 from opgraph.passes.fusion.launches import Launch, Term
 
-LEAST_CHANNELS, MOST_CHANNELS, LEAST_SIDE = 32, 2048, 6
+LEAST_CHANNELS, MOST_CHANNELS, LEAST_SIDE = 16, 2048, 6
 CHAIN = 64  # channels that are transformed and summed at a time
 _WIDTH = 64  # filters in a task
 _MOST_KEPT = 128  # channels, up to which the transformed filters are kept for the next task
@@ -230,15 +230,23 @@ class _Tasks:
         self.task.call(transforming(how), variant, loops, ends, 0, (), shared_from)
 
     def _ahead(self, done: int) -> list[Prefetch]:
-        """What the calls after a chain's product need: weights, and in the end the epilogue's."""
+        """What the calls after a chain's product read, and in the end what the epilogue writes."""
         task, stages, operands = self.task, self.stages, self.operands
         weights = tiles_of(stages.x, operands, [FILTER, CHANNEL, *_TAPS], task.tiles)[:1]
+        weights = [] if self.keeps else weights
+        patch = [*_PIXELS, CHANNEL, *_TAPS]
+        image = tiles_of(copying(dt.float32), {0: self.image}, patch, task.tiles)
         if done < self.channels:
-            return [] if self.keeps else [x.moved(CHANNEL, done) for x in weights]
+            return [x.moved(CHANNEL, done) for x in weights + image]
         if task.count(_PIXELS) == 1:
             weights = [y for x in weights for y in x.following([FILTER], task.counts, task.tiles)]
-        results = tiles_of(stages.epilogue, operands, [FILTER, *_PIXELS], task.tiles)[:2]
-        return results if self.keeps else weights + results
+        else:
+            image = [y for x in image for y in x.following(_PIXELS, task.counts, task.tiles)]
+        return (
+            tiles_of(stages.epilogue, operands, [FILTER, *_PIXELS], task.tiles)[:2]
+            + weights
+            + image
+        )
 
 
 def _at(x: Operand, channel: int) -> Operand:
