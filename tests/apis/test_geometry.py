@@ -1,5 +1,7 @@
 """Random windows, paddings and indices: opgraph refuses what PyTorch does, or gives its values."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,8 +10,10 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 import opgraph as og
+from opgraph import l0
 from opgraph.ir.structure import leaves
 from tests.arrays import Maker, assert_close
+from tests.cpu.graphs import graph_of
 
 torch.set_num_threads(1)
 
@@ -58,6 +62,20 @@ def test_pooling(sizes, kernel, stride, padding, ceil_mode):
     agree("aclnnMaxPool2dWithIndices", functional.max_pool2d_with_indices, *inputs, 1, ceil_mode)
     for count_include_pad in False, True:
         agree("aclnnAvgPool2d", functional.avg_pool2d, *inputs, ceil_mode, count_include_pad)
+
+
+@given(per_axis(2, 1, 9), per_axis(2, 0, 2), per_axis(2, 1, 3))
+def test_a_window_far_larger_than_the_image_costs_no_more(sizes, padding, dilation):
+    """Transformers' EfficientNet pools with a kernel as long as it has channels."""
+    x, kernel, stride = whole_numbers(2, *sizes), (20_000, 4), (60_000, 12)
+    inputs = x, kernel, stride, padding
+    agree("aclnnMaxPool2dWithIndices", functional.max_pool2d_with_indices, *inputs, 1, True)
+    for count_include_pad in False, True:
+        agree("aclnnAvgPool2d", functional.avg_pool2d, *inputs, True, count_include_pad)
+    geometry = {"kernel": kernel, "strides": stride, "dilations": dilation, "ceil_mode": True}
+    pool = partial(l0.MaxPoolV3, pads=tuple(zip(padding, padding, strict=True)), **geometry)
+    graph = og.optimize(graph_of(pool, x), ["memory"])
+    assert graph.results[0].shape == (2, 1, 1) and graph.account.memory.size < 4096
 
 
 @given(per_axis(2, 1, 15), per_axis(2, 1, 12))

@@ -43,14 +43,14 @@ def _maxima(x: Value, rank: int, windows: Windows, taps: Axes) -> list[Value]:
 @compound(Kind.OPAQUE)
 def MaxPoolV3(x: Value, **geometry: Any) -> Value:
     """Each window's maximum. Pooling attributes are the fields of `Sliding`."""
-    sliding = Sliding(**geometry)
+    sliding = Sliding(**geometry).trimmed(x.shape)
     return reduce(sliding.windows(x, -math.inf), "max", sliding.taps(x.ndim), keepdims=False)
 
 
 @compound(Kind.OPAQUE)
 def MaxPoolWithArgmaxV3(x: Value, **geometry: Any) -> list[Value]:
     """Each window's maximum, and its index."""
-    sliding = Sliding(**geometry)
+    sliding = Sliding(**geometry).trimmed(x.shape)
     return _maxima(x, sliding.rank, sliding.windows, sliding.taps(x.ndim))
 
 
@@ -65,7 +65,7 @@ def MaxPoolWithArgmaxV1(x: Value, **geometry: Any) -> list[Value]:
     """Each window's maximum, and an int8 mask (..., taps, padded windows) of where it lies."""
     sliding = Sliding(**geometry)
     taps = sliding.taps(x.ndim)
-    top, index = _maxima(x, sliding.rank, sliding.windows, taps)
+    top, index = _maxima(x, sliding.rank, sliding.trimmed(x.shape).windows, taps)
     places = sliding.windows(flat_positions(x.shape, sliding.rank), -1)
     count = dims.product(sliding.counts(x.shape))
     mask = Equal(places, views.unsqueeze(index, taps)).to(dt.int8)
@@ -78,7 +78,8 @@ def MaxPoolWithArgmaxV1(x: Value, **geometry: Any) -> list[Value]:
 def AvgPoolV2(x: Value, *, count_include_pad: bool, divisor: int, **geometry: Any) -> Value:
     """Each window's sum over divisor, or over its number of elements if that is 0."""
     sliding = Sliding(**geometry)
-    total = reduce(sliding.windows(x, 0), "sum", sliding.taps(x.ndim), keepdims=False)
+    windows = sliding.trimmed(x.shape).windows(x, 0)
+    total = reduce(windows, "sum", sliding.taps(x.ndim), keepdims=False)
     return averaged(total, x.shape, sliding, count_include_pad, divisor)
 
 

@@ -50,6 +50,14 @@ class Sliding(NamedTuple):
             pads.append((before, dims.maximum(after, needed)))
         return tuple(pads)
 
+    def trimmed(self, shape: Shape) -> Sliding:
+        """Without the taps past the padding, which a lone window may have in ceil mode."""
+        kernel = list(self.kernel)
+        for axis, (before, after) in enumerate(self.pads):
+            if isinstance(padded := before + shape[axis - self.rank] + after, int):
+                kernel[axis] = min(kernel[axis], -(-(padded - 1) // self.dilations[axis]) + 1)
+        return self._replace(kernel=tuple(kernel))
+
     def taps(self, ndim: int) -> tuple[int, ...]:
         """The axes of `windows` that run within a window, for an operand of rank `ndim`."""
         return tuple(range(ndim - self.rank, ndim))
