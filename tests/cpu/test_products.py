@@ -23,6 +23,7 @@ from opgraph.backends.cpu.native.llvm import Processor, processor
 from opgraph.backends.cpu.planning import plan
 from opgraph.ir import dtypes as dt
 from opgraph.l0.core import views
+from opgraph.l0.core.accumulate import reduce
 from tests.arrays import LAYOUTS, Maker, assert_same_bits, laid_out
 from tests.cpu.graphs import fused, graph_of, run
 from tests.cpu.mid_sized import other_processors
@@ -101,6 +102,9 @@ def convolution(draw, dtype):
     def forward(x, weight, bias):
         return l0.Maximum(l0.Conv(x, weight, bias, **geometry), 0)
 
+    def pooled(*operands):
+        return reduce(forward(*operands), "sum", tuple(range(2, 2 + rank)))
+
     def gradients(x, weight, _):
         grad = l0.Sign(l0.Conv(x, weight, **geometry))
         return [
@@ -108,7 +112,7 @@ def convolution(draw, dtype):
             l0.ConvTranspose(grad, weight, output_padding=extra, **geometry),
         ]
 
-    return draw.choice([forward, forward, gradients]), [*shapes, (groups * filters,)]
+    return draw.choice([forward, forward, pooled, gradients]), [*shapes, (groups * filters,)]
 
 
 @contextlib.contextmanager

@@ -57,7 +57,10 @@ class AxisOrders:
                     self._choose(image, last)
         elif reader.accumulation and reader.accumulation.reduced[1:] and not reader.contraction:
             for access in _reads(reader):  # sums over several axes need vectors along the last
-                if last in reader.accumulation.reduced and not revisits(access.positions, sizes):
+                reduced = reader.accumulation.reduced
+                # But a sum over each whole image is along one axis, whatever lies innermost.
+                is_pooled = axes_of(access.positions[-2:]) == set(reduced)
+                if last in reduced and not (is_pooled or revisits(access.positions, sizes)):
                     self._choose(access, last)
 
     def _preferred(self, writer: Launch, strides_of: StridesOf) -> int | None:
