@@ -69,8 +69,9 @@ def overlapping_pairs(
 def _pairs_within(layouts: tuple[Any, ...], writes: tuple[int, ...]) -> list[tuple[int, int]]:
     """Cached, as interleaved arrays, such as a matrix's columns, must be compared pair by pair."""
     # Arrays with these layouts at a made-up address. Their elements are never read.
+    # They are strings, since NumPy 2.1 crashes on raw bytes without a description.
     interfaces = [
-        {"data": (2**48 + offset, True), "typestr": f"|V{size}", "shape": shape, "strides": strides}
+        {"data": (2**48 + offset, True), "typestr": f"|S{size}", "shape": shape, "strides": strides}
         for offset, size, shape, strides in layouts
     ]
     members = [np.asarray(SimpleNamespace(__array_interface__=fields)) for fields in interfaces]
