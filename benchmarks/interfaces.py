@@ -346,12 +346,14 @@ def main(seed: int, words: list[str]) -> None:
         return not words or any(word in name for word in words)
 
     _require_complete()
-    draw = random.Random(seed)
+    draws = [random.Random(seed) for _ in range(3)]  # so that no table's sizes depend on another's
     print(f"{hardware()}; seed {seed}\n\n| Call, and against torch eager | Small | Large |")
-    for line in itertools.chain(repeated_calls(draw, is_chosen), new_lengths(draw, is_chosen)):
+    for line in itertools.chain(
+        repeated_calls(draws[0], is_chosen), new_lengths(draws[1], is_chosen)
+    ):
         print(line)
     print("\n| First use | Small | Large | Share of the limit |")
-    for row in sorted(waits(draw, is_chosen), key=lambda row: -row.share):
+    for row in sorted(waits(draws[2], is_chosen), key=lambda row: -row.share):
         print(f"| {row.name} | {' | '.join(map(duration, row.seconds))} | {row.share:.0%} |")
 
 
