@@ -63,11 +63,12 @@ def verify(
     sizes = {n: x for n, x in with_sizes(before, sizes or {})[1].items() if n in before.input_names}
     before, after = (graph.at(sizes) if sizes else graph for graph in (before, after))
     run_before, run_after = (_runner(graph, backend) for graph in (before, after))
-    compared = 0
+    compared, refusal = 0, None
     for inputs in _trials(before, np.random.default_rng(seed)):
         try:
             expected = run_before(inputs)
-        except (IndexOutOfRange, stages.SizesDoNotFit, OutOfMemory):
+        except (IndexOutOfRange, stages.SizesDoNotFit, OutOfMemory) as error:
+            refusal = str(error)
             continue
         compared += 1
         found = run_after(inputs)
@@ -79,7 +80,7 @@ def verify(
             if wrong.any():
                 return _difference(before, inputs, name, wrong, expected[name], found[name])
     if not compared:
-        raise GraphError("nothing was compared: every input tried has an index out of range")
+        raise GraphError(f"nothing was compared, as every input tried is refused: {refusal}")
     return None
 
 

@@ -158,9 +158,10 @@ def test_verify_finds_a_difference_at_a_rare_value(spec, before, after):
 
 def test_verify_compares_what_is_written():
     def adding(step):
-        return traced(
-            lambda x: og.call("aclnnInplaceAdds", x[1], step) is None or None, "int8[2,2]"
-        )
+        def function(x):
+            x[1] += step
+
+        return traced(function, "int8[2,2]")
 
     difference = og.verify(adding(1), adding(2))
     assert (difference.output, difference.index) == ("x", (1, 0))
@@ -172,6 +173,12 @@ def test_verify_finds_indices_that_are_in_range():
 
     assert og.verify(taking(abs), taking(abs)) is None
     assert og.verify(taking(abs), taking(l0.Neg))
+
+
+def test_verify_says_why_it_compared_nothing():
+    graph = build(lambda x: l0.Take(x, x.to(dt.int64) * 0 + 99, axis=0), ROW)
+    with pytest.raises(og.OpgraphError, match=r"nothing was compared.*index 99 is outside"):
+        og.verify(graph, graph)
 
 
 def test_verify_refuses_graphs_of_other_types():
