@@ -38,7 +38,7 @@ class Executable:
             # The schedule has no loops over nothing, so empty tensors get one of their own.
             return Executable(self.graph.at(sizes)).plan(inputs, {})
         results = [(known.of(value.shape), value.dtype.numpy) for value in self.graph.results]
-        threads = max(2, get_num_threads())
+        threads = max(2, get_num_threads())  # the plan is kept, and more may be allowed later
         return Plan(self.bind([x.strides for x in inputs], known, threads), results)
 
     def bind(self, strides: Sequence[Sequence[int]], sizes: DimValues, threads: int) -> Binding:

@@ -143,7 +143,7 @@ class Invocation:
         any_size = AnySize(self.api, self.slots, specs, values)
         if any_size.has_opaque_nodes or not any_size.serves(sizes):
             return None
-        compiled = Compiled(graph)
+        compiled = Compiled(graph, self.backend)
         compiled.guard = None  # `serves` checks more
         bounds = *bounds_of(values), *[ANY_ORDINAL] * len(sizes)
         return bounds, _Version(compiled, variables_among(values), any_size)

@@ -55,7 +55,7 @@ class Versions(Generic[Item]):
 
     def pinned(self, key: Hashable, objects: Iterable[Any]) -> list[Any]:
         """For an item to keep, if its key holds these objects' ids. The key goes when one does."""
-        forget = functools.partial(self.items.pop, key)
+        forget = functools.partial(self.items.pop, key)  # the dead reference is pop's default
         return [weakref.ref(x, forget) if type(x).__weakrefoffset__ else x for x in objects]
 
     def clear(self) -> None:

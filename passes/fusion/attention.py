@@ -14,7 +14,7 @@ from opgraph.l0.core.arithmetic import SelectV2
 from opgraph.l0.core.sources import Iota, size_of
 from opgraph.l0.families.matmul import swap_last_axes
 from opgraph.passes.fusion.indexing import FIRST, Position
-from opgraph.passes.fusion.launches import Access, Launch, Storage, Term
+from opgraph.passes.fusion.launches import Access, Launch, Storage, whole_step_terms
 from opgraph.passes.fusion.roots import Root
 
 # The launch's loops. The key heads come in runs, each of which may repeat one head in memory.
@@ -94,11 +94,6 @@ def attention_launch(root: Root, homes: Mapping[Root, Storage]) -> Launch:
     matrices = _MATRICES + [(QUERIES, KEYS)] * (count - len(_MATRICES))
     reads = zip(root.operands, node.operands, matrices, strict=True)
     sources = [source.at(walk(x, matrix)) for source, x, matrix in reads]
-    accesses = [Access(homes[x.root], x.positions, x.flat) for x in sources]
+    accesses = [Access.of(x, homes) for x in sources]
     accesses.append(Access(homes[root], walk(root.value, (QUERIES, RESULTS))))
-    terms = (
-        *[Term("Load", x.dtype, (), slot) for slot, x in enumerate(node.operands)],
-        Term("Attend", root.value.dtype, tuple(range(count)), node),
-        Term("Store", root.value.dtype, (count,), count),
-    )
-    return Launch((root.owner,), accesses, {count}, sizes, terms)
+    return Launch((root.owner,), accesses, {count}, sizes, whole_step_terms("Attend", node))

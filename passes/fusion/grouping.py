@@ -302,9 +302,8 @@ class Grouping:
             nest.accumulation = root.accumulation
         if root.node.op is Take:
             table, picks = root.operands
-            taken = list(index)
-            taken[root.node.attrs["axis"]] = Position(0, ((len(nest.sizes), 1),))
-            operands = [table.at(tuple(taken)), picks.at(index)]
+            taken = indexing.picked(index, root.node.attrs["axis"], len(nest.sizes))
+            operands = [table.at(taken), picks.at(index)]
             self._pin(table.root, nest.number)
             if self.checks_first:
                 self._pin(picks.root, nest.number)

@@ -43,6 +43,11 @@ def packed(shape: Shape) -> Index:
     return spread(shape, range(len(shape)))
 
 
+def picked(index: Index, axis: int, loops: int) -> Index:
+    """`index`, with `axis` left to an index tensor, which counts as one loop after the `loops`."""
+    return (*index[:axis], Position(0, ((loops, 1),)), *index[axis + 1 :])
+
+
 def axes_of(index: Index) -> set[int]:
     return {axis for position in index for axis, _ in position.steps}
 

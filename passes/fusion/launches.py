@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from opgraph.ir import Dim, DType, Node, Shape, dims
 from opgraph.ir import dtypes as dt
 from opgraph.ir.cached import cached_property
 from opgraph.passes.fusion.indexing import Index, Position, axes_of, flattened
-from opgraph.passes.fusion.roots import Accumulation
+from opgraph.passes.fusion.roots import Accumulation, Root, Source
 
 DIFFERENCES = "squared differences"
 
@@ -35,6 +36,11 @@ class Access(NamedTuple):
     storage: Storage | None  # None for an Iota
     positions: Index
     flat: bool = False  # the index is one row-major position
+
+    @staticmethod
+    def of(source: Source, homes: Mapping[Root, Storage]) -> Access:
+        """The read of a root that is stored."""
+        return Access(homes[source.root], source.positions, source.flat)
 
     def position(self) -> Position:
         """The index as one row-major position."""
@@ -75,6 +81,13 @@ class Terms(dict[Term, int]):
 def copy_terms(dtype: DType) -> tuple[Term, ...]:
     """A copy from slot 0 to slot 1."""
     return Term("Load", dtype, (), 0), Term("Store", dtype, (0,), 1)
+
+
+def whole_step_terms(op: str, node: Node) -> tuple[Term, ...]:
+    """A Library or Attend, with a slot for each of the node's operands and then for its result."""
+    count, dtype = len(node.operands), node.result.dtype
+    loads = [Term("Load", x.dtype, (), slot) for slot, x in enumerate(node.operands)]
+    return *loads, Term(op, dtype, tuple(range(count)), node), Term("Store", dtype, (count,), count)
 
 
 class TakenStride(NamedTuple):

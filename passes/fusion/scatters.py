@@ -10,10 +10,11 @@ from opgraph.l0.core.casts import Cast
 from opgraph.l0.core.scatter import updates_shape
 from opgraph.l0.core.structural import Take
 from opgraph.passes.fusion import indexing
-from opgraph.passes.fusion.indexing import Index, Position
 from opgraph.passes.fusion.launches import FAULT, Access, Launch, Storage, TakenStride, Term
 from opgraph.passes.fusion.roots import Root, Source
 
+# A Scatter's slots. PICKS, a gather's indices, is there only if it has one. A check has the first.
+INDICES, UPDATES, TARGET, PICKS = range(4)
 _REPORT = Access(FAULT, (indexing.FIRST,))
 
 
@@ -38,61 +39,51 @@ def updates_of(root: Root) -> Updates:
         table, picks = gather.operands
         # A gather from the target itself must finish first.
         if table.root is not base.root and gather.node.operands[1].shape[-1] != gather.extent[-1]:
-            rows = _picked(values.positions, gather.node.attrs["axis"], len(root.extent))
+            rows = indexing.picked(values.positions, gather.node.attrs["axis"], len(root.extent))
             return Updates(table.at(rows), gather, picks.at(values.positions))
     return Updates(values)
-
-
-def _picked(index: Index, axis: int, loops: int) -> Index:
-    """`index`, with the position along `axis` left to an index tensor."""
-    return (*index[:axis], Position(0, ((loops, 1),)), *index[axis + 1 :])
-
-
-def _access(source: Source, homes: Mapping[Root, Storage]) -> Access:
-    return Access(homes[source.root], source.positions, source.flat)
 
 
 def check_launch(root: Root, homes: Mapping[Root, Storage]) -> Launch:
     """Checks the indices of a Take or a Scatter, which must be in memory."""
     attrs, (x, index, *_) = root.node.attrs, root.node.operands
     terms = (
-        Term("Load", index.dtype, (), 0),
+        Term("Load", index.dtype, (), INDICES),
         Term("Index", dt.int64, (), 1),
         Term("Check", dt.int64, (0, 1), attrs.get("skips", False)),
     )
-    accesses = [_access(root.operands[1], homes), _REPORT]
+    accesses = [Access.of(root.operands[1], homes), _REPORT]
     return Launch((root.owner,), accesses, set(), index.shape, terms, (x.shape[attrs["axis"]],))
 
 
 def scatter_launches(root: Root, homes: Mapping[Root, Storage], checks_first: bool) -> list[Launch]:
     """The root's home must already hold the Scatter's first operand.
 
-    The last launch's slots are indices, updates and target; then, if needed, a gather's indices
-    and where to report a fault. Its scalars are the target's stride and bound, and the gather's
-    stride.
+    If the last launch checks its own indices, its last slot is where to report a fault. Its
+    scalars are the target's stride and bound, and the gather's stride.
     """
     node, (x, index, updates) = root.node, root.node.operands
     axis, skips, read = node.attrs["axis"], node.attrs["skips"], updates_of(root)
-    target = Access(homes[root], _picked(indexing.identity(x.shape), axis, x.ndim))
-    accesses = [_access(root.operands[1], homes), _access(read.values, homes), target]
+    target = Access(homes[root], indexing.picked(indexing.identity(x.shape), axis, x.ndim))
+    accesses = [Access.of(root.operands[1], homes), Access.of(read.values, homes), target]
     terms = [
-        Term("Load", index.dtype, (), 0),
-        Term("Load", read.values.root.value.dtype, (), 1),
+        Term("Load", index.dtype, (), INDICES),
+        Term("Load", read.values.root.value.dtype, (), UPDATES),
         Term("Scatter", x.dtype, (0, 1), (node.attrs["combine"], skips)),
-        Term("Store", x.dtype, (2,), 2),
+        Term("Store", x.dtype, (2,), TARGET),
     ]
     checks = [check_launch(root, homes)] if checks_first else []
     if read.gather and read.picks:
         checks.append(check_launch(read.gather, homes))
-        terms.append(Term("Load", read.picks.root.value.dtype, (), len(accesses)))
-        accesses.append(_access(read.picks, homes))
+        terms.append(Term("Load", read.picks.root.value.dtype, (), PICKS))
+        accesses.append(Access.of(read.picks, homes))
     if not checks_first:
         terms.append(Term("Index", dt.int64, (), len(accesses)))
         terms.append(Term("Check", dt.int64, (0, len(terms) - 1), skips))
         accesses.append(_REPORT)
     sizes = updates_shape(x.shape, index.shape, updates.shape, axis)
-    scalars = TakenStride(2), x.shape[axis], TakenStride(1)
-    return [*checks, Launch((root.owner,), accesses, {2}, sizes, tuple(terms), scalars)]
+    scalars = TakenStride(TARGET), x.shape[axis], TakenStride(UPDATES)
+    return [*checks, Launch((root.owner,), accesses, {TARGET}, sizes, tuple(terms), scalars)]
 
 
 def with_checks_first(launches: Sequence[Launch]) -> list[Launch]:

@@ -38,6 +38,7 @@ from opgraph.passes.fusion.launches import (
     TakenStride,
     Term,
     Terms,
+    whole_step_terms,
 )
 from opgraph.passes.fusion.library_steps import in_loops, is_library_step
 from opgraph.passes.fusion.roots import Root, Source
@@ -125,16 +126,11 @@ def _launches(item: OpenNest | Root, grouping: Grouping) -> list[Launch]:
 
 def _library_launch(root: Root, homes: Mapping[Root, Storage]) -> Launch:
     node, count = root.node, len(root.operands)
-    accesses = [Access(homes[x.root], x.positions, x.flat) for x in root.operands]
+    accesses = [Access.of(x, homes) for x in root.operands]
     accesses.append(Access(homes[root], indexing.identity(root.extent)))
-    terms = (
-        *[Term("Load", x.dtype, (), slot) for slot, x in enumerate(node.operands)],
-        Term("Library", root.value.dtype, tuple(range(count)), node),
-        Term("Store", root.value.dtype, (count,), count),
-    )
     along_axes = zip_longest(*[x.shape for x in (*node.operands, node.result)], fillvalue=1)
     sizes = tuple([max(sizes, key=estimate) for sizes in along_axes])
-    return Launch((root.owner,), accesses, {count}, sizes, terms)
+    return Launch((root.owner,), accesses, {count}, sizes, whole_step_terms("Library", node))
 
 
 class _NestWriter:
@@ -166,7 +162,7 @@ class _NestWriter:
         return len(self.accesses) - 1
 
     def _slot_of(self, source: Source) -> int:
-        return self._slot(Access(self.homes[source.root], source.positions, source.flat))
+        return self._slot(Access.of(source, self.homes))
 
     def _scalar(self, dtype: DType, *words: Dim | TakenStride) -> Term:
         self.scalars.extend(words)

@@ -1,4 +1,4 @@
-"""The two kernels of a Scatter. Slot 0 holds the indices."""
+"""The two kernels of a Scatter."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from opgraph.backends.cpu.codegen import access, arithmetic
 from opgraph.backends.cpu.codegen.access import ONE, Run, Span
 from opgraph.backends.cpu.codegen.builder import IRBuilder, Reg, integer
 from opgraph.backends.cpu.codegen.frame import Addresses, Frame, Variant
+from opgraph.passes.fusion.scatters import INDICES, PICKS, TARGET, UPDATES
 
 
 class _IndexedKernel:
@@ -73,7 +74,7 @@ class Check(_IndexedKernel):
 
     def write_row(self, row: Addresses) -> None:
         bound = self.scalar(0)
-        self.along_row(lambda at, span: self.check(self.picks(0, row, at, span), bound, row))
+        self.along_row(lambda at, span: self.check(self.picks(INDICES, row, at, span), bound, row))
 
 
 class Scatter(_IndexedKernel):
@@ -84,7 +85,7 @@ class Scatter(_IndexedKernel):
         self.combine, self.skips = body.terms[2].detail
         self.stride, self.bound, self.gather_stride = map(self.scalar, range(3))
         self.gathers = len(body.find({"Load"})) == 3
-        index_slots = (0, 3) if self.gathers else (0,)
+        index_slots = (INDICES, PICKS) if self.gathers else (INDICES,)
         self.has_one_index_a_row = all(variant.steps[slot] == 0 for slot in index_slots)
 
     def write_row(self, row: Addresses) -> None:
@@ -101,26 +102,27 @@ class Scatter(_IndexedKernel):
 
     def at_index(self, row: Addresses, position: Reg, write: Callable[[Reg, Reg], None]) -> None:
         """Call `write` with the rows of updates and target that the indices at `position` give."""
-        b, updates, picks = self.b, row[1], self.picks(0, row, position, ONE)
+        b, updates, picks = self.b, row[UPDATES], self.picks(INDICES, row, position, ONE)
         if self.body.find({"Check"}):
             self.check(picks, self.bound, row)
         if self.gathers:
-            gathered = b.first_lane(self.picks(3, row, position, ONE))
+            gathered = b.first_lane(self.picks(PICKS, row, position, ONE))
             updates = b.offset(updates, gathered, self.gather_stride)
         pick = b.first_lane(picks)
-        target = b.offset(row[2], pick, self.stride)
+        target = b.offset(row[TARGET], pick, self.stride)
         if not self.skips:
             write(updates, target)
         elif self.combine == "set" and not self.has_one_index_a_row:
             # A branch for each element would often be mispredicted, so skipped ones go to a sink.
-            sink = self.run(2, b.stack_space(16), b.op("sub", integer(0), position)).address
+            sink = self.run(TARGET, b.stack_space(16), b.op("sub", integer(0), position)).address
             choice = f"select {b.compare('slt', pick, 0)}, {sink}, {target}, !unpredictable !{{}}"
             write(updates, b.emit("ptr", 0, choice))
         else:
             b.branch(b.compare("slt", pick, 0), lambda: None, lambda: write(updates, target))
 
     def put(self, updates: Reg, target: Reg, position: Reg, span: Span) -> None:
-        b, read, place = self.b, self.run(1, updates, position), self.run(2, target, position)
+        b = self.b
+        read, place = self.run(UPDATES, updates, position), self.run(TARGET, target, position)
         new = tuple([b.spread(part, span.lanes) for part in access.load(b, read, span)])
         if read.dtype is not place.dtype:
             new = arithmetic.apply(b, "Cast", [new], read.dtype, place.dtype)

@@ -300,7 +300,7 @@ other:
 tensor:
   %tensor_fits = call i1 @describe_tensor(ptr %walk, ptr %object)
   ret i1 %tensor_fits
-by_identity:  ; the table keeps the object alive, so no other can have its address
+by_identity:  ; the table keeps the object alive or drops its key with it, so the address is its own
   %address = ptrtoint ptr %object to i64
   call void @put(ptr %walk, i64 %address)
   br label %yes

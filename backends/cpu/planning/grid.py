@@ -36,9 +36,8 @@ class KernelCall(NamedTuple):
     joined: Sequence[int] = ()
     # Tasks that differ only along the axes from this one on share what the call leaves in scratch.
     shared_from: int | None = None
-    steps: Sequence[
-        int
-    ] = ()  # for each loop, the elements of its axis in a step; the last may be short
+    # For each loop, the elements of its axis in a step. The last step may be short.
+    steps: Sequence[int] = ()
 
     def moved(self, axis: int, steps: int) -> KernelCall:
         """The same call, further along an axis in all but the scratch."""

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from opgraph.backends.cpu.body import KernelBody
 from opgraph.backends.cpu.codegen.frame import Style
+from opgraph.backends.cpu.codegen.prefetcher import CACHE_LINE
 from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.nests import BoundNest, Order
 
 # Below this many elements no layout matters, and plain choices let shapes share kernels.
 SMALL = 2048
-_CACHE_LINE = 64
 
 
 class Axis(NamedTuple):
@@ -152,4 +152,4 @@ class _Costs(NamedTuple):
             if op == "Load" or stride != dense.size * dtype.itemsize:  # or else it interleaves
                 copy *= lanes / min(lanes, dense.size)
             return 0.75 + copy / (min(reuse(self.kept, position), 32) if self.reduced else 1)
-        return min(lanes, axis.size) * (4 if abs(stride) >= _CACHE_LINE else 1.5)
+        return min(lanes, axis.size) * (4 if abs(stride) >= CACHE_LINE else 1.5)

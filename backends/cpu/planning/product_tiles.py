@@ -37,7 +37,7 @@ _LATENCY = 4  # of a multiplication
 _NARROW = 1.15  # for a tile of fewer vectors, which is not unrolled and prefetches nothing
 _CROSSING = 0.25  # an element of an intermediate, if threads do not keep to their shares
 _COPIED = 0.35  # an element of a factor, on its way to the scratch
-_UNEVEN = 0.2  # of a task, which a thread waits at the end even if each has as many
+UNEVEN = 0.2  # of a task, which a thread waits at the end even if each has as many
 
 
 class Stages(NamedTuple):
@@ -333,7 +333,7 @@ class _Tiling:
         threads = min(self.threads, int(cycles) // THREAD_WORK + 1)
         repacks = min(tasks - batches * across, threads - math.gcd(batches * across, threads))
         cycles += repacks * depth * width * _COPIED
-        return cycles * (rounded_up(tasks, threads) + _UNEVEN * (threads - 1)) / tasks
+        return cycles * (rounded_up(tasks, threads) + UNEVEN * (threads - 1)) / tasks
 
     def _crossing(self, counts: Sequence[int]) -> float:
         """The cycles to pass intermediates between processors' caches.

@@ -14,6 +14,7 @@ from opgraph.backends.cpu.native.llvm import Processor
 from opgraph.backends.cpu.planning.grid import KernelCall, TaskGrid
 from opgraph.backends.cpu.planning.layout import Axis, merged_axes, unit_loop
 from opgraph.backends.cpu.planning.nests import BoundNest, Operand
+from opgraph.passes.fusion.scatters import INDICES, TARGET
 
 MANY_UPDATES = 2**15  # from here on, an unrolled kernel for these strides is worth compiling
 _UNROLLED = 4
@@ -24,15 +25,17 @@ _LEAST_LOOPS = 2  # so that shapes share kernels
 
 def check_grid(nest: BoundNest, target: Processor, threads: int) -> TaskGrid:
     """The grid that checks a Scatter's indices."""
-    axes = [axis for axis in merged_axes(nest)[0] if axis.strides[0]] or [unit_loop(nest.body)]
-    is_dense = axes[-1].strides[0] == nest.body.itemsizes[0]
+    axes = [axis for axis in merged_axes(nest)[0] if axis.strides[INDICES]] or [
+        unit_loop(nest.body)
+    ]
+    is_dense = axes[-1].strides[INDICES] == nest.body.itemsizes[INDICES]
     lanes, step = (target.lanes, 1) if is_dense else (1, None)
     return _grid(nest, axes, None, Variant(Style.CHECK, 0, 0, lanes, (step, 0)), threads)
 
 
 def scatter_grid(nest: BoundNest, target: Processor, threads: int) -> TaskGrid:
     """The grid that writes a Scatter's updates: by vectors where a dense row has one index."""
-    scattered = [axis for axis, stride in enumerate(nest.operands[2].strides) if not stride]
+    scattered = [axis for axis, stride in enumerate(nest.operands[TARGET].strides) if not stride]
     kept, along = merged_axes(nest._replace(reduced=scattered))
 
     def distance(axis: Axis) -> int:

@@ -32,7 +32,7 @@ from opgraph.backends.cpu.planning.nests import (
     temporary_along,
 )
 from opgraph.backends.cpu.planning.prefetches import Prefetch, tiles_of
-from opgraph.backends.cpu.planning.product_tiles import TILE, Stages, box
+from opgraph.backends.cpu.planning.product_tiles import TILE, UNEVEN, Stages, box
 from opgraph.backends.cpu.planning.tasks import Axes, Loop, Task
 from opgraph.backends.cpu.planning.tiling import at_most, padded_row, rounded_up
 from opgraph.ir import dtypes as dt
@@ -45,7 +45,6 @@ _WIDTH = 64  # filters in a task
 _MOST_KEPT = 128  # channels, up to which the transformed filters are kept for the next task
 _PATCHES = (24, 48, 96)  # in the tasks that are weighed
 _FILTER_COST = 12  # transforming a filter takes as long as multiplying it by so many patches
-_UNEVEN = 0.2  # of a task, which a thread waits at the end even if each has as many
 _SIZE = dt.float32.itemsize
 
 # The convolution's axes, and then a task's others: a last and shorter chain of channels, the 16
@@ -141,7 +140,7 @@ def _tiles(sizes: Sequence[int], threads: int, lanes: int) -> list[int]:
         down = math.prod([-(-n // m) for n, m in zip(counts, tiles, strict=True)])
         tasks = down * -(-sizes[FILTER] // width)
         each = rounded_up(math.prod(tiles), 2) + _FILTER_COST * (sizes[CHANNEL] > _MOST_KEPT) + 1
-        return each * (-(-tasks // threads) + _UNEVEN)
+        return each * (-(-tasks // threads) + UNEVEN)
 
     images, rows, columns = min([box(counts, n, TILE_ROWS) for n in _PATCHES], key=cost)
     return [width, images, min(2 * rows, sizes[ROW]), min(2 * columns, sizes[COLUMN])]
