@@ -37,7 +37,7 @@ class _Tensor(ctypes.Structure):
 
 def describing_function(torch: Any) -> int | None:
     """The address of the function that fills in a DLTensor. It must get a sample right."""
-    if os.name == "nt":  # PyTorch's errors walk the stack, and crash there on generated code
+    if os.name == "nt":  # PyTorch's errors walk the stack by tables that generated code lacks
         return None
     capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     if not python_function("PyCapsule_IsValid", c_int, py_object, c_char_p)(capsule, _CAPSULE_NAME):
