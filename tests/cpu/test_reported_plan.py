@@ -10,6 +10,8 @@ import pytest
 import opgraph as og
 from opgraph import aclnn
 from opgraph.backends import cpu
+from opgraph.backends.cpu.body import SUMS
+from opgraph.backends.cpu.codegen.frame import Style
 from opgraph.backends.cpu.native.runtime import STACK_SCRATCH, WORKSPACE
 from opgraph.backends.cpu.planning.binding import DimValues
 from opgraph.backends.cpu.planning.grid import IN_SCRATCH
@@ -56,9 +58,11 @@ def bytes_moved(action, arguments):
     if isinstance(action, HostCall):
         return sum(walked(x.shape, x.operand.strides) * x.dtype.itemsize for x in action.tensors)
     moved = Counter()
+    sums = {x.operands[SUMS].region for x in action.calls if x.variant.style is Style.PRODUCT}
     for call in action.calls:
         for term, (region, _, strides) in zip(call.body.accesses, call.operands, strict=True):
-            if term.op != "Index" and region is not IN_SCRATCH:
+            is_own_tile = term.op == "Load" and region in sums  # still in the cache
+            if term.op != "Index" and region is not IN_SCRATCH and not is_own_tile:
                 is_taken = term.op == "Take"
                 count = math.prod(action.sizes) if is_taken else walked(action.sizes, strides)
                 moved[region, term.op == "Store"] += count * term.dtype.itemsize

@@ -158,7 +158,8 @@ class _Tiling:
         result = self._result_in_place(task)
         sums = result or task.tile([batch, rows, columns], self.stages.product.itemsizes[SUMS])
         row_table, depth_table = task.offsets(x, rows), task.offsets(x, depth)
-        others = [*([] if result else self._results(task)), *self._next_rows(task)]
+        others = [x for x in self._results(task) if not (result and x.runs.are_written)]
+        others += self._next_rows(task)
         task.are_prefetched = self.can_slice and task.count(rows) == 1
         for start, along, y in self._packed(task):
             table = depth_table._replace(offset=depth_table.offset + 8 * start)
@@ -167,19 +168,26 @@ class _Tiling:
             operands, groups = [x, y, sums, row_table, table], [batch, rows, along, columns]
             task.multiply(self.stages.product, operands, groups, start, ahead)
         task.are_prefetched = False
-        if not result:
+        if not (result and self.stages.epilogue.is_copy):
             self._run(task, self.stages.epilogue, sums, [batch, rows, columns])
         return task.grid()
 
     def _result_in_place(self, task: Task) -> Operand | None:
-        """The result, if the sums can go straight there: a shallow product is mostly stores."""
+        """The result, if the sums can go straight there, for the epilogue to finish in the cache.
+
+        A shallow product is mostly stores, which then overlap with its multiplications.
+        """
         batch, columns, rows, depth = self.roles
         epilogue = self.stages.epilogue
-        is_plain = epilogue.is_copy and len(columns) == 1 and max(len(batch), len(rows)) <= 1
-        if not is_plain or self._count(depth) > CHAIN:
+        _, dtype, _, slot = epilogue.terms[epilogue.stores[0]]
+        result = self.operands[slot]
+        is_shared = sum([x.region is result.region for x in self.operands.values()]) != 1
+        is_cast = dtype is not self.stages.product.accesses[SUMS].dtype
+        if is_shared or is_cast or self._count(depth) > CHAIN:
             return None
-        result = self.operands[epilogue.slots[1]]
-        return result if result.strides[columns[0]] == epilogue.itemsizes[1] else None
+        loops = [task.loops(axes, [result]) for axes in (batch, rows, columns)]
+        is_dense = [loop.stride(result) for loop in loops[-1]] == [dtype.itemsize]
+        return result if is_dense and not any(x[1:] for x in loops) else None
 
     def _results(self, task: Task) -> list[Prefetch]:
         """What the task's own epilogue writes and reads, but for biases and the like."""

@@ -132,7 +132,7 @@ class Task:
         strides = [steps.get(axis, 0) for axis in range(len(self.sizes))]
         table = Operand(IN_SCRATCH, self.reserve(8 * self.extent(axes)), strides)
         operands = [Operand(None, 0, operand.strides), table]
-        loops = self._loops(axes, operands)
+        loops = self.loops(axes, operands)
         loops = [self.unit] * (_TABLE_LOOPS - len(loops)) + loops
         variant = Variant(Style.ROWS, len(loops) - 1, 0, 1, (None, 1))
         self.call(_OFFSETS, variant, loops, operands, self.extent(axes), shared_from=0)
@@ -172,7 +172,7 @@ class Task:
     ) -> None:
         """Run a body that reads or writes a `tile` of these groups. Operands go by its slots."""
         axes = [axis for group in groups for axis in group]
-        loops = self._loops(axes, operands) or [self.unit]
+        loops = self.loops(axes, operands) or [self.unit]
         costs = {loop: self._cost(body, operands, loops, loop) for loop in reversed(loops)}
         vector = min(costs, key=costs.__getitem__)
         others = [loop for loop in loops if loop != vector]
@@ -215,7 +215,7 @@ class Task:
         for copy in after:
             copy()
 
-    def _loops(self, axes: Axes, operands: Sequence[Operand]) -> list[Loop]:
+    def loops(self, axes: Axes, operands: Sequence[Operand]) -> list[Loop]:
         """The task's long axes, joined where every operand allows."""
         loops: list[Loop] = []
         for axis in axes:
