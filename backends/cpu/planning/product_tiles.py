@@ -8,6 +8,7 @@ since no bit depends on it.
 
 from __future__ import annotations
 
+import heapq
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -29,12 +30,13 @@ TILE = -1  # the slot where a stage meets the kernel that multiplies
 _WIDTHS, _HEIGHTS = (32, 64, 128, 256), (24, 48, 96, 192, 768)  # of the tiles that are weighed
 _MOST_ROWS = 192  # for which one task may take all the rows
 _LEAST_PREFETCHED = 2**16  # bytes of an operand
+_FEW_TASKS = 16
 _BATCH_PRODUCTS = 2**14  # small matrices share a task up to this many multiplications
 # In rough cycles: a task; and an element that is fetched from the second cache, or from beyond.
 _TASK, _NEAR, _FAR = 600, 0.08, 0.2
 _NEW_PAGE = 40  # a line of a factor that starts far from the one before
 _LATENCY = 4  # of a multiplication
-_NARROW = 1.15  # for a tile of fewer vectors, which is not unrolled and prefetches nothing
+_NARROW = 0.5  # a depth of a narrow tile, which is not unrolled and prefetches nothing
 _CROSSING = 0.25  # an element of an intermediate, if threads do not keep to their shares
 _COPIED = 0.35  # an element of a factor, on its way to the scratch
 UNEVEN = 0.2  # of a task, which a thread waits at the end even if each has as many
@@ -95,6 +97,19 @@ def box(sizes: Sequence[int], wanted: int, unit: int) -> tuple[int, ...]:
     return tuple(tiles)
 
 
+def _busiest(sizes: Sequence[int], tiles: Sequence[int], threads: int) -> float:
+    """The busiest thread's share of the work. A short last tile counts if the tasks are few."""
+    cuts = [(size, tile) for size, tile in zip(sizes, tiles, strict=True) if size != tile]
+    tasks = math.prod([-(-size // tile) for size, tile in cuts])
+    if threads == 1 or tasks > _FEW_TASKS:
+        return -(-tasks // threads) / tasks
+    parts = [[min(tile, size - at) / size for at in range(0, size, tile)] for size, tile in cuts]
+    loads = [0.0] * threads
+    for task in itertools.product(*parts):
+        heapq.heapreplace(loads, loads[0] + math.prod(task))
+    return max(loads)
+
+
 def _moves(operands: Sequence[Operand], axis: int) -> bool:
     return any(operand.strides[axis] for operand in operands)
 
@@ -141,7 +156,7 @@ class _Tiling:
         }
         self.x_reads = [self.operands[slot] for slot in stages.x.slots[:-1]]
         self.y_reads = [self.operands[slot] for slot in stages.y.slots[:-1]]
-        self.can_slice = self._count(self.roles.depth) > CHAIN and all(
+        self.can_slice = self._count(self.roles.depth) > 2 * CHAIN and all(
             y.strides[outer] == self.sizes[inner] * y.strides[inner]
             for outer, inner in itertools.pairwise(self.roles.depth)
             for y in self.y_reads
@@ -332,7 +347,8 @@ class _Tiling:
             y_cycles += _FAR
         if batch * depth * columns * itemsize > SECOND_CACHE:
             y_cycles += _FAR * (packed == depth) + _NEW_PAGE / width * _is_by_lines(self.y_reads)
-        sums_cycles = 1.5 * _NEAR * (chains + 1) * (height * width * itemsize > FIRST_CACHE)
+        passes = 1 if chains == 1 else 1.5 * (chains + 1)  # one chain goes straight to the result
+        sums_cycles = _NEAR * passes * (height * width * itemsize > FIRST_CACHE)
         moving = x_size * x_cycles + depth * columns * y_cycles + rows * columns * sums_cycles
         strips = down * max(1, rounded_up(height, 2) / TILE_ROWS) * rows / (down * height)
         steps = (across - 1) * self._step(width) + self._step(columns - (across - 1) * width)
@@ -341,7 +357,8 @@ class _Tiling:
         threads = min(self.threads, int(cycles) // THREAD_WORK + 1)
         repacks = min(tasks - batches * across, threads - math.gcd(batches * across, threads))
         cycles += repacks * depth * width * _COPIED
-        return cycles * (rounded_up(tasks, threads) + UNEVEN * (threads - 1)) / tasks
+        waiting = UNEVEN * (threads - 1) / tasks
+        return cycles * (threads * _busiest(self.sizes, tiles, threads) + waiting)
 
     def _crossing(self, counts: Sequence[int]) -> float:
         """The cycles to pass intermediates between processors' caches.
@@ -370,4 +387,4 @@ class _Tiling:
             loads = vectors + height * (vectors * 1.2 if self.x_step else 1)
             return max(_LATENCY, loads / 2, height * vectors / 2)
 
-        return panels * of_tile(most) + (of_tile(left) * _NARROW if left else 0)
+        return panels * of_tile(most) + (of_tile(left) + _NARROW if left else 0)
