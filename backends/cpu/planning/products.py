@@ -39,7 +39,7 @@ def product_steps(
     *_, contraction, owner = launch.accumulation
     assert contraction and owner
     if sizes := winograd_sizes(launch, sizes_of):
-        yield from winograd_steps(nest, stages_of(launch.terms), sizes, target, threads)
+        yield from winograd_steps(nest, stages_of(launch.terms), owner, sizes, target, threads)
         return
     x, y, result = [sizes_of(value.shape) for value in (*contraction.operands, contraction.result)]
     depth = x[-contraction.attrs["depth"] :]

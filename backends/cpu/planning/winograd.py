@@ -35,6 +35,7 @@ from opgraph.backends.cpu.planning.prefetches import Prefetch, tiles_of
 from opgraph.backends.cpu.planning.product_tiles import TILE, UNEVEN, Stages, box
 from opgraph.backends.cpu.planning.tasks import Axes, Loop, Task
 from opgraph.backends.cpu.planning.tiling import at_most, padded_row, rounded_up
+from opgraph.ir import Node
 from opgraph.ir import dtypes as dt
 from opgraph.l0.families.conv import Conv, ConvTranspose
 from opgraph.passes.fusion.launches import Launch, Term
@@ -75,7 +76,12 @@ def winograd_sizes(launch: Launch, sizes_of: SizesOf) -> list[int] | None:
 
 
 def winograd_steps(
-    nest: BoundNest, stages: Stages, sizes: Sequence[int], target: Processor, threads: int
+    nest: BoundNest,
+    stages: Stages,
+    owner: Node,
+    sizes: Sequence[int],
+    target: Processor,
+    threads: int,
 ) -> Iterator[BoundNest | TaskGrid]:
     """An image whose channels are not side by side is copied first.
 
@@ -87,9 +93,7 @@ def winograd_steps(
         for slot, x in nest.operands.items()
     }
     reads = [operands[slot] for slot in stages.y.slots[:-1]]
-    # A transposed convolution's windows run backwards.
-    is_flipped = any(x.strides[DOWN] != x.strides[ROW] for x in reads)
-    is_flipped |= any(x.strides[ACROSS] != x.strides[COLUMN] for x in reads)
+    is_flipped = owner.op is ConvTranspose  # its windows run backwards
     reads = [_flipped(x) if is_flipped else x for x in reads]
     if not (stages.y.is_copy and reads[0].strides[CHANNEL] == _SIZE):
         shape = [1, sizes[IMAGE], sizes[ROW] + 2, sizes[COLUMN] + 2, sizes[CHANNEL], 1, 1]
