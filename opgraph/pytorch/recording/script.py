@@ -14,7 +14,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from opgraph.ir import Graph
 from opgraph.lowering.errors import TraceError
@@ -65,18 +65,23 @@ class Script:
     def graph(self) -> Graph:
         if not self.is_recorded:
             marker = f"reached line {self._line}" if self._line else "called a model"
-            advice = "" if self._line or self._begun else "; say with --line where a step begins"
-            raise TraceError(
-                f"the script has too few steps: it {marker} {self._begun} times{advice}"
-            )
+            times = "once" if self._begun == 1 else f"{self._begun} times"
+            advice = "" if self._line else "; say with --line where a step begins"
+            advice = f"; the last is --step {self._begun}" if self._begun else advice
+            raise TraceError(f"the script has too few steps: it {marker} {times}{advice}")
         return self._session.graph()
 
     def _counting_steps(self) -> Any:
         if self._steps is None:
-            return self._session.following()
+            return self._following()
         if self._line:
             return _calling_at(self._file, self._line, self._begin_step)
         return register_module_forward_pre_hook(self._before_module)
+
+    def _following(self) -> ExitStack:
+        stack = self._session.following()
+        stack.enter_context(register_module_forward_hook(self._session.note_module_result))
+        return stack
 
     def _before_module(self, module: Any, _args: Any) -> None:
         if torch.compiler.is_compiling() or threading.get_ident() != self._thread:
@@ -91,7 +96,7 @@ class Script:
         assert self._steps
         self._begun += 1
         if self._begun == self._steps.start:
-            self._recording.enter_context(self._session.following())
+            self._recording.enter_context(self._following())
         elif self._begun == self._steps.stop:
             self._recording.close()
             self._when_recorded()

@@ -22,10 +22,11 @@ from opgraph.lowering.tracing.weights import SharedWeights
 from opgraph.pytorch.recording import control_flow
 from opgraph.pytorch.recording.composites import Composites
 from opgraph.pytorch.recording.host import following_methods
+from opgraph.pytorch.recording.dropped import dropped_results
 from opgraph.pytorch.recording.places import module_paths
 from opgraph.pytorch.recording.reading import RecordedLayouts, Recording
 from opgraph.pytorch.recording.recorder import Recorder
-from opgraph.pytorch.recording.tape import Variable
+from opgraph.pytorch.recording.tape import Storage, Variable
 from opgraph.pytorch.torch_npu import interpret_with_torch_npu
 from opgraph.pytorch.weights import Holders, as_name, member_name, refuse_tangled_weights
 
@@ -51,6 +52,7 @@ class Session:
         self.modules: list[Any] = []  # that hold those which run
         self._arguments: list[tuple[str, Variable]] = []
         self._returned: Any = None
+        self._module_results: list[tuple[Any, Storage]] = []
         self._optimizers: set[Any] = set()
         self._paths: dict[int, str] = {}
 
@@ -83,6 +85,12 @@ class Session:
             return item if isinstance(item, bool | int | float) else None
 
         self._returned = map_leaves(leaf, returned)
+
+    def note_module_result(self, module: Any, _args: Any, result: Any) -> None:
+        """A forward hook. A script returns nothing, so what its models give stands for that."""
+        if not torch.compiler.is_compiling() and self.recorder.is_listening:
+            found = filter(None, map(self.recorder.find, pytree.tree_leaves(result)))
+            self._module_results += [(module, variable.storage) for variable in found]
 
     def _note_optimizer(self, optimizer: Any, _args: Any, _keywords: Any) -> None:
         self._optimizers.add(optimizer)
@@ -136,8 +144,14 @@ class Session:
         return graph.replace(returns=returns).with_programs(lambda x: x.replace(returns=returns))
 
     def _kept(self) -> list[Variable]:
-        """A variable for each storage that the program made and still holds."""
-        held = [x for x in self.recorder.storages if not (x.is_outside or x.is_freed)]
+        """A variable for each storage that the program made and still holds, or was run for."""
+        made = [x for x in self.recorder.storages if not x.is_outside]
+        held = [x for x in made if not x.is_freed]
+        if self._module_results:
+            inner = {id(child) for module in self.modules for child in module.children()}
+            wanted = {x for module, x in self._module_results if id(module) not in inner}
+            wanted.update([x for x in made if x.role == "gradient"])
+            held += dropped_results(self.recorder.events, wanted, held)
         public = [[x for x in storage.variables.values() if not x.private_to] for storage in held]
         return [variables[0] for variables in public if variables]
 

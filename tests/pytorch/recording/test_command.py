@@ -63,6 +63,29 @@ def test_some_steps(options, rows, apis):
 
 
 @pytest.mark.parametrize(
+    ("step", "options", "results"),
+    [
+        ("model(x)", "--step 2", [(4, 3)]),
+        ("model(x).argmax()", "--step 1-2", [(4, 3), (4, 3)]),
+        ("model(x)", "--step 2 --line 4", [(4, 3)]),
+        ("model(x).sum().backward(); model.zero_grad()", "--step 2", [(3, 2)]),
+        ("y = model(x).detach().sum()", "--step 2", [()]),
+    ],
+)
+def test_what_a_script_drops_is_no_dead_code(step, options, results):
+    Path("drops.py").write_text(f"""\
+import torch
+model = torch.nn.Sequential(torch.nn.Linear(2, 3, bias=False), torch.nn.Tanh())
+x = torch.ones(4, 2)
+for _ in range(3):
+    {step}
+""")
+    assert opgraph(f"record drops.py -o run.opgraph {options}").code == 0
+    assert [x.shape for x in saved().results] == results
+    assert og.report(saved()).today.kernels >= 2
+
+
+@pytest.mark.parametrize(
     ("options", "code", "is_saved"),
     [
         ("-- --fail=4", 1, False),
@@ -80,7 +103,7 @@ def test_a_script_that_fails(options, code, is_saved):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("-o run.opgraph --step 5", "called a model 4 times"),
+        ("-o run.opgraph --step 5", "called a model 4 times; the last is --step 4"),
         ("-o run.opgraph --step 1 --line 99", "reached line 99 0 times"),
         ("-o run.opgraph --step 0", "expected a number from 1"),
         ("-o run.opgraph --step 3-2", "expected a number from 1"),
