@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 
 from opgraph.ir import Graph
 from opgraph.ir.collector import collector_paused
+from opgraph.ir.errors import not_a_graph
 from opgraph.passes.account import Account, PassRun
 from opgraph.passes.fusion.policy import FusionPolicy
 from opgraph.passes.rewrite import PassError, Rewrites, Rule
@@ -53,7 +54,7 @@ def optimize(graph: Graph, passes: Iterable[Choice] | Choice = default_passes) -
     stands in the list, under the last policy given.
     """
     if not isinstance(graph, Graph):
-        raise PassError(f"optimize takes a graph, not a {type(graph).__name__}; see og.trace")
+        raise PassError(not_a_graph("optimize", graph))
     rewrites, policy, plans_memory = _DEFAULT if passes is default_passes else _arrange(passes)
     with collector_paused():
         runs, settled = run_until_settled(graph, rewrites)

@@ -39,7 +39,8 @@ def find_folder() -> Path:
     unset = "" if named else f" {' and '.join(ROOT_VARIABLES)} are not set."
     raise Unavailable(
         f"npu needs CANN, and found neither {' nor '.join(_RUNTIMES)} in"
-        f" {', '.join(map(str, dict.fromkeys(folders)))}.{unset} Install it, and {_ADVICE}"
+        f" {', '.join(map(str, dict.fromkeys(folders)))}.{unset} Install it, and {_ADVICE}."
+        " Without a card, try --stand-in, or `with og.cann_stand_in():` in Python"
     )
 
 

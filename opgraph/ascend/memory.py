@@ -17,6 +17,7 @@ from opgraph.ascend.storage import Roots
 from opgraph.ir import Graph, GraphError, Input, Node, Origin, TensorSpec, Value
 from opgraph.ir.cached import cached_property
 from opgraph.ir.collector import collector_paused
+from opgraph.ir.errors import not_a_graph
 from opgraph.ir.graph import Held
 from opgraph.ir.opaque import Opaque
 from opgraph.lowering.program import Call, NotLaunched
@@ -134,7 +135,7 @@ def device_memory(
     A named dimension that `sizes` leaves out gets a sample size.
     """
     if not isinstance(graph, Graph):
-        raise GraphError(f"device_memory takes a graph, not a {type(graph).__name__}; see og.trace")
+        raise GraphError(not_a_graph("device_memory", graph))
     return _memory(*written_calls(graph, sizes, chip))
 
 

@@ -14,6 +14,7 @@ from opgraph.ascend.program.rewrites import simplify
 from opgraph.ascend.storage import Roots
 from opgraph.ir import Graph, GraphError, Node, Origin, Value
 from opgraph.ir.collector import collector_paused
+from opgraph.ir.errors import not_a_graph
 from opgraph.ir.opaque import Opaque
 from opgraph.lowering.errors import AclnnError
 from opgraph.lowering.frames.cube import ALLOW_FP32_DOWN_PRECISION
@@ -58,7 +59,7 @@ def launches(
     they were written. A named dimension that `sizes` leaves out gets a sample size.
     """
     if not isinstance(graph, Graph):
-        raise GraphError(f"launches takes a graph, not a {type(graph).__name__}; see og.trace")
+        raise GraphError(not_a_graph("launches", graph))
     chip = as_chip(chip)
     program = graph.program if graph.is_optimized else written_program(graph, chip)
     program, sizes = with_sizes(program or graph, sizes or {})

@@ -11,7 +11,7 @@ from opgraph.cli.terminal import show
 from opgraph.display.table import plain_table
 from opgraph.file_kinds import explain_file
 from opgraph.ir import OpgraphError
-from opgraph.lowering.registry import all_apis, find_api
+from opgraph.lowering.registry import OTHER_WORDS, all_apis, find_api
 from opgraph.spelling import unknown
 from opgraph.targets.loading import MODULE_PREFIX
 
@@ -33,6 +33,7 @@ def command(
         api
         for api in all_apis().values()
         if any(wanted in _letters(x) for x in (api.name, api.family, api.torch))
+        or wanted in OTHER_WORDS.get(api.name, "").split()
     ]
     if not found and (explanation := explain_file(search)):
         raise OpgraphError(f"expected part of an API's name, but {explanation}")

@@ -21,6 +21,7 @@ from opgraph.driver.sizes import (
 )
 from opgraph.ir import Graph, GraphError, TensorSpec
 from opgraph.ir.collector import collector_paused
+from opgraph.ir.errors import not_a_graph
 from opgraph.ir.graph import Array
 from opgraph.l0.core.views import overlaps_itself
 from opgraph.lowering.errors import READ_ONLY, AclnnError, Meaningless, TraceError, refusing_as
@@ -175,5 +176,5 @@ def _storage(member: Array, view: TensorSpec) -> Array:
 def compile(graph: Graph, backend: str | None = None, *, optimize: bool = True) -> Compiled:
     """A function with the traced one's tensor arguments and results."""
     if not isinstance(graph, Graph):
-        raise WrongArguments(f"compile takes a graph, not a {type(graph).__name__}; see og.jit")
+        raise WrongArguments(not_a_graph("compile", graph))
     return Compiled(graph, backend, optimize)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from opgraph.backends.onnx import DEFAULT_OPSET, draft, refusal, weights
 from opgraph.driver.sizes import implied_conditions
 from opgraph.ir import Argument, Graph
+from opgraph.ir.errors import not_a_graph
 from opgraph.lowering.signatures.api import WrongArguments
 from opgraph.lowering.tracing.weights import RANDOM_OFFSET
 from opgraph.passes import pipeline
@@ -34,7 +35,7 @@ def to_onnx(
     saved; weights go to `path` + ".data" if they exceed 2 GB, or with `external_data`.
     """
     if not isinstance(graph, Graph):
-        raise WrongArguments(f"to_onnx takes a graph, not a {type(graph).__name__}; see og.trace")
+        raise WrongArguments(not_a_graph("to_onnx", graph))
     if external_data and path is None:
         raise WrongArguments("external_data needs a path")
     if passes is not None and not optimize:

@@ -135,7 +135,10 @@ def _require(conditions: Sequence[str], sizes: Mapping[str, int]) -> None:
 
 def _changed(condition: str) -> str:
     place = condition.removeprefix(CHANGED).partition(" ")[0]
-    return f"differs from the recorded run's in {place}, where the program read it; record again"
+    return (
+        f"differs from the recorded run's in {place}, where the program read it; give the recorded"
+        " values, or record again with these"
+    )
 
 
 def _distinct(arrays: Sequence[Array]) -> list[Array]:

@@ -15,3 +15,10 @@ class NeedsFixedSize(GraphError):
 
 class Unsupported(OpgraphError, NotImplementedError):
     """A back end has no accurate form for a primitive, or opgraph does not model an API."""
+
+
+def not_a_graph(taker: str, given: object) -> str:
+    return (
+        f"{taker} takes a graph, not a {type(given).__name__}; make one with og.trace, or from"
+        " PyTorch code with og.from_torch or og.record"
+    )

@@ -151,7 +151,7 @@ def find_api(name: str) -> Api:
 
 
 # What users know an operation as, where neither CANN's name nor ATen's has the word.
-_OTHER_WORDS = {
+OTHER_WORDS = {
     "aclnnAddmm": "linear",
     "aclnnApplyRotaryPosEmb": "rope",
     "aclnnCat": "concat concatenate",
@@ -169,5 +169,5 @@ def _hint(name: str) -> str:
     )
     apis = [api for api in all_apis().values() if not api.twin_of or "inpl" in wanted.lower()]
     aliases = [(api.torch.rpartition(".")[2], api.name) for api in apis]
-    aliases += [(word, api) for api, words in _OTHER_WORDS.items() for word in words.split()]
+    aliases += [(word, api) for api, words in OTHER_WORDS.items() for word in words.split()]
     return did_you_mean(wanted, [api.name for api in apis], aliases)

@@ -22,6 +22,7 @@ from opgraph.pytorch.stand_in.on_import import stand_in_with_torch
 from opgraph.spelling import did_you_mean
 
 _LISTED = 10  # of the names in a file
+_EXAMPLE_SIZE = 32  # of a named dimension: large enough for a few halvings
 
 
 def split_reference(reference: str) -> tuple[str, str] | None:
@@ -50,12 +51,7 @@ def _traced(program: Any, examples: Sequence[Any], keywords: dict[str, Any]) -> 
         raise OpgraphError(f"{program.__name__} is a class; name an instance of it")
     if "torch" in sys.modules and isinstance(program, sys.modules["torch"].nn.Module):
         return _trace_module(program, examples, keywords)
-    try:
-        return trace(program, *examples, **keywords)
-    except (TypeError, AttributeError) as error:
-        if "torch" in getattr(program, "__globals__", ()):
-            error.add_note("PyTorch code must be named as a torch module, or be recorded.")
-        raise
+    return trace(program, *examples, **keywords)
 
 
 def _trace_module(module: Any, examples: Sequence[Any], keywords: dict[str, Any]) -> Graph:
@@ -63,16 +59,31 @@ def _trace_module(module: Any, examples: Sequence[Any], keywords: dict[str, Any]
         raise OpgraphError("give a torch module's arguments all in order, or all by name")
     inspect.signature(module.forward).bind(*examples, **keywords)  # says best what is missing
     named = {name: _as_example(value) for name, value in keywords.items()}
-    return from_torch(module, named or tuple(map(_as_example, examples)))
+    given = named or tuple(map(_as_example, examples))
+    free = [_free_axes(value) for value in (*examples, *keywords.values())]
+    shapes = dict(zip(keywords, free, strict=True)) if keywords else free
+    return from_torch(module, given, shapes if any(free) else None)
+
+
+def _free_axes(value: Any) -> dict[int, Any] | None:
+    """A spec's entry in torch.export's `dynamic_shapes`."""
+    if not (isinstance(value, TensorSpec) and value.names):
+        return None
+    make = sys.modules["torch"].export.Dim
+    return {axis: make(str(x)) for axis, x in enumerate(value.shape) if not isinstance(x, int)}
 
 
 def _as_example(value: Any) -> Any:
     """torch.export takes tensors, though it reads none of their values."""
     if not isinstance(value, TensorSpec):
         return value
-    if value.names or value != TensorSpec(value.shape, value.dtype):
-        raise OpgraphError(f"a torch module takes plain specs such as float16[2,3], not {value}")
-    shape: Any = value.shape
+    is_plain = all(isinstance(x, int) or str(x) in value.names for x in value.shape)
+    if not is_plain or value != TensorSpec(value.shape, value.dtype):
+        raise OpgraphError(
+            f"a torch module takes plain specs such as float16[N,3], not {value}; for others,"
+            " name a graph from og.from_torch"
+        )
+    shape: Any = value.at(dict.fromkeys(value.names, _EXAMPLE_SIZE)).shape
     return np.zeros(shape, value.dtype.numpy)
 
 

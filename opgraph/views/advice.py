@@ -78,7 +78,7 @@ def render(advised: Advised, show_all: bool = False) -> Iterator[Text]:
 
     if advised.recommendations:
         whole = cost_text(advised.launches.duration_us, len(advised.launches.kernels))
-        yield Text(f"Top advice, by the time that it saves of {whole}", "bold")
+        yield Text(f"Top advice, for a program of {whole}", "bold")
         yield from top(advised.ranked, show_all, rows)
         yield Text()
 

@@ -24,6 +24,7 @@ from opgraph.display.table import plain_table
 from opgraph.ir import Graph, GraphError, Input
 from opgraph.ir import dtypes as dt
 from opgraph.ir.collector import collector_paused
+from opgraph.ir.errors import not_a_graph
 from opgraph.ir.opaque import Opaque
 from opgraph.l0.core.casts import Cast
 from opgraph.lowering.program import Call
@@ -114,7 +115,7 @@ def report(
     Without `passes`, an optimized graph is reported as it is, and any other after the default ones.
     """
     if not isinstance(graph, Graph):
-        raise GraphError(f"report takes a graph, not a {type(graph).__name__}; see og.trace")
+        raise GraphError(not_a_graph("report", graph))
     # A graph that is already optimized still has the calls that it came from.
     graph, sizes = with_sizes(graph, sizes or {})
     held = device_memory(graph, chip=chip)

@@ -27,7 +27,13 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("search", "found"),
-    [("cumprod", "aclnnInplaceCumprod"), ("distance", "aclnnCdist"), ("torch.gt", "aclnnGtTensor")],
+    [
+        ("cumprod", "aclnnInplaceCumprod"),
+        ("distance", "aclnnCdist"),
+        ("torch.gt", "aclnnGtTensor"),
+        ("nn.Conv2d", "aclnnConvolution"),
+        ("F.linear", "aclnnAddmm"),
+    ],
 )
 def test_list(search, found):
     listed = opgraph(f"list {search}").out

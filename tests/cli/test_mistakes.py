@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import opgraph as og
 from tests.command_line import opgraph
 
 pytestmark = pytest.mark.usefixtures("users_files")
@@ -19,12 +20,24 @@ net = Net(2, 1, bias=False)
 net.weight.data = torch.tensor([[2.0, -1.0]])
 def function(x):
     return torch.relu(x)
+def method(x):
+    return x.argsort()
+def layer(x):
+    return torch.conv2d(x, torch.ones(1, 1, 1, 1))
+"""
+RULE = """\
+import opgraph as og
+from opgraph import aclnn
+@og.rule(og.l0.Sigmoid)
+def by_call(node):
+    return aclnn.tanh(node.operands[0])
 """
 
 
 @pytest.fixture(autouse=True)
 def python_files(users_files):
     Path("net.py").write_text(NETWORK)
+    Path("rule.py").write_text(RULE)
     Path("exits.py").write_text("import sys\nsys.exit(0)\n")
     Path("talks.py").write_text("print('loaded')\ndef f(x):\n    print('called')\n    return -x\n")
 
@@ -55,12 +68,15 @@ def test_another_spelling_gives_the_same(typed, clean):
         ("export abs out.onnx", "a file to write follows -o"),
         ("show exits.py:f", "exits.py:2: it exits as it is imported"),
         ("show net.py:Net f32[3,2]", "is a class; name an instance"),
-        ("show net.py:function f32[3,2]", "must be named as a torch module"),
+        ("show net.py:function f32[3,2]", "net.py:8: PyTorch takes no traced tensor. For"),
+        ("show net.py:method f32[3,2]", "og.record(function"),
+        ("show net.py:layer f32[1,1,2,2]", "og.record(function"),
+        ("opt sigmoid --passes rule.py:by_call", "with og.l0, not aclnn"),
         ("show net.py:net", "net.py: TypeError: missing a required argument: 'x'"),
         ("run step.opgraph x.npy 3", "takes the tensors (x)"),
         ("run step.opgraph x.npy scale=3", "takes the tensors (x)"),
         ("run step.opgraph x.npy x=x.npy", "takes the tensors (x)"),
-        ("show net.py:net f32[N,2]", "plain specs"),
+        ("show net.py:net f32[2*N,2]", "plain specs"),
         ("show net.py:net f32[3,2]{strides=[1,3]}", "plain specs"),
         ("show net.py:net f32[3,2] shift=1", "all in order, or all by name"),
     ],
@@ -79,6 +95,18 @@ def test_a_torch_module_is_a_target(arguments):
 
 def test_a_torch_module_takes_a_spec():
     assert "aclnnRelu" in opgraph("launches net.py:net f32[3,2]").out
+
+
+@pytest.mark.parametrize("arguments", ["f32[N,2] 10", "shift=10 x=f32[N,2]"])
+def test_a_torch_module_keeps_a_named_dimension(arguments):
+    assert opgraph(f"opt net.py:net {arguments} -o net.opgraph").code == 0
+    graph = og.parse(Path("net.opgraph").read_text("utf-8"))
+    assert str(graph.results[0].spec) == "float32[N,1]"
+
+
+@pytest.mark.parametrize(("options", "code"), [("", 0), ("--size N=3", 0), ("--size M=3", 1)])
+def test_verify_gives_sizes_to_named_dimensions(options, code):
+    assert opgraph(f"verify abs f16[N,2] --backend numpy {options}").code == code
 
 
 def test_what_a_program_prints_stays_out_of_the_result():

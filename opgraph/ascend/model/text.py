@@ -17,8 +17,8 @@ def kernel_list(kernels: Sequence[Kernel]) -> str:
     """One line of what runs, and one for each kernel on AI CPU."""
     ops = ", ".join(kernel.op for kernel in kernels)
     lines = [f"It launches {counted(len(kernels), 'kernel')}{ops and ': ' + ops}."]
-    slow = (kernel for kernel in kernels if kernel.core is Core.AI_CPU)
-    return "\n".join([*lines, *(f"{kernel.op} runs on AI CPU: {kernel.cause}." for kernel in slow)])
+    lines += [f"{x.op} runs on AI CPU: {x.cause}." for x in kernels if x.core is Core.AI_CPU]
+    return "\n".join(dict.fromkeys(lines))
 
 
 def counted(number: int, noun: str) -> str:

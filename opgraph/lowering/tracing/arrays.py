@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from opgraph.ir import TensorSpec
+from opgraph.ir import TensorSpec, Value
 from opgraph.ir import dtypes as dt
 from opgraph.ir.graph import Array
 from opgraph.ir.limits import MAX_RANK
@@ -59,6 +59,8 @@ def _foreign(given: Any, name: str) -> Array:
         if is_torch(given):
             _require_modelled(given.dtype, name)
         raise AclnnError(name, f"cannot be read as a CPU array: {error}") from None
+    if isinstance(given, Value):
+        raise AclnnError(name, "is a value of a graph; a rule builds on it with og.l0, not aclnn")
     if not isinstance(given, np.ndarray):
         raise AclnnError(name, f"has type {type(given).__name__}; expected a NumPy or DLPack array")
     if isinstance(given, np.ma.MaskedArray):

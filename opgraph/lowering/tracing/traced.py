@@ -29,6 +29,11 @@ if TYPE_CHECKING:
 
 Binary = Callable[["Traced", Any], "Traced"]
 
+FOR_PYTORCH = (
+    "For PyTorch code, make `graph = og.record(function, *tensors)`, which commands take as"
+    " file.py:graph"
+)
+
 
 def _binary(with_tensor: str, with_scalar: str | None, *extra: Any) -> Binary:
     def apply(self: Traced, other: Any) -> Traced:
@@ -240,7 +245,8 @@ class Traced:
 
     def __getattr__(self, name: str) -> NoReturn:
         raise _NoSuchMethod(
-            f"a traced tensor has no {name!r}; compute with aclnn calls (`opgraph list {name}`)"
+            f"a traced tensor has no {name!r}; compute with aclnn calls (`opgraph list {name}`)."
+            f" {FOR_PYTORCH}"
         )
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:

@@ -48,7 +48,7 @@ from opgraph.lowering.signatures.c_types import as_scalar
 from opgraph.lowering.tracing import arrays, outside
 from opgraph.lowering.tracing.overlap import place_arguments
 from opgraph.lowering.tracing.tape import Functionalizer, Handle, RecordedCall
-from opgraph.lowering.tracing.traced import Traced
+from opgraph.lowering.tracing.traced import FOR_PYTORCH, Traced
 from opgraph.lowering.tracing.weights import SharedWeights, Weight
 
 # Calls without a traced argument, such as aclnn.eye(3, 3), must be recorded too.
@@ -235,6 +235,9 @@ class Tracer:
             with REQUIRED.collected() as self._margins:
                 returned = function()
         except TypeError as error:
+            if "Tensor" in str(error) and "Traced" in str(error):  # PyTorch's word, and ours
+                refusal = TraceError(f"PyTorch takes no traced tensor. {FOR_PYTORCH}")
+                raise refusal.with_traceback(error.__traceback__) from None
             if "'Traced' does not support ufuncs" not in str(error):  # NumPy's words
                 raise
             raise TraceError(

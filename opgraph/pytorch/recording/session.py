@@ -21,8 +21,8 @@ from opgraph.lowering.errors import TraceError
 from opgraph.lowering.tracing.weights import SharedWeights
 from opgraph.pytorch.recording import control_flow
 from opgraph.pytorch.recording.composites import Composites
-from opgraph.pytorch.recording.host import following_methods
 from opgraph.pytorch.recording.dropped import dropped_results
+from opgraph.pytorch.recording.host import following_methods
 from opgraph.pytorch.recording.places import module_paths
 from opgraph.pytorch.recording.reading import RecordedLayouts, Recording
 from opgraph.pytorch.recording.recorder import Recorder
