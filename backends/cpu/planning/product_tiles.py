@@ -30,6 +30,7 @@ TILE = -1  # the slot where a stage meets the kernel that multiplies
 _WIDTHS, _HEIGHTS = (32, 64, 128, 256), (24, 48, 96, 192, 768)  # of the tiles that are weighed
 _MOST_ROWS = 192  # for which one task may take all the rows
 _LEAST_PREFETCHED = 2**16  # bytes of an operand
+_PREFETCHING_ROWS = 17  # fewer are multiplied before much of Y's next chain has been prefetched
 _FEW_TASKS = 16
 _BATCH_PRODUCTS = 2**14  # small matrices share a task up to this many multiplications
 # In rough cycles: a task; and an element that is fetched from the second cache, or from beyond.
@@ -346,7 +347,8 @@ class _Tiling:
         if packed != depth and width > self.vectors * self.lanes:  # it outgrows the first cache
             y_cycles += _FAR
         if batch * depth * columns * itemsize > SECOND_CACHE:
-            y_cycles += _FAR * (packed == depth) + _NEW_PAGE / width * _is_by_lines(self.y_reads)
+            waits = 1 if packed == depth else 3 * (height < _PREFETCHING_ROWS)
+            y_cycles += _FAR * waits + _NEW_PAGE / width * _is_by_lines(self.y_reads)
         passes = 1 if chains == 1 else 1.5 * (chains + 1)  # one chain goes straight to the result
         sums_cycles = _NEAR * passes * (height * width * itemsize > FIRST_CACHE)
         moving = x_size * x_cycles + depth * columns * y_cycles + rows * columns * sums_cycles
