@@ -18,6 +18,7 @@ from benchmarks.cases import Case, Operand
 from benchmarks.onnx_sessions import session_of
 from benchmarks.timing import THREADS
 from benchmarks.torch_arrays import as_torch
+from benchmarks.torch_peers import Function
 
 Call = Callable[[], Any]
 
@@ -71,18 +72,9 @@ def xla(case: Case, operands: Sequence[Operand]) -> Contender:
     return Contender(lambda *stored: compiled(*stored).block_until_ready(), _jax_arrays)
 
 
-class _Module(torch.nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, *tensors: torch.Tensor) -> Any:
-        return self.function(*tensors)
-
-
 def _onnx_model(case: Case, operands: Sequence[Operand]) -> onnx.ModelProto:
     stored = [x.storage for x in operands]
-    module, tensors = _Module(_on_storage(case.torch, operands)).eval(), (*map(as_torch, stored),)
+    module, tensors = Function(_on_storage(case.torch, operands)).eval(), (*map(as_torch, stored),)
     if case.onnx == "script":
         torch.onnx.export(module, tensors, file := io.BytesIO(), dynamo=False)
         return onnx.load_from_string(file.getvalue())

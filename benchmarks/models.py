@@ -66,9 +66,9 @@ def with_eager(module: Any, inputs: Inputs) -> Callable[[], Any]:
 
 
 def with_inductor(module: Any, inputs: Inputs) -> Callable[[], Any]:
-    import torch
+    from benchmarks.torch_peers import with_frozen_weights
 
-    return with_eager(torch.compile(module), inputs)
+    return with_eager(with_frozen_weights(module), inputs)
 
 
 def with_onnxruntime(module: Any, inputs: Inputs) -> Callable[[], Any]:

@@ -21,6 +21,7 @@ from torch.nn import functional
 import opgraph as og
 from benchmarks.onnx_sessions import session_of
 from benchmarks.timing import duration, hardware, race
+from benchmarks.torch_peers import Function
 from opgraph import aclnn
 from opgraph.ir.graph import Array
 
@@ -100,15 +101,6 @@ def cases() -> dict[str, Case]:
         "feed_forward": feed_forward(),
         "stem": stem(),
     }
-
-
-class Function(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs: Any) -> Any:
-        return self.function(*inputs)
 
 
 def by_opgraph(case: Case) -> onnx.ModelProto:

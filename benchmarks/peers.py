@@ -51,11 +51,13 @@ def copies_beyond_cache(operands: Sequence[Operand]) -> list[Sequence[Operand]]:
     return [[Operand(x.storage.copy(), x.layout) for x in operands] for _ in range(max(count, 2))]
 
 
-def measure(case: Case, size: str, peers: Sequence[str], seed: int) -> Result:
-    operands = case.operands(Draw(SIZES[size], np.random.default_rng([seed, CASES.index(case)])))
+def checked_calls(
+    case: Case, turns: Sequence[Sequence[Operand]], peers: Sequence[str]
+) -> dict[str, contenders.Call]:
+    """opgraph's call and each peer's, once they give torch eager's values. The turns are equal."""
+    operands = turns[0]
     ready = {name: contenders.PEERS[name](case, operands) for name in peers}
     ready = {"opgraph": contenders.opgraph(case, operands), **ready}
-    turns = copies_beyond_cache(operands) if size == "large" else [operands]
     calls = {name: contender.call(*turns) for name, contender in ready.items() if contender}
     expected = as_numbers(contenders.eager(case, operands).call(operands)())
     for name, call in calls.items():
@@ -64,9 +66,16 @@ def measure(case: Case, size: str, peers: Sequence[str], seed: int) -> Result:
         for got, wanted in zip(as_numbers(call()), expected, strict=True):
             error, scale = np.abs(got - wanted).max(), np.abs(wanted).max()
             assert error <= tolerance * scale, f"{name} is off by {error} in {case.name}"
+    return calls
+
+
+def measure(case: Case, size: str, peers: Sequence[str], seed: int) -> Result:
+    operands = case.operands(Draw(SIZES[size], np.random.default_rng([seed, CASES.index(case)])))
+    turns = copies_beyond_cache(operands) if size == "large" else [operands]
+    calls = checked_calls(case, turns, peers)
     arrays = [*(x.storage for x in operands), *leaves(calls["opgraph"]())]
     bytes_moved = sum(array.nbytes for array in arrays)
-    del arrays, expected
+    del arrays
     times = race(calls)
     return Result(case, size, times.pop("opgraph"), times, bytes_moved)
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from benchmarks import contenders
 from benchmarks.cases import Case, Draw
+from benchmarks.peers import checked_calls
 from benchmarks.timing import duration, hardware, race
 from opgraph import aclnn
 
@@ -44,9 +44,7 @@ def main():
     for chosen in CASES:
         if chosen.name in (sys.argv[1:] or [chosen.name]):
             operands = chosen.operands(Draw(SIZE, np.random.default_rng(0)))
-            ready = {name: contenders.PEERS[name](chosen, operands) for name in PEERS}
-            ready = {"opgraph": contenders.opgraph(chosen, operands), **ready}
-            times = race({name: x.call(operands) for name, x in ready.items()}, budget=0.06)
+            times = race(checked_calls(chosen, [operands], PEERS), budget=0.06)
             listed = ", ".join(f"{name} {duration(time)}" for name, time in times.items())
             ratio = min(times[name] for name in PEERS) / times["opgraph"]
             print(f"{ratio:5.2f}x  {chosen.name}: {listed}", flush=True)

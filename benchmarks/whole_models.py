@@ -21,6 +21,7 @@ from benchmarks.networks import NETWORKS, Network
 from benchmarks.onnx_sessions import session_of
 from benchmarks.timing import THREADS, busy_machine, duration, hardware, race
 from benchmarks.torch_arrays import as_numbers
+from benchmarks.torch_peers import with_frozen_weights
 
 Call = Callable[[], Any]
 
@@ -51,7 +52,8 @@ def eager(network: Network) -> Call:
 
 def inductor(network: Network) -> Call:
     torch.compiler.reset()
-    return partial(_step, network, torch.compile(network.module, dynamic=False), *network.inputs)
+    compiled = with_frozen_weights(network.module, dynamic=False)
+    return partial(_step, network, compiled, *network.inputs)
 
 
 def onnx_runtime(network: Network) -> Call | None:
