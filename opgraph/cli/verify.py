@@ -59,6 +59,7 @@ def _verify(
     graph, tensors, _ = load_with_tensors(target, arguments)
     if sizes or any(isinstance(x, TensorSpec) and x.names for x in tensors):
         chosen = with_sizes(graph, sizes)[1]
+        graph = graph.at({name: chosen[name] for name in graph.input_names & chosen.keys()})
         tensors = [x.at(chosen) if isinstance(x, TensorSpec) else x for x in tensors]
     return first_difference(graph, with_values(graph, tensors, seed), backend, slack)
 

@@ -104,9 +104,10 @@ def test_a_torch_module_keeps_a_named_dimension(arguments):
     assert str(graph.results[0].spec) == "float32[N,1]"
 
 
-@pytest.mark.parametrize(("options", "code"), [("", 0), ("--size N=3", 0), ("--size M=3", 1)])
+@pytest.mark.parametrize(("options", "code"), [("", 0), ("--size N=3", 0), ("--size K=3", 1)])
 def test_verify_gives_sizes_to_named_dimensions(options, code):
-    assert opgraph(f"verify abs f16[N,2] --backend numpy {options}").code == code
+    Path("flat.py").write_text("def f(x):\n    return -x.reshape(-1)\n")  # a call on N*M elements
+    assert opgraph(f"verify flat.py:f f16[N,M] --backend numpy {options}").code == code
 
 
 def test_what_a_program_prints_stays_out_of_the_result():
