@@ -327,9 +327,10 @@ def _margins(inside: Window, shape: Shape, is_image: bool) -> list[Window]:
     whole, sizes = Window.whole(shape), (*shape, *inside.shape, *inside.starts)
     if (inside.axes, inside.steps) != (whole.axes, whole.steps) or dims.names_in(sizes):
         return []
-    has_long_rows = inside.shape[-1] >= min(shape[-1], _LEAST_PADDED_ROW)
     least = _LEAST_PADDED_IMAGE if is_image else max(_LEAST_PADDED, dims.product(shape) * 2 // 3)
-    if dims.product(inside.shape) < least or not (has_long_rows or is_image):
+    if dims.product(inside.shape) < least:
+        return []
+    if not is_image and inside.shape[-1] < min(shape[-1], _LEAST_PADDED_ROW):
         return []
     margins = []
     for axis, (start, size) in enumerate(zip(inside.starts, inside.shape, strict=True)):
