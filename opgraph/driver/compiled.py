@@ -138,19 +138,24 @@ class Compiled:
         for position in self._written_inputs:
             if not inputs[position].flags.writeable:
                 raise Meaningless(self._input_name(position), READ_ONLY, api=COMPILED)
-        plain = list(map(self._usable, range(len(inputs)), inputs))
+        plain = [
+            array if self.is_usable(position, array) else arrays.as_plain(array)
+            for position, array in enumerate(inputs)
+        ]
         results = self.plan(plain).run(plain, workspace)
         for position in self._written_inputs:
             if plain[position] is not inputs[position]:
                 inputs[position][...] = plain[position]
         return results
 
-    def _usable(self, position: int, array: Array) -> Array:
-        """Weights mapped from a safetensors file are often misaligned, which `cpu` can read."""
+    def is_usable(self, position: int, array: Array) -> bool:
+        """Whether the back end takes this input as it lies.
+
+        Weights mapped from a safetensors file are often misaligned, which `cpu` can read.
+        """
         is_read_on_cpu = self.backend == "cpu" and position not in self._written_inputs
-        if is_read_on_cpu and array.dtype.isnative and array.flags.forc:
-            return array
-        return arrays.as_plain(array)
+        is_readable = is_read_on_cpu and array.dtype.isnative and array.flags.forc
+        return is_readable or arrays.is_plain(array)
 
     def package(self, results: Sequence[Array], given: Sequence[Any]) -> Any:
         """What the caller gets after a run on `given`."""

@@ -65,7 +65,8 @@ class Shortcuts:
         result, route = checked(*arguments)
         if route and route.compiled.backend == "cpu":
             self.learn(key, arguments, route.bounds, lambda: shortcut_for(route, arguments))
-            if key and (is_still := stillness_check(route.compiled.graph.weights)):
+            weights = route.compiled.graph.weights
+            if key and self.known.items and (is_still := stillness_check(weights)):
                 self.enter = functools.partial(_guarded, is_still, self.known, self._native)
         return result
 
@@ -149,7 +150,7 @@ def shortcut_for(
         return None
     if any(layout.offset for layout in graph.layouts):  # nor are storage offsets
         return None
-    if not all(map(arrays.is_plain, inputs)):
+    if not all(map(compiled.is_usable, range(len(inputs)), inputs)):
         return None
     written = [given[index] for index in compiled.written]
     if not all(map(torch_tensors.is_read_natively, filter(arrays.is_torch, written))):

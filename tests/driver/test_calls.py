@@ -120,6 +120,15 @@ def test_unaligned_and_byte_swapped_tensors_are_read_and_written():
             assert target.tolist() == [1, 2, 6, 24]
 
 
+def test_aligned_and_unaligned_arguments_take_turns():
+    shifted = [np.zeros(4 * 300 + 3, np.uint8)[n:][:1200].view(np.float32) for n in range(4)]
+    for turn, x in enumerate(shifted * 4):
+        x[...] = np.arange(300) - turn
+        np.testing.assert_array_equal(aclnn.abs(x), abs(x))
+        np.testing.assert_array_equal(aclnn.sort(x, descending=True)[0], x[::-1])
+        np.testing.assert_array_equal(aclnn.inplace_neg(x), turn - np.arange(300))
+
+
 def test_the_native_entry_keeps_no_reference():
     x, out = make(4), make(4)
     for _ in REPEATS:

@@ -69,12 +69,14 @@ def test_buffers_are_updated_in_the_module(functional):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
-def test_a_later_change_to_a_misaligned_weight_shows():
+def test_a_misaligned_weight_is_read_in_place_without_the_checks(monkeypatch):
     layer, x = nn.Linear(2100, 2100, bias=False).requires_grad_(False), randn(2, 2100)
     mapped = torch.frombuffer(bytearray(4 * 2100**2 + 1), dtype=torch.float32, offset=1)
     layer.weight.data = mapped.view(2100, 2100).copy_(layer.weight)
     compiled = og.compile(og.from_torch(layer, x))
-    for _ in range(3):
+    for turn in range(5):
+        if turn == 3:
+            monkeypatch.setattr(type(compiled), "run", lambda *_: pytest.fail("no shortcut"))
         layer.weight.neg_()
         torch.testing.assert_close(outputs(compiled(x)), [layer(x)], rtol=1e-4, atol=1e-4)
 
