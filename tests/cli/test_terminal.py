@@ -14,9 +14,15 @@ ROOT = Path(__file__).parents[2]
 HIDE_CURSOR, SHOW_CURSOR = b"\x1b[?25l", b"\x1b[?25h"
 
 
+def heed_ctrl_c():
+    """A shell's background job ignores it, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start(*words, **streams):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm"}
-    return subprocess.Popen([sys.executable, "-m", "opgraph", *words], env=environment, **streams)
+    command = [sys.executable, "-m", "opgraph", *words]
+    return subprocess.Popen(command, env=environment, preexec_fn=heed_ctrl_c, **streams)
 
 
 def test_long_work_shows_on_a_terminal_and_ends_cleanly_on_ctrl_c(tmp_path):
