@@ -207,8 +207,8 @@ class Grouping:
             window, base = Window(**node.attrs), self.sources[first]
             self._copy(node.operands[1], Access(home, indexing.of_window(window)), owner)
             is_image = any(nest.contracts for nest, _ in self._uses.get(root, ()))
-            margins = _margins(window, first.shape, is_image)
-            if indexing.axes_of(base.positions) or not margins:
+            is_fill = not indexing.axes_of(base.positions)
+            if not (is_fill and (margins := _margins(window, first.shape, is_image))):
                 self._copy(first, Access(home, indexing.identity(first.shape)), owner)
                 return
             for margin in margins:

@@ -5,7 +5,7 @@ the depth and the columns, and its slots are those of `body.multiplying`:
 
     X        read where it lies, at the sum of a row's offset and a depth's offset
     Y        packed, with the columns side by side and room for whole vectors
-    SUMS     laid out like Y; with `ragged`, it needs no such room
+    SUMS     laid out like Y; with `ragged`, a line may end within a vector
     ROWS, DEPTHS   the two tables of offsets, in bytes
     AHEAD    several slots, for memory that later calls need
 
@@ -233,7 +233,7 @@ class Product:
                 runs = [Run(self.vector(x, n), self.dtype, 1, size) for n in range(len(spans))]
                 elements = [access.load(b, *pair)[0] for pair in zip(runs, spans, strict=True)]
             else:
-                # That keeps the loads in order, or LLVM may put two steps of one sum together.
+                # `reload` keeps the loads in order, or LLVM may put two steps of one sum together.
                 elements = [b.spread(b.reload(self.element, x), lanes)] * len(spans)
             for pair in zip(elements, factors, strict=True):
                 new.append(self.combine.write(b, *pair, next(old)))
